@@ -1,0 +1,1 @@
+"""Files to documents to a memory-mapped token store; splits and batches."""

@@ -1,0 +1,30 @@
+"""The file formats. To add one, write a module with a `read` function and list it here."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from boundlm.corpus.formats import delimited, fasta, json_rows, parquet, text, token_files
+from boundlm.corpus.intake import DECOMPRESSORS, Intake, Part
+
+Reader = Callable[[Sequence[Path], Intake], Iterator[Part]]
+"""Reads consecutive files of one format."""
+
+FORMATS: dict[Reader, tuple[str, ...]] = {
+    json_rows.read: (".jsonl", ".ndjson", ".json"),
+    delimited.read: (".csv", ".tsv", ".tab"),
+    parquet.read: (".parquet", ".pq"),
+    fasta.read: (".fasta", ".fa", ".faa", ".fna", ".fas"),
+    token_files.read: (".bin",),
+    text.read: (".txt", ".text", ".md", ".rst", ".raw", ".tokens"),
+}
+
+
+def suffix_of(path: Path) -> str:
+    """The suffix that names the format: ".csv" for "Reviews.CSV.gz"."""
+    is_compressed = path.suffix.lower() in DECOMPRESSORS
+    return (path.with_suffix("") if is_compressed else path).suffix.lower()
+
+
+def reader_of(path: Path) -> Reader | None:
+    suffix = suffix_of(path)
+    return next((read for read, suffixes in FORMATS.items() if suffix in suffixes), None)

@@ -1,0 +1,88 @@
+"""CSV and TSV. Every cell is text: "NA" and "007" mean themselves."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
+
+from boundlm.corpus.columns import Row, documents_of
+from boundlm.corpus.formats.table_layout import Layout, find_layout
+from boundlm.corpus.intake import Document, Intake, lines_of
+from boundlm.corpus.limits import MAX_LINE_CHARACTERS
+from boundlm.errors import InputError
+
+_PREVIEW_CHARACTERS = 2**18
+_QUOTED_START = re.compile(r'"(?:[^"]++|"")*+"')
+
+
+def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    for path in paths:
+        with intake.open_text(path, is_preview=True) as file:
+            head = file.read(_PREVIEW_CHARACTERS)
+        if not head.strip():
+            continue
+        layout = find_layout(head, path, intake)
+        is_quoted = layout.delimiter != "\t" or _uses_quotes(path, layout, intake)
+        with intake.open_text(path) as file:
+            rows = _rows(file, path, layout, is_quoted, intake)
+            yield from documents_of(rows, path, "line", intake)
+
+
+def _uses_quotes(path: Path, layout: Layout, intake: Intake) -> bool:
+    """Whether quotes in a TSV wrap cells, as spreadsheets write, or are text, as in GLUE.
+
+    This takes the whole file: one stray quote, read wrongly, would swallow the rows after it.
+    """
+    is_row_per_line = True
+    unclosed = bare = doubled = False
+    with intake.open_text(path, is_preview=True) as file:
+        for number, line in enumerate(lines_of(file, path), 1):
+            if number <= layout.skipped_lines or line.isspace():
+                continue
+            if line.count("\t") + 1 != layout.width:
+                is_row_per_line = False
+            elif '"' in line:
+                for cell in line.removesuffix("\n").split("\t"):
+                    if not cell.startswith('"'):
+                        bare |= '"' in cell
+                    elif not (quoted := _QUOTED_START.match(cell)):
+                        unclosed = True
+                    elif quoted.end() == len(cell):
+                        doubled |= '""' in cell[1:-1]
+                    elif is_row_per_line:
+                        return False
+    if is_row_per_line and layout.width > 1:
+        return not (unclosed or (bare and not doubled))
+    return True
+
+
+def _rows(
+    file: TextIO, path: Path, layout: Layout, is_quoted: bool, intake: Intake
+) -> Iterator[tuple[int, Row]]:
+    quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    lines = lines_of(file, path)
+    for _ in range(layout.skipped_lines):
+        next(lines, None)
+    reader = csv.reader(lines, delimiter=layout.delimiter, quoting=quoting, strict=True)
+    names, number = layout.names, layout.skipped_lines + 1
+    try:
+        for cells in reader:
+            if not any(map(str.strip, cells)):
+                yield number, {}
+            elif cells == layout.header and layout.width > 1:
+                intake.note("repeats of the header are not documents")
+            elif len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
+                raise InputError(
+                    f"{path}, line {number}: expected {len(names)} cells but found {len(cells)}. "
+                    f"Repair the row; a cell that holds {layout.delimiter!r} needs double quotes."
+                )
+            else:
+                yield number, dict(zip(names, cells, strict=False))
+            number = layout.skipped_lines + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {number}: a quoted cell does not end properly ({error}). "
+            'Close the quote, and write a quote within a cell as "".'
+        ) from None

@@ -1,0 +1,43 @@
+"""FASTA: a record's sequence is a document, and its description line is not read."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
+
+from boundlm.corpus.intake import Document, Intake, lines_of, too_long
+from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
+from boundlm.errors import InputError
+
+
+def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:
+    intake.without_columns(paths[0])
+    intake.one_document_per("FASTA sequence")
+    for path in paths:
+        with intake.open_text(path) as file:
+            for sequence in _sequences(file, path):
+                if sequence:
+                    yield Document(sequence)
+                else:
+                    intake.empty_rows += 1
+
+
+def _sequences(file: TextIO, path: Path) -> Iterator[str]:
+    residues: list[str] | None = None
+    length = 0
+    for number, line in enumerate(map(str.strip, lines_of(file, path)), 1):
+        if line.startswith(">"):
+            if residues is not None:
+                yield "".join(residues)
+            residues, length = [], 0
+        elif line and not line.startswith(";"):
+            if residues is None:
+                raise InputError(
+                    f"{path}, line {number}: a FASTA record must start with a '>' line. "
+                    "For one sequence per line, name the file .txt."
+                )
+            residues.extend(line.split())
+            length += len(line)
+            if length > MAX_DOCUMENT_CHARACTERS:
+                raise too_long(f"{path}, line {number}")
+    if residues is not None:
+        yield "".join(residues)

@@ -1,0 +1,123 @@
+"""Finding the delimiter and the header of a CSV or TSV file."""
+
+import csv
+import io
+import re
+from itertools import islice
+from pathlib import Path
+from statistics import mode
+from typing import NamedTuple
+
+from boundlm.corpus.columns import COLA, SAMPLE_ROWS, TEXT_NAMES, folded, listed
+from boundlm.corpus.intake import Intake
+from boundlm.errors import InputError
+
+_DELIMITERS = "\t,;|"
+_NO_DELIMITER = "\x1f"
+_MAX_TITLE_ROWS = 10
+_NAME = re.compile(r"[^\W\d][\w.:/-]{0,30}( [\w()-]{1,20})?")
+_COLA_LINE = re.compile(r"[a-z][\w-]{1,7}\t[01]\t[*?]*\t[^\t]+")
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    names: list[str]
+    header: list[str]
+    """The header's cells as they stand; empty if there is no header."""
+    skipped_lines: int = 0
+    """The header and any title above it."""
+
+    @property
+    def width(self) -> int:
+        return len(self.header or self.names)
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    last_line: int
+
+
+def find_layout(head: str, path: Path, intake: Intake) -> Layout:
+    """`head` is the start of the file."""
+    lines = [line for line in head.split("\n")[:SAMPLE_ROWS] if line.strip()]
+    if all(map(_COLA_LINE.fullmatch, lines)):
+        intake.note(f"the file has CoLA's columns: {', '.join(COLA)}")
+        return Layout("\t", list(COLA), [])
+    asked = {folded(name) for name in intake.reading.text if not name.isdecimal()}
+    is_numbered = bool(intake.reading.text) and not asked
+    tables = {delimiter: _parse(head, delimiter) for delimiter in _DELIMITERS}
+    delimiter = max(tables, key=lambda each: _regularity(tables[each]))
+    rows = tables[delimiter]
+    found = _named_header(tables, asked) or _named_header(tables, set(TEXT_NAMES))
+    if found is None and is_numbered and rows:
+        intake.note("the file has no header, so its first row is a document too")
+        width = len(rows[0].cells)
+        names = [str(number + 1) for number in range(width)]
+        return Layout(delimiter if width > 1 else _NO_DELIMITER, names, [])
+    delimiter, header = found or (delimiter, _plausible_header(rows, path, bool(asked)))
+    if header != tables[delimiter][0]:
+        intake.note(f"the header is on line {header.last_line}; what is above it is not read")
+    names = [cell.strip() for cell in header.cells]
+    while not names[-1]:
+        names.pop()
+    for name in (*(asked or TEXT_NAMES), intake.reading.label, intake.reading.group):
+        if name and [*map(folded, names)].count(folded(name)) > 1:
+            raise InputError(f"{path} has several columns named {name!r}. Rename all but one.")
+    names = [name or f"column {number}" for number, name in enumerate(names, 1)]
+    if len(header.cells) == 1:
+        delimiter = "\t" if ".tsv" in path.name.lower() else _NO_DELIMITER
+    return Layout(delimiter, names, header.cells, header.last_line)
+
+
+def _parse(head: str, delimiter: str) -> list[_Row]:
+    reader = csv.reader(io.StringIO(head), delimiter=delimiter)
+    filled = (_Row(cells, reader.line_num) for cells in reader if any(map(str.strip, cells)))
+    return list(islice(filled, SAMPLE_ROWS))
+
+
+def _regularity(rows: list[_Row]) -> float:
+    """The share of rows that have the usual number of cells, if that is more than one."""
+    widths = [len(row.cells) for row in rows]
+    return widths.count(mode(widths)) / len(widths) if widths and mode(widths) > 1 else 0
+
+
+def _named_header(tables: dict[str, list[_Row]], wanted: set[str]) -> tuple[str, _Row] | None:
+    """The widest early row that names a wanted column, unless another header comes before it."""
+    found = []
+    for delimiter, rows in tables.items():
+        for index, row in enumerate(rows[: _MAX_TITLE_ROWS + 1]):
+            is_alone = index > 0 and row.last_line > rows[index - 1].last_line + 1
+            if wanted.intersection(map(folded, row.cells)) and (
+                is_alone or not any(_could_head(above, row) for above in rows[:index])
+            ):
+                found.append((delimiter, row))
+    return max(found, key=lambda each: len(each[1].cells), default=None)
+
+
+def _could_head(above: _Row, row: _Row) -> bool:
+    names = [cell for cell in above.cells if cell.strip()]
+    return len(above.cells) == len(row.cells) and len(names) > 1 and _are_names(above)
+
+
+def _are_names(row: _Row) -> bool:
+    return all(_NAME.fullmatch(cell.strip()) for cell in row.cells if cell.strip())
+
+
+def _plausible_header(rows: list[_Row], path: Path, is_text_named: bool) -> _Row:
+    """The first full row, if it reads like names: a document must not pass for the header."""
+    if not rows:
+        raise InputError(f"{path} holds no documents: all of its cells are empty.")
+    width = mode(len(row.cells) for row in rows)
+    full = (
+        row
+        for row in rows[: _MAX_TITLE_ROWS + 1]
+        if len(row.cells) == width and sum(map(bool, row.cells)) >= min(2, width)
+    )
+    header = next(full, rows[0])
+    if is_text_named or _are_names(header):
+        return header
+    raise InputError(
+        f"{path} has no column named 'text', and line {header.last_line} may not be a header: "
+        f"{listed(header.cells)}. Name the column with --text NAME or, if there is no header, "
+        "number it with --text N, counting from 1."
+    )

@@ -1,0 +1,165 @@
+"""Plain text, divided into documents as `--split` says or as its layout makes evident."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from boundlm.corpus.intake import Document, Intake, Part, lines_of, too_long
+from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
+from boundlm.corpus.tokenizer_files import END_NAME
+from boundlm.errors import InputError
+
+_BLOCK_CHARACTERS = 2**20
+_MANY_FILES = 10
+_LINES_PER_STRAY_BLANK = 50
+_WIKITEXT_TITLE = re.compile(r" ?= [^=].* = ?\n?")
+_ESCAPES = {r"\n": "\n", r"\t": "\t", r"\f": "\f"}
+
+
+def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
+    intake.without_columns(paths[0])
+    reading = intake.reading
+    head = _head(paths[0], intake)
+    split = "separator" if reading.separator else reading.split or _evident_split(paths, head)
+    separator = reading.separator or END_NAME
+    _announce(split, separator, intake)
+    for escape, character in _ESCAPES.items():
+        separator = separator.replace(escape, character)
+    for path in paths:
+        with intake.open_text(path) as file:
+            if split == "sequence":
+                yield from _ids(file, intake)
+                continue
+            for text in _texts(file, path, split, separator):
+                if not text or text.isspace():
+                    intake.empty_rows += 1
+                elif len(text) > MAX_DOCUMENT_CHARACTERS:
+                    raise too_long(str(path))
+                else:
+                    yield Document(text)
+
+
+def _head(path: Path, intake: Intake) -> list[str]:
+    with intake.open_text(path, is_preview=True) as file:
+        head = file.read(_BLOCK_CHARACTERS)
+    if "\0" in head:
+        raise InputError(
+            f"{path} holds NUL bytes, so it is not plain text. "
+            "If it is UTF-16, say --encoding utf-16-le."
+        )
+    return _trimmed(head).split("\n")
+
+
+def _evident_split(paths: Sequence[Path], lines: list[str]) -> str:
+    def unclear(reason: str) -> InputError:
+        return InputError(
+            f"What is one document in {paths[0]}? {reason}. Choose with --split line, paragraph, "
+            "file, separator (with --separator TEXT) or sequence."
+        )
+
+    if any(line.strip() == END_NAME for line in lines):
+        return "separator"
+    if _WIKITEXT_TITLE.fullmatch(lines[0]):
+        return "article"
+    if any(END_NAME in line for line in lines):
+        raise unclear(f"It has {END_NAME} within lines, which may or may not separate documents")
+    if len(paths) >= _MANY_FILES:
+        return "file"
+    if len(paths) > 1:
+        raise unclear(f"It is one of {len(paths)} text files, which may be documents or hold many")
+    if lines[0].startswith('{"') and lines[0].rstrip().endswith("}"):
+        raise unclear("It looks like JSON Lines, which is read as such only when named .jsonl")
+    paragraphs = [len(list(run)) for filled, run in groupby(lines, _is_filled) if filled]
+    blanks_are_stray = (len(paragraphs) - 1) * _LINES_PER_STRAY_BLANK <= sum(paragraphs)
+    if blanks_are_stray or max(paragraphs) == 1:
+        return "line"
+    raise unclear("It has paragraphs of several lines")
+
+
+def _announce(split: str, separator: str, intake: Intake) -> None:
+    if split == "separator":
+        intake.note(f"documents are separated by {separator!r}")
+    elif split != "sequence":
+        intake.note(f"each {split} is a document")
+    if split in ("line", "paragraph") or (split == "separator" and separator != END_NAME):
+        pieces = f"at every {separator!r}" if split == "separator" else f"into {split}s"
+        intake.warn(
+            f"Plain text was cut {pieces}. If these are parts of a longer text, they are not "
+            "independent, and the bound need not hold for a new text."
+        )
+
+
+def _texts(file: TextIO, path: Path, split: str, separator: str) -> Iterable[str]:
+    if split == "file":
+        content = file.read(MAX_DOCUMENT_CHARACTERS + 1)
+        return [content if len(content) > MAX_DOCUMENT_CHARACTERS else _trimmed(content)]
+    if split == "separator":
+        return _between(file, path, separator)
+    lines = lines_of(file, path)
+    if split == "line":
+        return (line.removesuffix("\n") for line in lines)
+    return _sections(
+        lines, path, str.isspace if split == "paragraph" else _WIKITEXT_TITLE.fullmatch
+    )
+
+
+def _sections(lines: Iterable[str], path: Path, is_start: Callable[[str], object]) -> Iterator[str]:
+    section: list[str] = []
+    characters = 0
+    for line in lines:
+        if is_start(line):
+            if text := _trimmed("".join(section)):
+                yield text
+            section, characters = [], 0
+        section.append(line)
+        characters += len(line)
+        if characters > MAX_DOCUMENT_CHARACTERS:
+            raise too_long(str(path))
+    if text := _trimmed("".join(section)):
+        yield text
+
+
+def _between(file: TextIO, path: Path, separator: str) -> Iterator[str]:
+    rest, is_first = "", True
+    while block := file.read(_BLOCK_CHARACTERS):
+        *finished, rest = (rest + block).split(separator)
+        for text in map(_trimmed, finished):
+            # A separator may open the file as well as close it.
+            if text or not is_first:
+                yield text
+            is_first = False
+        if len(rest) > MAX_DOCUMENT_CHARACTERS:
+            raise too_long(str(path))
+    if text := _trimmed(rest):
+        yield text
+
+
+def _ids(file: TextIO, intake: Intake) -> Iterator[np.ndarray]:
+    """One text of any length, tokenised a block at a time; blocks end at line ends."""
+    blocks = iter(lambda: file.read(_BLOCK_CHARACTERS) + file.readline(_BLOCK_CHARACTERS), "")
+    block = next(blocks, "")
+    if not block.strip() and len(block) < _BLOCK_CHARACTERS:
+        intake.empty_rows += 1
+        return
+    block = block.lstrip("\n")
+    for following in blocks:
+        yield intake.tokenizer.encode_documents([block])[:-1]
+        block = following
+    yield intake.tokenizer.encode_documents([block.rstrip("\n")])
+
+
+def _is_filled(line: str) -> bool:
+    return bool(line.strip())
+
+
+def _trimmed(text: str) -> str:
+    """Without the blank lines around it and its last line end. Indentation stays."""
+    if not (content := text.strip()):
+        return ""
+    first = len(text) - len(text.lstrip())
+    stop = text.find("\n", first + len(content))
+    return text[text.rfind("\n", 0, first) + 1 : stop if stop >= 0 else None]

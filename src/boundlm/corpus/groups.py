@@ -1,0 +1,51 @@
+"""Joining the rows that share a patient, author or thread into one document."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import groupby
+
+from boundlm.corpus.intake import Document, Intake, Part, too_long
+from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
+from boundlm.errors import InputError
+
+_BETWEEN_ROWS = "\n\n"
+_IN_ORDER = """
+    SELECT name, text, label FROM rows
+    JOIN (SELECT name, min(rowid) AS first FROM rows GROUP BY name) USING (name)
+    ORDER BY first, rows.rowid
+"""
+
+
+def joined(parts: Iterable[Part], intake: Intake) -> Iterator[Part]:
+    """Groups come in the order of their first rows, and keep their rows in order."""
+    # A group's rows can be anywhere in the corpus. A nameless database sorts them on disk.
+    with closing(sqlite3.connect("")) as database:
+        try:
+            database.execute("CREATE TABLE rows (text TEXT, label TEXT, name TEXT)")
+            for part in parts:
+                if isinstance(part, Document) and part.group is not None:
+                    database.execute("INSERT INTO rows VALUES (?, ?, ?)", part)
+                else:
+                    yield part
+            for name, rows in groupby(database.execute(_IN_ORDER), key=lambda row: row[0]):
+                intake.note(f"the rows that share a {intake.reading.group!r} are one document")
+                yield _document(name, rows)
+        except sqlite3.OperationalError as error:
+            raise InputError(f"Cannot sort the rows for --group: {error}. Set TMPDIR.") from None
+
+
+def _document(name: str, rows: Iterable[tuple[str, str, str | None]]) -> Document:
+    texts, labels, characters = [], set(), 0
+    for _, text, label in rows:
+        texts.append(text)
+        labels.add(label)
+        characters += len(text)
+        if characters > MAX_DOCUMENT_CHARACTERS:
+            raise too_long(f"Group {name!r}")
+    if len(labels) > 1:
+        raise InputError(
+            f"The rows of group {name!r} have different labels, but --group makes them one "
+            "document. Give each group one label, or keep one row of each."
+        )
+    return Document(_BETWEEN_ROWS.join(texts), labels.pop())

@@ -1,0 +1,131 @@
+"""From anything that names a corpus to an open token store."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from boundlm.corpus import groups, objects, sources, store
+from boundlm.corpus.intake import Intake, Part
+from boundlm.corpus.reading import Reading
+from boundlm.corpus.sources import Name, Paths
+from boundlm.corpus.store import Corpus
+from boundlm.corpus.stream import Batch, whole_documents
+from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
+from boundlm.corpus.writer import copy_store, write_store
+from boundlm.errors import InputError, VerificationError
+from boundlm.files import folder_atomically, refuse_overwrite
+from boundlm.progress import progress_bar, remark
+
+__all__ = ["Paths", "Source", "open_corpus"]
+
+Source = Name | Iterable[Name | tuple[str, Any] | Mapping[str, Any]] | Corpus
+
+
+def open_corpus(
+    source: Source,
+    tokenizer: Tokenizer | None,
+    reading: Reading = Reading(),  # noqa: B008 (records are immutable)
+    *,
+    out: Path | None = None,
+    force: bool = False,
+    rehash: bool = False,
+) -> Corpus:
+    """Open a prepared store, or tokenise `source` into one.
+
+    Without a tokenizer, a store keeps its own and text becomes bytes. Without `out`, the store
+    is temporary. `rehash` is for callers who will compare the hash with a known one: nothing
+    that a store says of itself is trusted, and options that do not fit the files are dropped.
+    """
+    if out is not None:
+        out = Path(out)
+        if out.is_file():
+            raise InputError(f"{out} is a file, but a prepared corpus is a folder. Change --out.")
+        for name in reversed(store.FILES):
+            refuse_overwrite(out / name, force)
+    names = None if isinstance(source, Corpus) else sources.names_in(source)
+    if names and len(names) == 1 and names[0] != sources.DEMO:
+        folder = Path(os.path.expanduser(names[0]))
+        if store.is_store(folder):
+            source = store.open_store(folder, VerificationError if rehash else InputError)
+    if isinstance(source, Corpus):
+        _check_tokenizer(source.info, tokenizer)
+        if rehash:
+            store.check_content(source)
+        else:
+            _check_reading(source.info.reading, reading)
+        return source if out is None else _stored(partial(copy_store, corpus=source), out)
+    intake = Intake(reading, tokenizer or ByteTokenizer(), tokenizer is not None, rehash)
+    corpus = _stored(partial(_tokenise, source, names, intake), out)
+    for note in corpus.info.notes:
+        remark(f"Corpus: {note}.")
+    return corpus
+
+
+def _tokenise(source: Any, names: list[Name] | None, intake: Intake, folder: Path) -> None:
+    parts: Iterator[Part]
+    if names is None:
+        parts, size_bytes = objects.read(source, intake), None
+    else:
+        origins = sources.origins_of(names, intake)
+        parts, size_bytes = sources.read_origins(origins, intake), sources.size_bytes(origins)
+    if intake.reading.group is not None:
+        parts = groups.joined(parts, intake)
+
+    def batches() -> Iterator[Batch]:
+        for batch in whole_documents(parts, intake):
+            advance(intake.bytes_read())
+            yield batch
+
+    with progress_bar("Preparing the corpus", size_bytes) as advance:
+        write_store(folder, batches(), intake)
+
+
+def _stored(write: Callable[[Path], None], out: Path | None) -> Corpus:
+    try:
+        if out is None:
+            return _temporary(write)
+        with folder_atomically(out) as draft:
+            write(draft)
+    except OSError as error:
+        place, remedy = (out, "--out") if out else (tempfile.gettempdir(), "TMPDIR")
+        raise InputError(
+            f"Cannot prepare the corpus in {place}: {error.strerror or error}. "
+            f"Choose another place with {remedy}."
+        ) from error
+    return store.open_store(out)
+
+
+def _temporary(write: Callable[[Path], None]) -> Corpus:
+    folder = Path(tempfile.mkdtemp(prefix="boundlm-corpus-"))
+    try:
+        write(folder)
+        corpus = store.open_store(folder)
+    finally:
+        # Mapped files outlive their names, so even a killed process leaves nothing behind.
+        shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # Windows cannot remove a mapped file.
+        weakref.finalize(corpus, shutil.rmtree, folder, ignore_errors=True)
+    return corpus
+
+
+def _check_tokenizer(info: store.CorpusInfo, tokenizer: Tokenizer | None) -> None:
+    own = (info.tokenizer_sha256, info.vocabulary, info.end_of_text)
+    if tokenizer and own != (tokenizer.sha256, tokenizer.size, tokenizer.end_of_text):
+        raise InputError(
+            f"This corpus was prepared with the tokenizer {info.tokenizer}, which differs from "
+            f"{tokenizer.name}. Prepare it again with --tokenizer {tokenizer.name}."
+        )
+
+
+def _check_reading(own: Reading, asked: Reading) -> None:
+    for option, value in asked:
+        if value and value != getattr(own, option):
+            raise InputError(
+                f"This corpus is already prepared, so --{option.replace('_', '-')} cannot change "
+                "it. Leave the option out, or prepare the original files with it."
+            )

@@ -1,0 +1,59 @@
+"""The options that say how files become documents."""
+
+import io
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
+from boundlm.records import Record
+
+DEFAULT_SEQUENCE_LENGTH = 1024
+
+
+class Reading(Record):
+    """How to read a corpus. What is left unset is chosen only where it is evident."""
+
+    text: tuple[str, ...] = ()
+    """The column that holds the text: a name, or a number from 1. Repeat it to join columns."""
+    label: str | None = None
+    """The column that holds each document's class."""
+    group: str | None = None
+    """Join the rows that share this column's value into one document."""
+    split: Literal["line", "paragraph", "file", "separator", "sequence"] | None = None
+    """What counts as one document in plain text. `sequence` cuts any corpus into equal pieces."""
+    separator: str | None = None
+    """The text that stands between documents in plain text."""
+    sequence_length: int | None = None
+    """Tokens per piece for `--split sequence`, end-of-text included (default 1024)."""
+    encoding: str | None = None
+    """The encoding of text files (default UTF-8)."""
+
+    @property
+    def piece_length(self) -> int | None:
+        """Tokens per piece, if documents are to be cut."""
+        if self.split == "sequence":
+            return self.sequence_length or DEFAULT_SEQUENCE_LENGTH
+        return None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.separator is not None and self.split not in (None, "separator"):
+            raise ValueError(f"--separator does not go with --split {self.split}")
+        if self.separator == "" or (self.split == "separator" and self.separator is None):
+            raise ValueError("give the text between documents as --separator TEXT")
+        if self.sequence_length is not None:
+            if self.split != "sequence":
+                raise ValueError("--sequence-length needs --split sequence")
+            if not 2 <= self.sequence_length <= MAX_DOCUMENT_TOKENS:
+                raise ValueError(f"--sequence-length must be from 2 to {MAX_DOCUMENT_TOKENS:,}")
+        if self.label is not None and self.split == "sequence":
+            raise ValueError("--label needs whole documents, so it excludes --split sequence")
+        if self.encoding is not None:
+            try:
+                io.TextIOWrapper(io.BytesIO(), self.encoding)
+            except LookupError:
+                raise ValueError(
+                    f"--encoding {self.encoding} is unknown; try utf-8, cp1252 or utf-16"
+                ) from None
+        return self

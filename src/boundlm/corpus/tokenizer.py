@@ -1,0 +1,154 @@
+"""Text to token ids: raw bytes, or any Hugging Face tokenizer."""
+
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from boundlm.corpus import tokenizer_files
+from boundlm.corpus.tokenizer_files import Definition
+from boundlm.errors import InputError
+from boundlm.files import write_atomically
+
+
+class Tokenizer(ABC):
+    """Maps text to ids below `size`, none of which is `end_of_text`."""
+
+    name: str
+    """As given; absolute for a local path."""
+    sha256: str
+    """Of everything that decides the ids; empty for bytes."""
+    size: int
+    """V, end-of-text included."""
+    end_of_text: int
+    is_local: bool
+
+    def encode(self, text: str) -> np.ndarray:
+        """The ids of `text` alone: no end-of-text, and special tokens' names stay text."""
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise InputError("The text is not valid Unicode: it holds a lone surrogate.") from None
+        return self.encode_documents([text])[:-1].astype(np.int64)
+
+    def decode(self, ids: ArrayLike) -> str:
+        """The text of `ids`, in which end-of-text spells nothing."""
+        ids = np.asarray(ids, dtype=np.int64)
+        return self._decode(ids[ids != self.end_of_text].tolist())
+
+    def save(self, folder: Path | str) -> None:
+        """Write the files that `load_tokenizer` and transformers' `AutoTokenizer` read."""
+        definition, end_name = self._saved()
+        settings = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "bos_token": end_name,
+            "eos_token": end_name,
+            "split_special_tokens": True,
+            "clean_up_tokenization_spaces": False,
+            "model_input_names": ["input_ids", "attention_mask"],
+        }
+        write_atomically(Path(folder, "tokenizer.json"), json.dumps(definition, ensure_ascii=False))
+        write_atomically(Path(folder, "tokenizer_config.json"), json.dumps(settings, indent=2))
+
+    @abstractmethod
+    def encode_documents(self, texts: Sequence[str]) -> np.ndarray:
+        """The ids of all texts in one array, each followed by end-of-text."""
+
+    @abstractmethod
+    def _decode(self, ids: list[int]) -> str: ...
+
+    @abstractmethod
+    def _saved(self) -> tuple[Definition, str]:
+        """The content of tokenizer.json, and the name of end-of-text in it."""
+
+
+class ByteTokenizer(Tokenizer):
+    """UTF-8 bytes."""
+
+    name = "bytes"
+    sha256 = ""
+    size = 257
+    end_of_text = 256
+    is_local = False
+
+    def encode_documents(self, texts: Sequence[str]) -> np.ndarray:
+        # UTF-8 never uses the byte 0xff, so it can stand in for end-of-text.
+        joined = b"\xff".join([*map(str.encode, texts), b""])
+        ids = np.frombuffer(joined, np.uint8).astype(np.uint16)
+        ids[ids == 0xFF] = self.end_of_text
+        return ids
+
+    def _decode(self, ids: list[int]) -> str:
+        return bytes(ids).decode(errors="replace")
+
+    def _saved(self) -> tuple[Definition, str]:
+        return tokenizer_files.byte_definition(), tokenizer_files.END_NAME
+
+
+class HuggingFaceTokenizer(Tokenizer):
+    """A tokenizer.json, run by the `tokenizers` library."""
+
+    def __init__(self, name: str, is_local: bool, definition: Definition, end_name: str) -> None:
+        import tokenizers
+
+        self.name, self.is_local = name, is_local
+        self._definition, self._end_name = definition, end_name
+        self._backend = tokenizers.Tokenizer.from_str(
+            json.dumps(tokenizer_files.out_of_reach(definition, end_name))
+        )
+        self._backend.encode_special_tokens = True
+        vocabulary = self._backend.get_vocab()
+        self.size = max(vocabulary.values()) + 1
+        self.end_of_text = vocabulary[tokenizer_files.UNREACHABLE_NAME]
+        self.sha256 = tokenizer_files.digest(definition, end_name)
+
+    def encode_documents(self, texts: Sequence[str]) -> np.ndarray:
+        try:
+            encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
+        except Exception as error:  # The library raises nothing more specific.
+            raise InputError(
+                f"The tokenizer {self.name} cannot encode this text: {error}. "
+                "Choose another --tokenizer."
+            ) from None
+        lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
+        each = chain.from_iterable(encoding.ids for encoding in encodings)
+        ids = np.fromiter(each, np.uint32, lengths.sum())
+        if (ids == self.end_of_text).any():
+            raise InputError(
+                f"The tokenizer {self.name} gives its end-of-text id to text that it does not "
+                "know, which would end a document early. Choose another --tokenizer."
+            )
+        return np.insert(ids, lengths.cumsum(), self.end_of_text)
+
+    def _decode(self, ids: list[int]) -> str:
+        return self._backend.decode(ids, skip_special_tokens=False)
+
+    def _saved(self) -> tuple[Definition, str]:
+        return self._definition, self._end_name
+
+
+def load_tokenizer(name: str) -> Tokenizer:
+    """Load "bytes", a local folder or tokenizer.json, or a name on the Hugging Face Hub."""
+    if name == "bytes":
+        return ByteTokenizer()
+    path = os.path.expanduser(name)
+    is_local = os.path.exists(path)
+    if is_local:
+        name = os.path.abspath(path)
+    try:
+        definition, end_name = tokenizer_files.read(name, is_local)
+        tokenizer = HuggingFaceTokenizer(name, is_local, definition, end_name)
+    except InputError:
+        raise
+    except Exception as error:  # `tokenizers` raises a bare Exception for a malformed file.
+        raise InputError(
+            f"{name} is not a usable tokenizer ({type(error).__name__}: {error}). "
+            "--tokenizer takes bytes, a Hub name, or a folder with a tokenizer.json."
+        ) from None
+    saved_bytes = tokenizer_files.digest(*ByteTokenizer()._saved())
+    return ByteTokenizer() if tokenizer.sha256 == saved_bytes else tokenizer

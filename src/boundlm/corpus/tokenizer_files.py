@@ -1,0 +1,206 @@
+"""A Hugging Face tokenizer's files: finding them, their end-of-text token and their hash."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from boundlm.errors import InputError
+
+Definition = dict[str, Any]
+"""The content of a tokenizer.json."""
+
+END_NAME = "<|endoftext|>"
+UNREACHABLE_NAME = "\U0010fffe end of text \U0010ffff"
+_USUAL_END_NAMES = (END_NAME, "<|end_of_text|>", "</s>", "<eos>", "[SEP]", "[EOS]")
+
+# Newer versions of `tokenizers` write out settings that older ones left implicit.
+_DEFAULTS = {
+    "unk_token": None,
+    "fuse_unk": False,
+    "byte_fallback": False,
+    "ignore_merges": False,
+    "use_regex": True,
+    "prepend_scheme": "always",
+    "split": True,
+}
+_WITHOUT_EFFECT_ON_IDS = ("trim_offsets", "str_rep", "dropout")
+
+
+def read(name: str, is_local: bool) -> tuple[Definition, str]:
+    """The tokenizer's definition and the name of its end-of-text, which is added if missing."""
+    definition = _load(name, is_local, "tokenizer.json") or _converted(name, is_local)
+    definition.update(truncation=None, padding=None)
+    if "dropout" in definition["model"]:
+        definition["model"]["dropout"] = None
+    names = _names_by_id(definition)
+    known = set(names.values())
+    for candidate in _end_candidates(name, is_local, names):
+        if candidate in known:
+            return definition, candidate
+    definition.setdefault("added_tokens", []).append(_special(END_NAME, max(names) + 1))
+    return definition, END_NAME
+
+
+def digest(definition: Definition, end_name: str) -> str:
+    """Hash what decides the ids, in a form that saving the file again does not change."""
+    model = dict(definition["model"])
+    vocabulary = model.pop("vocab")
+    merges = _merges(model)
+    # The model's type is evident from its other keys, and old files leave it out.
+    settings = {key: value for key, value in model.items() if key not in ("type", "merges")}
+    for affix in ("continuing_subword_prefix", "end_of_word_suffix"):
+        settings[affix] = settings.get(affix) or ""
+    # Special tokens are never matched in text, so their matching rules have no effect.
+    added = [
+        {key: token[key] for key in ("id", "content")} if token["special"] else token
+        for token in sorted(definition.get("added_tokens", []), key=lambda token: token["id"])
+    ]
+    steps = [definition.get("normalizer"), definition.get("pre_tokenizer"), settings]
+    content = [end_name, _canonical(steps), added, vocabulary, merges]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def out_of_reach(definition: Definition, end_name: str) -> Definition:
+    """A copy in which no text spells end-of-text.
+
+    Not matching special tokens is not enough: T5's "</s>" is an ordinary piece as well.
+    """
+
+    def renamed(name: str) -> str:
+        return UNREACHABLE_NAME if name == end_name else name
+
+    model = dict(definition["model"])
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = {renamed(name): index for name, index in model["vocab"].items()}
+    else:
+        model["vocab"] = [[renamed(name), score] for name, score in model["vocab"]]
+    if model.get("unk_token"):
+        model["unk_token"] = renamed(model["unk_token"])
+    if "merges" in model:
+        prefix = model.get("continuing_subword_prefix") or ""
+        model["merges"] = [
+            [left, right]
+            for left, right in _merges(model)
+            if end_name not in (left, right, left + right.removeprefix(prefix))
+        ]
+    added = [
+        _special(UNREACHABLE_NAME, token["id"]) if token["content"] == end_name else token
+        for token in definition.get("added_tokens", [])
+    ]
+    return {**definition, "model": model, "added_tokens": added, "post_processor": None}
+
+
+def byte_definition() -> Definition:
+    """A byte-level tokenizer without merges, whose ids are the bytes themselves."""
+    # Byte-level files spell a printable byte as itself, and the others from U+0100 on.
+    printable = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+    spare = iter(range(0x100, 0x200))
+    vocabulary = {chr(byte if byte in printable else next(spare)): byte for byte in range(256)}
+    level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+    return {
+        "version": "1.0",
+        "added_tokens": [_special(END_NAME, 256)],
+        "pre_tokenizer": {**level, "use_regex": False},
+        "decoder": level,
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
+    }
+
+
+def _special(name: str, index: int) -> dict[str, Any]:
+    rules = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    return {"id": index, "content": name, "special": True, **rules}
+
+
+def _merges(model: dict[str, Any]) -> list[list[str]]:
+    merges = model.get("merges", [])
+    return [merge.split(" ") if isinstance(merge, str) else merge for merge in merges]
+
+
+def _canonical(step: Any) -> Any:
+    if isinstance(step, list):
+        return [_canonical(part) for part in step]
+    if not isinstance(step, dict):
+        return step
+    step = dict(step)
+    if step.get("type") == "Metaspace" and not step.pop("add_prefix_space", True):
+        step["prepend_scheme"] = "never"
+    return {
+        key: _canonical(value)
+        for key, value in step.items()
+        if key not in _WITHOUT_EFFECT_ON_IDS and (key, value) not in _DEFAULTS.items()
+    }
+
+
+def _names_by_id(definition: Definition) -> dict[int, str]:
+    vocabulary = definition["model"]["vocab"]
+    if isinstance(vocabulary, dict):
+        names = {index: name for name, index in vocabulary.items()}
+    else:
+        names = {index: name for index, (name, _score) in enumerate(vocabulary)}
+    return names | {token["id"]: token["content"] for token in definition.get("added_tokens", [])}
+
+
+def _end_candidates(name: str, is_local: bool, names: dict[int, str]) -> Iterator[str | None]:
+    """Best first, and lazily, as each file may be a download."""
+
+    def declared(file: str) -> str | None:
+        token = _load(name, is_local, file).get("eos_token")
+        return token["content"] if isinstance(token, dict) else token
+
+    yield declared("tokenizer_config.json")
+    index = _load(name, is_local, "config.json").get("eos_token_id")
+    for each in index if isinstance(index, list) else [index]:
+        yield names.get(each)
+    yield declared("special_tokens_map.json")
+    yield from _USUAL_END_NAMES
+
+
+def _load(name: str, is_local: bool, file: str) -> dict[str, Any]:
+    """One of the tokenizer's JSON files; empty if there is none."""
+    path: Path | None = Path(name)
+    if not is_local:
+        path = _download(name, file)
+    elif Path(name).is_dir():
+        path = Path(name, file)
+    elif file != "tokenizer.json":
+        path = Path(name).with_name(file)
+    return json.loads(path.read_bytes()) if path and path.is_file() else {}
+
+
+def _download(name: str, file: str) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, file))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except (errors.HFValidationError, errors.RepositoryNotFoundError):
+        raise InputError(
+            f"There is no tokenizer {name!r} on this disk or, open to you, on the Hugging Face "
+            "Hub. Check the name; for a private or gated model, run `hf auth login`."
+        ) from None
+    except OSError:
+        # Offline, the cache cannot tell an optional file that is absent from one never fetched.
+        if file != "tokenizer.json":
+            return None
+        raise InputError(
+            f"The tokenizer {name!r} is not on this disk, and the Hugging Face Hub did not supply "
+            "it. Check the name and the network, or give the path of a local copy."
+        ) from None
+
+
+def _converted(name: str, is_local: bool) -> Definition:
+    """Build the definition from older files, such as vocab.json with merges.txt."""
+    older = ("vocab*", "*.model")
+    if is_local and not any(file for pattern in older for file in Path(name).glob(pattern)):
+        raise InputError(f"{name} holds no tokenizer.json. Give a folder that has one.")
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    definition = json.loads(tokenizer.backend_tokenizer.to_str())
+    # Finding no vocabulary, transformers returns a tokenizer of special tokens alone.
+    if len(_names_by_id(definition)) <= len(definition["added_tokens"]):
+        raise InputError(f"{name} holds no tokenizer. Name one with --tokenizer.")
+    return definition
