@@ -39,7 +39,7 @@ class SpelledFloat(float):
 
 
 def folded(name: object) -> str:
-    return str(name).strip().casefold()
+    return str(name).strip().casefold().replace(" ", "_")
 
 
 def is_number(cell: Any) -> bool:
@@ -51,12 +51,13 @@ def documents_of(
 ) -> Iterator[Document]:
     """Read numbered rows; `unit` says whether the numbers count lines or rows."""
     rows = iter(rows)
-    sample = list(islice(rows, SAMPLE_ROWS))
-    if not any(row for _, row in sample):
-        intake.empty_rows += len(sample)
-        if len(sample) == SAMPLE_ROWS:
-            yield from documents_of(rows, source, unit, intake)
+    for first in rows:
+        if first[1]:
+            break
+        intake.empty_rows += 1
+    else:
         return
+    sample = [first, *islice(rows, SAMPLE_ROWS)]
     names = list(dict.fromkeys(name for _, row in sample for name in row))
     columns = choose(names, [row for _, row in sample], source, intake)
     yield from extract(chain(sample, rows), columns, source, unit, intake)
@@ -65,16 +66,16 @@ def documents_of(
 def choose(names: Sequence[str], sample: Sequence[Row], source: object, intake: Intake) -> Columns:
     reading = intake.reading
     known = {folded(name): name for name in reversed(names)}
-    if known.keys() == _QQP:
-        known["label"] = known["is_duplicate"]
+    if known.keys() >= _QQP:
+        known.setdefault("label", known["is_duplicate"])
+    if tuple(names) == COLA:
+        known |= {str(number): name for number, name in enumerate(COLA, 1)}
 
     def find(option: str, wanted: str | None) -> str | None:
         if wanted is None or wanted in names:
             return wanted
         if folded(wanted) in known:
             return known[folded(wanted)]
-        if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
-            return names[int(wanted) - 1]
         if intake.is_recheck:
             return known.get("label") if option == "label" else None
         raise InputError(
@@ -104,6 +105,8 @@ def _evident_text(
     if known.keys() == set(COLA):
         return (known["sentence"],)
     candidates = [name for name in names if any(_is_text(row.get(name)) for row in sample)]
+    if not names:
+        raise InputError(f"{source} has no column of text beside those for --label and --group.")
     if len(candidates) == 1 or len(names) == 1:
         return ((candidates or names)[0],)
     raise InputError(

@@ -75,14 +75,12 @@ class Intake:
 
     def without_columns(self, source: object) -> None:
         """Refuse the options that only a table can honour."""
-        for option in ("label", "group") if not self.is_recheck else ():
-            if getattr(self.reading, option) is not None:
+        for option in ("text", "label", "group"):
+            if getattr(self.reading, option) and not self.is_recheck:
                 raise InputError(
                     f"{source} has no columns, so --{option} does not apply. "
                     "A table's name must end in .csv, .tsv, .jsonl, .json or .parquet."
                 )
-        if self.reading.text:
-            self.note("--text does not apply to input without columns")
 
     def one_document_per(self, unit: str) -> None:
         """Record that the format itself says where documents end."""

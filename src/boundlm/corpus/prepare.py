@@ -61,9 +61,14 @@ def open_corpus(
         return source if out is None else _stored(partial(copy_store, corpus=source), out)
     intake = Intake(reading, tokenizer or ByteTokenizer(), tokenizer is not None, rehash)
     corpus = _stored(partial(_tokenise, source, names, intake), out)
-    for note in corpus.info.notes:
-        remark(f"Corpus: {note}.")
+    _describe(corpus.info)
     return corpus
+
+
+def _describe(info: store.CorpusInfo) -> None:
+    counts = {"empty rows skipped": info.empty_rows, "duplicates kept": info.duplicates}
+    facts = [*info.notes, *(f"{name}: {count:,}" for name, count in counts.items() if count)]
+    remark(f"Corpus: {'; '.join(facts)}.")
 
 
 def _tokenise(source: Any, names: list[Name] | None, intake: Intake, folder: Path) -> None:

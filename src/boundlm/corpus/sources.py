@@ -48,7 +48,7 @@ def names_in(source: Any) -> list[Name] | None:
     if isinstance(source, Paths) or any(isinstance(item, os.PathLike) for item in source):
         return list(source)
     like_paths = [item for item in source if _is_like_path(item)]
-    if len(like_paths) == len(source):
+    if len(source) in (1, len(like_paths)):
         return list(source)
     if like_paths and (len(source) <= _FEW or 2 * len(like_paths) >= len(source)):
         raise InputError(
@@ -91,7 +91,7 @@ def _expanded(name: Name, intake: Intake) -> list[Origin]:
     if not paths:
         raise InputError(
             f"There is no file or folder {pattern[:200]!r}. A corpus is a path, a glob, "
-            f"'{DEMO}' or {hub.PREFIX}DATASET."
+            f"'{DEMO}' or {hub.PREFIX}DATASET; in Python, documents can be passed as iter([...])."
         )
     if "**" in pattern and not is_literal:
         paths = [path for path in paths if not path.is_dir()]

@@ -150,7 +150,7 @@ def _end_candidates(name: str, is_local: bool, names: dict[int, str]) -> Iterato
         return token["content"] if isinstance(token, dict) else token
 
     yield declared("tokenizer_config.json")
-    index = _load(name, is_local, "config.json").get("eos_token_id")
+    index = _load(name, is_local, "config.json").get("eos_token_id", [])
     for each in index if isinstance(index, list) else [index]:
         yield names.get(each)
     yield declared("special_tokens_map.json")

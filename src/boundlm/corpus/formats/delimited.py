@@ -61,11 +61,15 @@ def _uses_quotes(path: Path, layout: Layout, intake: Intake) -> bool:
 def _rows(
     file: TextIO, path: Path, layout: Layout, is_quoted: bool, intake: Intake
 ) -> Iterator[tuple[int, Row]]:
-    quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
     lines = lines_of(file, path)
     for _ in range(layout.skipped_lines):
         next(lines, None)
-    reader = csv.reader(lines, delimiter=layout.delimiter, quoting=quoting, strict=True)
+    reader = csv.reader(
+        lines,
+        delimiter=layout.delimiter,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+        strict=True,
+    )
     names, number = layout.names, layout.skipped_lines + 1
     try:
         for cells in reader:

@@ -16,7 +16,7 @@ _DELIMITERS = "\t,;|"
 _NO_DELIMITER = "\x1f"
 _MAX_TITLE_ROWS = 10
 _NAME = re.compile(r"[^\W\d][\w.:/-]{0,30}( [\w()-]{1,20})?")
-_COLA_LINE = re.compile(r"[a-z][\w-]{1,7}\t[01]\t[*?]*\t[^\t]+")
+_COLA_ROW = re.compile(r"[a-z][\w-]{1,7}\t[01]\t[*?]*\t[^\t]+\t*")
 
 
 class Layout(NamedTuple):
@@ -39,19 +39,24 @@ class _Row(NamedTuple):
 
 def find_layout(head: str, path: Path, intake: Intake) -> Layout:
     """`head` is the start of the file."""
-    lines = [line for line in head.split("\n")[:SAMPLE_ROWS] if line.strip()]
-    if all(map(_COLA_LINE.fullmatch, lines)):
-        intake.note(f"the file has CoLA's columns: {', '.join(COLA)}")
-        return Layout("\t", list(COLA), [])
     asked = {folded(name) for name in intake.reading.text if not name.isdecimal()}
     is_numbered = bool(intake.reading.text) and not asked
     tables = {delimiter: _parse(head, delimiter) for delimiter in _DELIMITERS}
     delimiter = max(tables, key=lambda each: _regularity(tables[each]))
     rows = tables[delimiter]
+    if not rows:
+        raise InputError(f"{path} holds no documents: all of its cells are empty.")
+    # As it comes, CoLA has stray quotes that derail a parser; saved again, it has proper ones.
+    as_it_comes = [line for line in head.split("\n")[:SAMPLE_ROWS] if line.strip()]
+    saved_again = ["\t".join(row.cells) for row in rows]
+    for lines, its_delimiter in (as_it_comes, "\t"), (saved_again, delimiter):
+        if lines and all(map(_COLA_ROW.fullmatch, lines)):
+            intake.note(f"the file has CoLA's columns: {', '.join(COLA)}")
+            return Layout(its_delimiter, list(COLA), [])
     found = _named_header(tables, asked) or _named_header(tables, set(TEXT_NAMES))
-    if found is None and is_numbered and rows:
+    if is_numbered and not {*TEXT_NAMES, *COLA}.intersection(map(folded, rows[0].cells)):
         intake.note("the file has no header, so its first row is a document too")
-        width = len(rows[0].cells)
+        width = mode(len(row.cells) for row in rows)
         names = [str(number + 1) for number in range(width)]
         return Layout(delimiter if width > 1 else _NO_DELIMITER, names, [])
     delimiter, header = found or (delimiter, _plausible_header(rows, path, bool(asked)))
@@ -82,16 +87,18 @@ def _regularity(rows: list[_Row]) -> float:
 
 
 def _named_header(tables: dict[str, list[_Row]], wanted: set[str]) -> tuple[str, _Row] | None:
-    """The widest early row that names a wanted column, unless another header comes before it."""
+    """An early row that names a wanted column, unless another header comes before it."""
     found = []
     for delimiter, rows in tables.items():
+        usual_width = mode([len(row.cells) for row in rows] or [0])
         for index, row in enumerate(rows[: _MAX_TITLE_ROWS + 1]):
             is_alone = index > 0 and row.last_line > rows[index - 1].last_line + 1
             if wanted.intersection(map(folded, row.cells)) and (
                 is_alone or not any(_could_head(above, row) for above in rows[:index])
             ):
-                found.append((delimiter, row))
-    return max(found, key=lambda each: len(each[1].cells), default=None)
+                fits = len(row.cells) == usual_width > 1
+                found.append(((fits, -row.last_line, len(row.cells)), delimiter, row))
+    return max(found)[1:] if found else None
 
 
 def _could_head(above: _Row, row: _Row) -> bool:
@@ -103,15 +110,19 @@ def _are_names(row: _Row) -> bool:
     return all(_NAME.fullmatch(cell.strip()) for cell in row.cells if cell.strip())
 
 
+def _is_indexed(row: _Row) -> bool:
+    """pandas leaves the name of its index column empty."""
+    return not row.cells[0] and all(row.cells[1:])
+
+
 def _plausible_header(rows: list[_Row], path: Path, is_text_named: bool) -> _Row:
     """The first full row, if it reads like names: a document must not pass for the header."""
-    if not rows:
-        raise InputError(f"{path} holds no documents: all of its cells are empty.")
     width = mode(len(row.cells) for row in rows)
+    # A title fills one cell, and a band of headings above the header at most half of them.
     full = (
         row
         for row in rows[: _MAX_TITLE_ROWS + 1]
-        if len(row.cells) == width and sum(map(bool, row.cells)) >= min(2, width)
+        if len(row.cells) == width and (2 * sum(map(bool, row.cells)) > width or _is_indexed(row))
     )
     header = next(full, rows[0])
     if is_text_named or _are_names(header):

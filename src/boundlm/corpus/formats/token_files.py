@@ -13,7 +13,10 @@ from boundlm.errors import InputError
 
 _BLOCK_BYTES = 2**21
 _HEADER_BYTES = 1024
-_SHARD_TYPES = {(20240520, 1): np.dtype("<u2"), (20240801, 7): np.dtype("<u4")}
+_SHARD_TYPES: dict[tuple[int, int], np.dtype] = {
+    (20240520, 1): np.dtype("<u2"),
+    (20240801, 7): np.dtype("<u4"),
+}
 """llm.c's magic number and version, and the ids that they announce."""
 _GPT2_END_OF_TEXT = 50256
 
