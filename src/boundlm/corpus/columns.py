@@ -102,7 +102,7 @@ def _evident_text(
             return (known[name],)
     if known.keys() >= _QQP:
         return known["question1"], known["question2"]
-    if known.keys() == set(COLA):
+    if known.keys() >= set(COLA):
         return (known["sentence"],)
     candidates = [name for name in names if any(_is_text(row.get(name)) for row in sample)]
     if not names:
