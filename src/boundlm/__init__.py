@@ -1,0 +1,64 @@
+"""Prove that a language model generalizes.
+
+The names below are the public interface, with `boundlm.bounds`. They load on first use, so that
+importing the package costs nothing and `verify` brings in no training code.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from boundlm.errors import BoundlmError, InputError, VerificationError
+
+if TYPE_CHECKING:
+    from boundlm.certificate.record import Certificate
+    from boundlm.certificate.verification import verify
+    from boundlm.codec.opening import inspect, load
+    from boundlm.interop.compress import compress
+    from boundlm.interop.export import export
+    from boundlm.pipeline.certifying import certify
+    from boundlm.pipeline.preparing import prepare
+    from boundlm.pipeline.running import run, train
+    from boundlm.studies.running import study
+
+__all__ = [
+    "BoundlmError",
+    "Certificate",
+    "InputError",
+    "VerificationError",
+    "certify",
+    "compress",
+    "export",
+    "inspect",
+    "load",
+    "prepare",
+    "run",
+    "study",
+    "train",
+    "verify",
+]
+
+_HOMES = {
+    "Certificate": "certificate.record",
+    "certify": "pipeline.certifying",
+    "compress": "interop.compress",
+    "export": "interop.export",
+    "inspect": "codec.opening",
+    "load": "codec.opening",
+    "prepare": "pipeline.preparing",
+    "run": "pipeline.running",
+    "study": "studies.running",
+    "train": "pipeline.running",
+    "verify": "certificate.verification",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "bounds":
+        return import_module("boundlm.bounds")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'boundlm' has no attribute {name!r}")
+    return getattr(import_module(f"boundlm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "bounds"]

@@ -50,4 +50,6 @@ def folder_atomically(path: Path) -> Iterator[Path]:
 
 def refuse_overwrite(path: Path, force: bool) -> None:
     if path.exists() and not force:
-        raise InputError(f"{path} already exists. Choose another --out, or replace it with --force.")
+        raise InputError(
+            f"{path} already exists. Choose another --out, or replace it with --force."
+        )

@@ -1,0 +1,1 @@
+"""Scoring a decoded model, the certificate, and its verification."""

@@ -1,0 +1,98 @@
+"""A pass over documents, in chunks that processes share and that survive an interruption."""
+
+import hashlib
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
+from boundlm.corpus.store import Corpus
+from boundlm.devices import Processes
+from boundlm.files import write_atomically
+from boundlm.models.rungs import NetworkRung
+from boundlm.progress import progress_bar
+
+Scores = dict[str, np.ndarray]
+"""Named arrays; most have one row per document."""
+
+_CHUNK_MULTIPLICATIONS = 1 << 40
+_CHUNK_TOKENS = 1 << 18
+
+
+def pack(scores: Scores) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **scores)
+    return buffer.getvalue()
+
+
+def unpack(content: bytes) -> Scores:
+    return dict(np.load(io.BytesIO(content), allow_pickle=False))
+
+
+def _chunk_tokens(networks: Sequence[NetworkRung]) -> int:
+    """Some seconds of work, so that little is lost to an interruption."""
+    cost = sum(n.backbone.size // (1 if n.backbone.device.type == "cpu" else 32) for n in networks)
+    return min(_CHUNK_TOKENS, max(2048, _CHUNK_MULTIPLICATIONS // max(cost, 1)))
+
+
+@dataclass(frozen=True)
+class SharedWork:
+    processes: Processes
+    saved_in: Path | None = None
+    """Where finished chunks are kept, and found again."""
+
+    def on(self, task: object) -> "SharedWork":
+        """The same, keeping its chunks apart from those of any task with another `repr`."""
+        name = hashlib.sha256(repr(task).encode()).hexdigest()[:16]
+        return SharedWork(self.processes, self.saved_in and self.saved_in / name)
+
+    def in_chunks(
+        self,
+        title: str,
+        corpus: Corpus,
+        documents: Ints,
+        score: Callable[[Batch], Scores],
+        networks: Sequence[NetworkRung] = (),
+    ) -> Scores:
+        """`score` of the documents, chunk after chunk, with the rows joined."""
+        processes, size = self.processes, _chunk_tokens(networks)
+        parts = list(chunks(lengths_of(corpus, documents), size))
+        folder = self.on((title, size)).saved_in
+        paths = [folder and folder / f"{index}.npz" for index in range(len(parts))]
+        results = {}
+        for index, path in enumerate(paths):
+            saved = path and processes.from_leader(path.read_bytes() if path.exists() else b"")
+            if saved:
+                results[index] = unpack(saved)
+        waiting = [index for index in range(len(parts)) if index not in results]
+        with progress_bar(title, len(parts)) as advance:
+            for start in range(0, len(waiting), processes.count):
+                turn, own = waiting[start : start + processes.count], b""
+                if processes.rank < len(turn):
+                    own = pack(score(Batch.read(corpus, documents[parts[turn[processes.rank]]])))
+                for index, content in zip(turn, processes.gather(own), strict=False):
+                    results[index] = unpack(content)
+                    if processes.leads and (path := paths[index]):
+                        write_atomically(path, content)
+                advance(len(results))
+        ordered = [results[index] for index in range(len(parts))]
+        return {name: np.concatenate([part[name] for part in ordered]) for name in ordered[0]}
+
+    def per_document(
+        self,
+        title: str,
+        corpus: Corpus,
+        documents: Ints,
+        score: Callable[[Batch], Scores],
+        networks: Sequence[NetworkRung],
+    ) -> Scores:
+        """One row per entry of `documents`. A repeated one is scored once."""
+        distinct, inverse = np.unique(documents, return_inverse=True)
+        # Documents of equal length share a batch without padding.
+        order = np.argsort(lengths_of(corpus, distinct), kind="stable")
+        scores = self.in_chunks(title, corpus, distinct[order], score, networks)
+        rows = np.argsort(order)[inverse]
+        return {name: values[rows] for name, values in scores.items()}

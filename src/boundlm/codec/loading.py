@@ -1,0 +1,180 @@
+"""From a model file to the model that it describes. Nothing else is ever scored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from boundlm.codec.container import Given, ModelFile, Section
+from boundlm.codec.sections import CodedNetwork, decode_sections, describe
+from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
+from boundlm.devices import exact_float32
+from boundlm.errors import InputError
+from boundlm.models.backbone import Backbone
+from boundlm.models.checkpoint import empty_checkpoint
+from boundlm.models.classifier import ClassifierRung
+from boundlm.models.hub import ModelFiles
+from boundlm.models.layout import Layout
+from boundlm.models.phrases import PhraseTable
+from boundlm.models.pretrained import Pretrained, load_pretrained
+from boundlm.models.rungs import NetworkRung, Rung, TableRung
+from boundlm.models.specs import NetworkSpec
+from boundlm.models.transformer import Transformer
+
+
+def given_by(tokenizer: Tokenizer, base: ModelFiles | None, labels: Sequence[str] = ()) -> Given:
+    fields = {
+        "tokenizer": tokenizer.name,
+        "tokenizer_sha256": tokenizer.sha256,
+        "vocabulary": tokenizer.size,
+        "base": base and base.name,
+        "base_sha256": base and base.sha256(),
+        "labels": tuple(labels),
+    }
+    return Given.checked(fields, "This cannot go in a model file")
+
+
+class Builder:
+    """Builds rungs from what a file takes as given. `base` and `tokenizer` name local copies."""
+
+    def __init__(
+        self,
+        given: Given,
+        device: torch.device,
+        base: str | Path | None = None,
+        tokenizer: str | Path | None = None,
+    ) -> None:
+        if base is not None and given.base is None:
+            raise InputError("This model file has no base. Leave out --base.")
+        self.given, self.device = given, device
+        self._base_name = base or given.base
+        shared = given.tokenizer == given.base
+        self._tokenizer_name = tokenizer or (base if shared else None) or given.tokenizer
+        self._backbones: dict[tuple[object, ...], Backbone] = {}
+        self._unused: Pretrained | None = None
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        tokenizer = load_tokenizer(str(self._tokenizer_name))
+        if (tokenizer.sha256, tokenizer.size) != (
+            self.given.tokenizer_sha256,
+            self.given.vocabulary,
+        ):
+            raise InputError(
+                f"The tokenizer {tokenizer.name} differs from the one that the model file pins, "
+                f"{self.given.tokenizer}. Point --tokenizer or --base to an exact copy."
+            )
+        return tokenizer
+
+    @cached_property
+    def base(self) -> ModelFiles:
+        files = ModelFiles.find(str(self._base_name))
+        if files.sha256() != self.given.base_sha256:
+            raise InputError(
+                f"The weights or configuration of {files.name} differ from those that the model "
+                f"file pins. Point --base to an exact copy of {self.given.base}."
+            )
+        return files
+
+    def backbone(self, spec: NetworkSpec) -> Backbone:
+        """Shared between rungs that start alike, such as a base and its fine-tune."""
+        seed = spec.seed if spec.start in ("scratch", "random") else 0
+        key = (spec.start, spec.architecture, spec.config, spec.depth, spec.context, seed)
+        if key not in self._backbones:
+            self._backbones[key] = self._new_backbone(spec).to(self.device)
+        return self._backbones[key]
+
+    def pretrained(self) -> Pretrained:
+        """The base as published, to look at. The next backbone takes it over, and may alter it."""
+        if self._unused is None:
+            self._unused = load_pretrained(self.base)
+        return self._unused
+
+    def _new_backbone(self, spec: NetworkSpec) -> Backbone:
+        vocabulary = self.given.vocabulary
+        if spec.architecture is not None:
+            return Transformer(spec.architecture, vocabulary, spec.context, spec.seed)
+        if spec.config is not None:
+            backbone = empty_checkpoint(spec.config)
+        else:
+            backbone, self._unused = self.pretrained(), None
+        if spec.context > backbone.longest_context:
+            raise InputError(
+                f"The context is {spec.context}, but the network takes at most "
+                f"{backbone.longest_context} tokens."
+            )
+        if min(backbone.sites[0].shape[0], backbone.head.shape[0]) < vocabulary:
+            raise InputError(
+                f"The tokenizer has {vocabulary:,} tokens, more than the network knows. "
+                "Use the network's own tokenizer."
+            )
+        if spec.start == "random":
+            backbone.randomise(spec.seed)
+        if self.given.labels:
+            backbone.keep_blocks(spec.depth)
+            backbone.plain_head = True
+        return backbone
+
+    def _network(
+        self, coded: CodedNetwork, table: PhraseTable | None
+    ) -> NetworkRung | ClassifierRung:
+        spec, classes = coded.spec, len(self.given.labels)
+        backbone = self.backbone(spec)
+        with exact_float32(self.device):
+            layout = Layout(backbone, spec.parameterisation, spec.seed)
+            head_sizes = [classes * backbone.head.shape[1], classes] if classes else []
+            values = [tensor.values() for tensor in coded.tensors([*layout.sizes, *head_sizes])]
+            changes = layout.changes([x.to(self.device) for x in values[: len(layout.sizes)]])
+        under = table if spec.on_table else None
+        network = NetworkRung(spec, backbone, changes, self.given.vocabulary, under)
+        if classes:
+            return ClassifierRung(network, values[-2].view(classes, -1), values[-1])
+        return network
+
+    def build(self, decoded: Sequence[PhraseTable | CodedNetwork]) -> list[Rung | ClassifierRung]:
+        rungs: list[Rung | ClassifierRung] = []
+        table = None
+        for rung in decoded:
+            if isinstance(rung, PhraseTable):
+                table = rung
+                rungs.append(TableRung(table))
+            else:
+                rungs.append(self._network(rung, table))
+        return rungs
+
+    def text_rungs(self, sections: Sequence[Section]) -> list[Rung]:
+        built = self.build(decode_sections(self.given, sections))
+        return [rung for rung in built if not isinstance(rung, ClassifierRung)]
+
+
+@dataclass(frozen=True)
+class Decoded:
+    file: ModelFile
+    tokenizer: Tokenizer
+    device: torch.device
+    names: list[str]
+    rungs: list[Rung]
+    """Empty for a classifier."""
+    classifier: ClassifierRung | None
+
+    @property
+    def networks(self) -> list[NetworkRung]:
+        if self.classifier is not None:
+            return [self.classifier.network]
+        return [rung for rung in self.rungs if isinstance(rung, NetworkRung)]
+
+
+def decode(file: ModelFile, builder: Builder) -> Decoded:
+    tokenizer = builder.tokenizer
+    sections = decode_sections(file.given, file.sections)
+    built = builder.build(sections)
+    return Decoded(
+        file,
+        tokenizer,
+        builder.device,
+        names=[describe(file, section)[0] for section in sections],
+        rungs=[rung for rung in built if not isinstance(rung, ClassifierRung)],
+        classifier=built[0] if isinstance(built[0], ClassifierRung) else None,
+    )

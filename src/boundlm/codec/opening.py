@@ -1,0 +1,84 @@
+"""`load` and `inspect`: a model file for its user."""
+
+from pathlib import Path
+
+from boundlm.codec.container import ModelFile
+from boundlm.codec.loading import Builder, decode
+from boundlm.codec.sections import decode_sections, describe
+from boundlm.devices import pick_device
+from boundlm.models.classifier import Classifier
+from boundlm.models.language_model import LanguageModel
+from boundlm.records import Record
+
+
+class RungContents(Record):
+    name: str
+    description: str
+    weight: float
+    bits: int
+    """The message up to the end of this rung."""
+    own_bits: int
+
+
+class Contents(Record):
+    """Where a model file's bits go."""
+
+    sha256: str
+    bits: int
+    """The whole message, all of which is charged."""
+    header_bits: int
+    preamble_bytes: int
+    """Not charged: what is taken as given, and the checksum."""
+    tokenizer: str
+    vocabulary: int
+    base: str | None
+    labels: tuple[str, ...]
+    alpha: float | None
+    rungs: tuple[RungContents, ...]
+
+
+def load(
+    model: str | Path,
+    *,
+    base: str | Path | None = None,
+    tokenizer: str | Path | None = None,
+    device: str | None = None,
+) -> LanguageModel | Classifier:
+    """The model in a `.blm` file or a run's folder. `base` and `tokenizer` name local copies."""
+    file = ModelFile.read(ModelFile.locate(model))
+    decoded = decode(file, Builder(file.given, pick_device(device), base, tokenizer))
+    if decoded.classifier is not None:
+        return Classifier(decoded.classifier, file.given.labels, decoded.tokenizer)
+    return LanguageModel(decoded.rungs, file.weights, decoded.tokenizer)
+
+
+def inspect(model: str | Path) -> Contents:
+    """Describe a `.blm` file or a run's folder. It needs neither the base nor the tokenizer."""
+    file = ModelFile.read(ModelFile.locate(model))
+    given, rungs, weights = file.given, [], [1.0]
+    if not given.labels:
+        uniform, *weights = file.weights
+        rungs.append(
+            RungContents(name="uniform", description="", weight=uniform, bits=0, own_bits=0)
+        )
+    decoded = decode_sections(given, file.sections)
+    for rung, section, weight, bits in zip(
+        decoded, file.sections, weights, file.rung_bits, strict=True
+    ):
+        name, text = describe(file, rung)
+        own = section.size_bits
+        rungs.append(
+            RungContents(name=name, description=text, weight=weight, bits=bits, own_bits=own)
+        )
+    return Contents(
+        sha256=file.sha256,
+        bits=file.rung_bits[-1],
+        header_bits=file.header_bits,
+        preamble_bytes=len(file.to_bytes()) - file.rung_bits[-1] // 8,
+        tokenizer=given.tokenizer,
+        vocabulary=given.vocabulary,
+        base=given.base,
+        labels=given.labels,
+        alpha=None if given.labels else file.alpha,
+        rungs=tuple(rungs),
+    )

@@ -1,0 +1,121 @@
+"""Quantised tensors in the message."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from boundlm.codec import lanes
+from boundlm.codec.arithmetic import Coder, Decoder, Encoder
+from boundlm.errors import InputError
+
+STEP_CODE_BITS = 8
+LARGEST_INTEGER = (1 << 15) - 1
+_LANES_FROM_SIZE = 1 << 18
+_LONGEST_LANE = 1 << 16
+_BITS_PER_LANE = 1 << 15
+_MAX_LEVELS = 256
+
+
+def step_of(code: int) -> float:
+    """Steps run from 256 down to about 2**-24, eight to an octave."""
+    return 2.0 ** (8 - code / 8)
+
+
+def step_code(step: float) -> int:
+    """The code of the nearest step."""
+    return int(np.clip(np.rint(64 - 8 * np.log2(max(step, 1e-30))), 0, 255))
+
+
+@dataclass(frozen=True, eq=False)
+class Quantised:
+    """Flat numbers: `integers x step`, or with levels, `levels[integers] x step`."""
+
+    integers: np.ndarray
+    step_code: int
+    levels: tuple[int, ...] = ()
+
+    def values(self) -> torch.Tensor:
+        units = np.array(self.levels)[self.integers] if self.levels else self.integers
+        return torch.from_numpy(units.astype(np.float32)).mul_(step_of(self.step_code))
+
+
+def _code_levels(coder: Coder, levels: tuple[int, ...]) -> tuple[int, ...]:
+    count = coder.natural(len(levels), "levels")
+    if count > _MAX_LEVELS:
+        raise InputError("a tensor has too many levels")
+    gaps = np.diff([0, *levels]).tolist() or [0] * count
+    return tuple(np.cumsum([coder.integer(gap, "level") for gap in gaps], dtype=int).tolist())
+
+
+def _code_small(coder: Coder, integers: list[int], levels: int, index: int) -> list[int]:
+    if not levels:
+        return [coder.integer(value, ("value", index)) for value in integers]
+    return [_code_symbol(coder, value, (levels - 1).bit_length(), index) for value in integers]
+
+
+def _code_symbol(coder: Coder, value: int, bits: int, context: object) -> int:
+    """Every digit adapts to the digits before it, so any distribution can be learned."""
+    node = 1
+    for place in reversed(range(bits)):
+        node = 2 * node + coder.flag(value >> place & 1, ("symbol", context, node))
+    return node - (1 << bits)
+
+
+def code_text(coder: Coder, text: str) -> str:
+    content = text.encode("ascii")
+    length = coder.natural(len(content))
+    if length > 1 << 13:
+        raise InputError("a configuration is too long")
+    return "".join(chr(_code_symbol(coder, char, 7, "text")) for char in content.ljust(length))
+
+
+def encode_tensor(encoder: Encoder, tensor: Quantised, index: int) -> bytes:
+    """Returns the bytes of a large tensor, which go after the encoder's."""
+    integers = tensor.integers
+    lowest, highest = int(integers.min()), int(integers.max())
+    if max(-lowest, highest) > LARGEST_INTEGER:
+        raise InputError(f"A quantised weight is beyond {LARGEST_INTEGER} steps.")
+    if not encoder.flag(tensor.levels or lowest or highest, "used"):
+        return b""
+    encoder.fixed(tensor.step_code, STEP_CODE_BITS)
+    _code_levels(encoder, tensor.levels)
+    if len(integers) < _LANES_FROM_SIZE:
+        _code_small(encoder, integers.tolist(), len(tensor.levels), index)
+        return b""
+    counts = np.zeros(highest - lowest + 1, np.int64)
+    for part in np.array_split(integers, len(integers) // _LANES_FROM_SIZE):
+        counts += np.bincount(part.astype(np.int64) - lowest, minlength=len(counts))
+    frequencies = lanes.frequencies_of(counts)
+    size_bits = counts @ (lanes.PRECISION_BITS - np.log2(np.maximum(frequencies, 1)))
+    count = max(-(-len(integers) // _LONGEST_LANE), int(size_bits) // _BITS_PER_LANE)
+    encoder.natural(count - 1, "lanes")
+    encoder.integer(lowest, "lowest")
+    encoder.natural(highest - lowest, "span")
+    for frequency in frequencies.tolist():
+        encoder.natural(frequency, "frequency")
+    return lanes.encode(integers, lowest, frequencies, count)
+
+
+def decode_tensor(
+    decoder: Decoder, bulk: memoryview, size: int, index: int
+) -> tuple[Quantised, memoryview]:
+    """The tensor, and what it leaves of the large tensors' bytes."""
+    if not decoder.flag(None, "used"):
+        return Quantised(np.zeros(size, np.int16), 0), bulk
+    code, levels = decoder.fixed(0, STEP_CODE_BITS), _code_levels(decoder, ())
+    if size < _LANES_FROM_SIZE:
+        integers = np.array(_code_small(decoder, [0] * size, len(levels), index))
+    else:
+        count, lowest = 1 + decoder.natural(0, "lanes"), decoder.integer(0, "lowest")
+        span = decoder.natural(0, "span")
+        if count * _LONGEST_LANE < size or max(-lowest, lowest + span) > LARGEST_INTEGER:
+            raise InputError("a large tensor has too few lanes or too wide a range")
+        frequencies = np.array([decoder.natural(0, "frequency") for _ in range(span + 1)])
+        symbols, used = lanes.decode(bulk, size, frequencies, count)
+        # Wrapping round in 16 bits gives the right sum, as the range was checked.
+        integers, bulk = symbols.view(np.int16) + np.int16(lowest), bulk[used:]
+    least, most = (0, len(levels) - 1) if levels else (-LARGEST_INTEGER, LARGEST_INTEGER)
+    if integers.min() < least or integers.max() > most:
+        raise InputError("a tensor holds a number out of range")
+    return Quantised(integers.astype(np.int16, copy=False), code, levels), bulk

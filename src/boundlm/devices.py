@@ -1,0 +1,106 @@
+"""Devices, their precision, and the group of processes that `torchrun` starts."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+
+from boundlm.errors import InputError
+
+
+def pick_device(name: str | None) -> torch.device:
+    """The named device, or else the accelerator if there is one."""
+    present = torch.accelerator.current_accelerator(check_available=True)
+    usable = present.type if present is not None and present.type in ("cuda", "mps") else "cpu"
+    try:
+        device = torch.device(usable if name in (None, "auto") else str(name).lower())
+    except RuntimeError:
+        raise InputError(f"Unknown --device {name!r}. Use cpu, cuda, cuda:N or mps.") from None
+    if device.type not in ("cpu", usable):
+        raise InputError(f"This machine has no usable {device.type} device. Use --device {usable}.")
+    if device.type == "cuda":
+        index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+        if index >= torch.cuda.device_count():
+            raise InputError(f"This machine has no cuda:{index}. Choose another --device.")
+        device = torch.device("cuda", index)
+    return device
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type == "mps":
+        return torch.backends.mps.is_macos_or_newer(14, 0)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+@contextmanager
+def exact_float32(device: torch.device) -> Iterator[None]:
+    """No gradients, autocast, TF32 or bfloat16, whatever the calling program has turned on."""
+    switches = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    before = [switch.fp32_precision for switch in switches]
+    try:
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
+
+
+class Processes:
+    """This process among those of `torchrun`; alone, every exchange is a no-op."""
+
+    def __init__(self, device: torch.device) -> None:
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
+            if device.type == "cuda":
+                torch.cuda.set_device(device)
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        together = dist.is_available() and dist.is_initialized()
+        self.rank, self.count = (dist.get_rank(), dist.get_world_size()) if together else (0, 1)
+        self._wire = device if device.type == "cuda" else torch.device("cpu")
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader writes files."""
+        return self.rank == 0
+
+    def total(self, values: torch.Tensor) -> torch.Tensor:
+        if self.count == 1:
+            return values
+        total = values.to(self._wire, copy=True)
+        dist.all_reduce(total)
+        return total.to(values.device)
+
+    def gather(self, content: bytes) -> list[bytes]:
+        """Every process's bytes, by rank. Plain tensors carry them: nothing is unpickled."""
+        if self.count == 1:
+            return [content]
+        sizes = torch.zeros(self.count, dtype=torch.int64)
+        sizes[self.rank] = len(content)
+        gathered = []
+        for rank, size in enumerate(self.total(sizes).tolist()):
+            own = bytearray(content if rank == self.rank else size) + b"\0"
+            buffer = torch.frombuffer(own, dtype=torch.uint8).to(self._wire)
+            dist.broadcast(buffer, rank)
+            gathered.append(buffer.cpu().numpy().tobytes()[:-1])
+        return gathered
+
+    def from_leader(self, content: bytes) -> bytes:
+        return self.gather(content if self.leads else b"")[0]
+
+    def agree(self, answer: bool) -> bool:
+        """The leader's answer."""
+        return self.from_leader(bytes([answer])) == b"\1"
+
+    def meet(self) -> None:
+        """Wait for all, so that none is still looking at a folder when the leader changes it."""
+        self.total(torch.zeros(1))
+
+
+def leave_processes() -> None:
+    if dist.is_available() and dist.is_initialized():
+        dist.destroy_process_group()

@@ -1,0 +1,1 @@
+"""Hypotheses: phrase tables, networks, and the ladder that mixes them."""

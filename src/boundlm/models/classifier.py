@@ -1,0 +1,66 @@
+"""A linear head on the mean of a network's features."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boundlm.bounds.betting import Floats
+from boundlm.corpus.batches import Batch, Ints, chunks
+from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.devices import exact_float32
+from boundlm.errors import InputError
+from boundlm.models.rungs import NetworkRung
+
+
+def pooling_weights(batch: Batch) -> Floats:
+    """Each place's share of its document. The first has read no text yet, and gets none."""
+    weights = np.repeat(1 / np.maximum(batch.lengths - 1, 1), batch.lengths)
+    weights[batch.starts] = 0
+    return weights
+
+
+def pooled_features(network: NetworkRung, batch: Batch) -> Tensor:
+    """[documents, width], in float64 on the CPU."""
+    owners = torch.from_numpy(np.repeat(np.arange(len(batch.lengths)), batch.lengths))
+    weights = torch.from_numpy(pooling_weights(batch))
+    pooled = torch.zeros(len(batch.lengths), network.backbone.head.shape[1], dtype=torch.float64)
+    with exact_float32(network.backbone.device):
+        for places, features in network.features(batch):
+            pooled.index_add_(0, owners[places], features.cpu() * weights[places, None])
+    return pooled
+
+
+@dataclass(frozen=True, eq=False)
+class ClassifierRung:
+    network: NetworkRung
+    matrix: Tensor  # [classes, width]
+    bias: Tensor
+
+    def classes(self, batch: Batch) -> Ints:
+        """The predicted class of each document; ties go to the first."""
+        logits = pooled_features(self.network, batch) @ self.matrix.double().T + self.bias
+        if not logits.isfinite().all():
+            raise InputError("The classifier gives a score that is not finite.")
+        return logits.numpy().argmax(axis=1)
+
+
+class Classifier:
+    """What `boundlm.load` gives for a model trained with labels."""
+
+    def __init__(self, rung: ClassifierRung, labels: tuple[str, ...], tokenizer: Tokenizer) -> None:
+        self._rung, self._tokenizer = rung, tokenizer
+        self.labels = labels
+
+    def predict(self, texts: Iterable[str | Sequence[str]]) -> list[str]:
+        """The label of each text. Give a pair of texts as a tuple."""
+        joined = (
+            text if isinstance(text, str) else "\n".join(text)
+            for text in ([texts] if isinstance(texts, str) else texts)
+        )
+        documents = [self._tokenizer.encode(text) for text in joined]
+        parts = chunks(np.array([len(ids) + 1 for ids in documents]), 1 << 16) if documents else []
+        batches = (Batch.of(documents[part], self._tokenizer.end_of_text) for part in parts)
+        return [self.labels[index] for batch in batches for index in self._rung.classes(batch)]

@@ -1,0 +1,194 @@
+"""A transformers causal language model as a backbone."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from boundlm.devices import exact_float32
+from boundlm.errors import InputError
+from boundlm.models.backbone import Backbone, Site
+from boundlm.models.hub import ModelFiles
+from boundlm.models.seeded import WEIGHTS, Stream
+from boundlm.models.specs import MAX_CONTEXT, MAX_WEIGHTS, Role
+
+_LINEAR_ROLES: list[tuple[str, tuple[Role, ...]]] = [
+    (r"(c_attn|query_key_value|qkv_proj)$", ("query", "key", "value")),
+    (r"q_proj$", ("query",)),
+    (r"k_proj$", ("key",)),
+    (r"v_proj$", ("value",)),
+    (r"attn|attention", ("attention",)),
+    (r"", ("mlp",)),
+]
+_PROBE_TOKENS = 12
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _not_causal(name: str) -> InputError:
+    return InputError(
+        f"{name} is not a causal language model, so its scores are not probabilities of text. "
+        "Use one that predicts the next token, such as GPT-2, Pythia, Llama or Qwen."
+    )
+
+
+def count_weights(config: Any) -> int:
+    """Without allocating them."""
+    from transformers import AutoModelForCausalLM
+
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    return sum(weight.numel() for weight in model.parameters())
+
+
+def load_pretrained(files: ModelFiles) -> "Pretrained":
+    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    if files.config.get("model_type") not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise _not_causal(files.name)
+    try:
+        with quiet_transformers():
+            config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
+            if config.is_encoder_decoder:
+                raise _not_causal(files.name)
+            if count_weights(config) > MAX_WEIGHTS * 8:
+                raise InputError(f"{files.name} has more than {MAX_WEIGHTS * 8:,} weights.")
+            model, loading = AutoModelForCausalLM.from_pretrained(
+                files.folder,
+                config=config,
+                dtype=torch.float32,
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
+    except InputError:
+        raise
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"Cannot load {files.name}: {str(error).splitlines()[0]}") from None
+    backbone = Pretrained(model)
+    backbone.check(files.name)
+    # transformers fills a missing weight at random, and no hash would pin it.
+    if loading["missing_keys"]:
+        raise InputError(f"{files.name} lacks the weight {min(loading['missing_keys'])}.")
+    return backbone
+
+
+class Pretrained(Backbone):
+    model: Any
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        from transformers.activations import NewGELUActivation
+
+        self.model = model
+        for layer in list(model.modules()):
+            for name, child in layer.named_children():
+                if isinstance(child, NewGELUActivation):
+                    # The same function in one kernel.
+                    setattr(layer, name, nn.GELU(approximate="tanh"))
+        self._list_sites()
+        self.requires_grad_(False).eval()
+
+    def _list_sites(self) -> None:
+        """The token embedding, the rest by name, then the head: versions rename the two ends."""
+        from transformers.pytorch_utils import Conv1D
+
+        embedding, head = self.model.get_input_embeddings(), self.model.get_output_embeddings()
+        places: list[tuple[int, Site]] = []
+        for path, layer in self.model.named_modules():
+            for name, weight in layer.named_parameters(path, recurse=False):
+                shape, transposed = tuple(weight.shape), False
+                roles: tuple[Role, ...]
+                if weight.ndim != 2 or not isinstance(layer, nn.Linear | Conv1D | nn.Embedding):
+                    roles, shape = ("vector",), (weight.numel(),)
+                elif isinstance(layer, nn.Embedding):
+                    roles = ("embedding",)
+                elif layer is head:
+                    roles = ("head",)
+                else:
+                    roles = next(roles for text, roles in _LINEAR_ROLES if re.search(text, path))
+                    if isinstance(layer, Conv1D):
+                        shape, transposed = shape[::-1], True
+                place = 0 if layer is embedding else 2 if layer is head else 1
+                places.append((place, Site(name, roles, shape, transposed)))
+        self.sites = [site for _, site in sorted(places, key=lambda pair: (pair[0], pair[1].name))]
+        self.head = self.sites[-1]
+        self.tied_to = self.sites[0] if head.weight is embedding.weight else None
+
+    @property
+    def longest_context(self) -> int:
+        """Past its original length, a scaled rotary embedding depends on the window's length."""
+        config = self.model.config
+        rotary = getattr(config, "rope_parameters", None) or {}
+        limits = (
+            getattr(config, "max_position_embeddings", None),
+            getattr(config, "original_max_position_embeddings", None),
+            rotary.get("original_max_position_embeddings"),
+            MAX_CONTEXT,
+        )
+        return min(limit for limit in limits if limit and limit > 0)
+
+    def check(self, name: str) -> None:
+        """Refuse a model that looks ahead, and find out whether its head is a plain product."""
+        count = min(_PROBE_TOKENS, self.longest_context)
+        ids = torch.from_numpy(Stream(0, 0).below(self.sites[0].shape[0], count))[None]
+        other = torch.cat([ids[:, : count // 2], ids[:, count // 2 :].flip(1) // 2], dim=1)
+        with exact_float32(self.device):
+            own, changed = (self._logits(x)[0] for x in (ids, other))
+            if not torch.allclose(own[: count // 2], changed[: count // 2], 1e-6, 1e-5):
+                raise _not_causal(name)
+            hidden, head = self._hidden(ids)[0], self.model.get_output_embeddings()
+            self.plain_head = hidden.shape[1] == head.in_features and torch.allclose(
+                nn.functional.linear(hidden, head.weight, head.bias), own, 1e-6, 1e-6
+            )
+        # A soft cap hides in small logits, and changed weights could make them large.
+        if getattr(self.model.config, "final_logit_softcapping", None):
+            self.plain_head = False
+
+    def randomise(self, seed: int) -> None:
+        """Replace the pretrained weights by seeded ones."""
+        for index, site in enumerate(self.sites):
+            weight = self.parameter(site)
+            if site.roles == ("vector",):
+                weight.fill_(float(site.name.endswith("weight")))
+            elif site != self.head or self.tied_to is None:
+                drawn = torch.from_numpy(Stream(seed, WEIGHTS + index).normal(*site.shape)) * 0.02
+                weight.copy_(drawn.T if site.transposed else drawn)
+
+    def keep_blocks(self, depth: int) -> None:
+        """Drop all blocks but the first `depth`; with 0, keep them all."""
+        blocks = self.model.config.num_hidden_layers
+        if depth > blocks:
+            raise InputError(f"The depth is {depth}, but the base has only {blocks} blocks.")
+        for layer in self.model.base_model.modules():
+            if depth and isinstance(layer, nn.ModuleList) and len(layer) == blocks:
+                del layer[depth:]
+                break
+        self._list_sites()
+
+    def _hidden(self, ids: Tensor) -> Tensor:
+        return self.model.base_model(input_ids=ids, use_cache=False, return_dict=True)[0]
+
+    def _logits(self, ids: Tensor) -> Tensor:
+        return self.model(input_ids=ids, use_cache=False, return_dict=True).logits
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self._hidden(ids) if self.plain_head else self._logits(ids)

@@ -1,0 +1,133 @@
+"""The from-scratch transformer, with every weight drawn from a seed."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from boundlm.errors import InputError
+from boundlm.models.backbone import Backbone, Site
+from boundlm.models.seeded import WEIGHTS, Stream
+from boundlm.models.specs import MAX_WEIGHTS, Architecture, Role
+
+_ROLES: dict[str, Role] = {
+    "tokens": "embedding",
+    "positions": "embedding",
+    "query": "query",
+    "key": "key",
+    "value": "value",
+    "attended": "attention",
+    "expand": "mlp",
+    "contract": "mlp",
+    "head": "head",
+}
+
+
+def _shift(x: Tensor) -> Tensor:
+    """Take a quarter of the channels from one token back and a quarter from two back."""
+    quarter, length = x.shape[-1] // 4, x.shape[1]
+    earlier = functional.pad(x[..., : 2 * quarter], (0, 0, 2, 0))
+    parts = earlier[:, 1 : length + 1, :quarter], earlier[:, :length, quarter:]
+    return torch.cat([*parts, x[..., 2 * quarter :]], dim=-1)
+
+
+def _rotate(x: Tensor, turns: Tensor) -> Tensor:
+    cosines, sines = turns
+    return x * cosines + x.roll(x.shape[-1] // 2, -1) * sines
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm = nn.LayerNorm(width, bias=False)
+        self.query = nn.Linear(width, width, bias=False)
+        self.key = nn.Linear(width, width, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
+        self.attended = nn.Linear(width, width, bias=False)
+        self.mlp_norm = nn.LayerNorm(width, bias=False)
+        self.expand = nn.Linear(width, 4 * width, bias=False)
+        self.contract = nn.Linear(4 * width, width, bias=False)
+
+    def forward(self, x: Tensor, turns: Tensor | None) -> Tensor:
+        normed = self.attention_norm(x)
+        if turns is not None:
+            normed = _shift(normed)
+        query, key, value = (
+            layer(normed).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
+        )  # [windows, heads, length, head width]
+        if turns is not None:
+            query, key = _rotate(query, turns).to(value), _rotate(key, turns).to(value)
+        attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        x = x + self.attended(attended.transpose(1, 2).flatten(2))
+        return x + self.contract(functional.gelu(self.expand(self.mlp_norm(x))))
+
+
+class _Layers(nn.Module):
+    def __init__(self, shape: Architecture, vocabulary: int, context: int) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(vocabulary, shape.width)
+        if shape.style == "gpt2":
+            self.positions = nn.Embedding(context, shape.width)
+        self.blocks = nn.ModuleList(_Block(shape.width, shape.heads) for _ in range(shape.layers))
+        self.norm = nn.LayerNorm(shape.width, bias=False)
+        self.head = nn.Linear(shape.width, vocabulary, bias=False)
+
+
+class Transformer(Backbone):
+    model: _Layers
+    turns: Tensor | None
+
+    def __init__(self, shape: Architecture, vocabulary: int, context: int, seed: int) -> None:
+        super().__init__()
+        if shape.weights(vocabulary, context) > MAX_WEIGHTS:
+            raise InputError(f"The network would have more than {MAX_WEIGHTS:,} weights.")
+        self.shape = shape
+        with torch.device("meta"):
+            self.model = _Layers(shape, vocabulary, context)
+        self.sites = [
+            Site(name, (_ROLES.get(name.split(".")[-2], "vector"),), tuple(weight.shape))
+            for name, weight in self.model.named_parameters()
+        ]
+        self.head = self.sites[-1]
+        self.tied_to = self.sites[0] if shape.style == "gpt2" else None
+        weights = {
+            site.name: self._draw(site, Stream(seed, WEIGHTS + index))
+            for index, site in enumerate(self.sites)
+        }
+        self.model.load_state_dict(weights, assign=True)
+        if self.tied_to:
+            self.model.head.weight = self.model.tokens.weight
+        self.register_buffer("turns", None if self.tied_to else self._turns(context))
+        self.requires_grad_(False).eval()
+
+    def _draw(self, site: Site, stream: Stream) -> Tensor:
+        if site.roles == ("vector",):
+            return torch.ones(site.shape, dtype=torch.float32)
+        if site.roles == ("head",):
+            return torch.zeros(site.shape, dtype=torch.float32)
+        if self.shape.style == "rotary":
+            scale = 1.0 if site.roles == ("embedding",) else site.shape[1] ** -0.5
+        elif site.name.endswith(("attended.weight", "contract.weight")):
+            scale = 0.02 / math.sqrt(2 * self.shape.layers)
+        else:
+            scale = 0.02
+        return torch.from_numpy(stream.normal(*site.shape)).mul_(scale)
+
+    def _turns(self, context: int) -> Tensor:
+        """Cosines and signed sines: [2, context, head width]."""
+        half = self.shape.width // self.shape.heads // 2
+        rates = 1000.0 ** (-torch.arange(half, dtype=torch.float64) / half)
+        angles = torch.arange(context)[:, None] * rates
+        sines = torch.cat([-angles.sin(), angles.sin()], dim=1)
+        return torch.stack([angles.cos().repeat(1, 2), sines]).float()
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x, length = self.model.tokens(ids), ids.shape[1]
+        if self.turns is None:
+            x = x + self.model.positions.weight[:length]
+        for block in self.model.blocks:
+            x = block(x, None if self.turns is None else self.turns[:, :length])
+        return self.model.norm(x)

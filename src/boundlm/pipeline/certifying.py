@@ -1,0 +1,127 @@
+"""Certify a model file, and make the files that go with a certificate."""
+
+import shlex
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+from boundlm.certificate.issuing import issue
+from boundlm.certificate.question import Inequality, Question, Unit
+from boundlm.certificate.record import Certificate, Holdout
+from boundlm.certificate.sharing import SharedWork, pack
+from boundlm.certificate.verification import CERTIFICATE
+from boundlm.codec.container import MODEL, ModelFile
+from boundlm.codec.loading import Builder, decode
+from boundlm.corpus.prepare import Source, open_corpus
+from boundlm.corpus.sources import Paths
+from boundlm.corpus.store import Corpus
+from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.devices import Processes, pick_device
+from boundlm.errors import InputError
+from boundlm.files import refuse_overwrite
+from boundlm.models.language_model import LanguageModel
+from boundlm.pipeline.folder import REPORT, SCORES, RunFolder
+from boundlm.pipeline.options import ReadingOptions, reading_from
+from boundlm.report.page import render_page
+
+HoldoutOption = int | str | Path
+_SAMPLE_CHARACTERS = 240
+
+
+def open_holdout(
+    holdout: HoldoutOption, corpus: Corpus, tokenizer: Tokenizer, unseen: bool
+) -> tuple[Holdout, Corpus | None]:
+    """A number sets documents aside. A file is taken on the user's word to be unseen."""
+    if isinstance(holdout, int):
+        return Holdout.checked({"documents": holdout, "unseen": unseen}, "--holdout"), None
+    path = Path(holdout).expanduser().absolute()
+    other = open_corpus(path, tokenizer, corpus.info.reading)
+    if other.info.sha256 == corpus.info.sha256:
+        raise InputError(f"--holdout {holdout} is the corpus itself. Give other documents.")
+    if corpus.info.labels and (unknown := set(other.info.labels) - set(corpus.info.labels)):
+        raise InputError(
+            f"--holdout {holdout} has the label {min(unknown)!r}; the corpus lacks it."
+        )
+    return Holdout(unseen=True, file=str(path), sha256=other.info.sha256), other
+
+
+def _verify_command(out: Path, source: Source) -> str:
+    names = ["CORPUS"]
+    if isinstance(source, str | Path):
+        names = [str(source)]
+    elif isinstance(source, Paths):
+        names = list(map(str, source))
+    return shlex.join(["boundlm", "verify", str(out), *names])
+
+
+def certificate_files(
+    file: ModelFile,
+    builder: Builder,
+    work: SharedWork,
+    corpus: Corpus,
+    question: Question,
+    holdout: tuple[Holdout, Corpus | None],
+    report: tuple[Path, Source, list[dict[str, Any]]] | None,
+) -> tuple[Certificate, dict[str, bytes | str]]:
+    """`report` is the folder, the corpus as the user named it, and the training log."""
+    model = decode(file, builder)
+    certificate, scores = issue(model, work, corpus, question, *holdout)
+    if report is None or not work.processes.leads:
+        return certificate, {}
+    out, source, log = report
+    sample = None
+    if model.rungs:
+        writer = LanguageModel(model.rungs, file.weights, model.tokenizer)
+        characters_per_token = 1 if model.tokenizer.size <= 257 else 6
+        sample = writer.generate(tokens=_SAMPLE_CHARACTERS // characters_per_token, temperature=0.8)
+    return certificate, {
+        MODEL: file.to_bytes(),
+        SCORES: pack(scores),
+        REPORT: render_page(certificate, log, sample, _verify_command(out, source)),
+        CERTIFICATE: certificate.to_json(),
+    }
+
+
+def certify(
+    model: str | Path,
+    corpus: Source,
+    out: str | Path | None = None,
+    *,
+    unit: Unit = "document",
+    inequality: Inequality = "ladder",
+    delta: float = 0.05,
+    samples: int | Literal["all"] = 10_000,
+    holdout: HoldoutOption = 0,
+    base: str | Path | None = None,
+    tokenizer: str | Path | None = None,
+    device: str | None = None,
+    force: bool = False,
+    resume: bool = False,
+    **reading: Unpack[ReadingOptions],
+) -> Certificate:
+    """Certify any model file on any corpus; with `out`, write a folder that `verify` accepts.
+
+    `base` and `tokenizer` point to local copies of those that the file pins.
+    """
+    asked = {"unit": unit, "inequality": inequality, "delta": delta, "samples": samples}
+    question, path = Question.checked(asked, ""), ModelFile.locate(model)
+    file, folder = ModelFile.read(path), None if out is None else RunFolder(Path(out))
+    builder = Builder(file.given, pick_device(device), base, tokenizer)
+    work = SharedWork(Processes(builder.device), folder and folder.unfinished)
+    if folder is not None:
+        folder.check_free(CERTIFICATE, force=force, resume=resume)
+        replaces = force or (resume and folder.unfinished.exists())
+        refuse_overwrite(folder.path / CERTIFICATE, replaces)
+        if (there := folder.path / MODEL).exists() and there.read_bytes() != file.to_bytes():
+            refuse_overwrite(there, replaces)
+    work.processes.meet()
+    documents = open_corpus(corpus, builder.tokenizer, reading_from(reading))
+    home = RunFolder(path.parent)
+    record = home.training_record(file.sha256)
+    trained_on = record and (record.corpus_sha256, record.held_out)
+    unseen = trained_on == (documents.info.sha256, holdout)
+    held = open_holdout(holdout, documents, builder.tokenizer, unseen)
+    report = None if folder is None else (folder.path, corpus, home.log() if record else [])
+    certificate, files = certificate_files(file, builder, work, documents, question, held, report)
+    if folder is not None and files:
+        folder.publish(files)
+    return certificate

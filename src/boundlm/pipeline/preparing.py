@@ -1,0 +1,24 @@
+"""`prepare`: tokenise a corpus once. It needs no torch."""
+
+from pathlib import Path
+from typing import Unpack
+
+from boundlm.certificate.record import CorpusSummary
+from boundlm.corpus.prepare import Source, open_corpus
+from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.pipeline.options import ReadingOptions, reading_from
+
+
+def prepare(
+    corpus: Source,
+    out: str | Path | None = None,
+    *,
+    tokenizer: str | Path | None = None,
+    force: bool = False,
+    **reading: Unpack[ReadingOptions],
+) -> CorpusSummary:
+    """Count a corpus; with `out`, keep it as a store that every command accepts as a corpus."""
+    loaded = None if tokenizer is None else load_tokenizer(str(tokenizer))
+    folder = None if out is None else Path(out)
+    opened = open_corpus(corpus, loaded, reading_from(reading), out=folder, force=force)
+    return CorpusSummary.of(opened.info)

@@ -1,0 +1,202 @@
+"""`train` and `run`: from a corpus to a model file, and on to its certificate."""
+
+import hashlib
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+from boundlm.certificate.issuing import check_fit
+from boundlm.certificate.question import Inequality, Question, Unit
+from boundlm.certificate.record import Certificate
+from boundlm.certificate.sharing import SharedWork
+from boundlm.certificate.verification import CERTIFICATE
+from boundlm.codec.container import MODEL, ModelFile
+from boundlm.codec.loading import Builder, given_by
+from boundlm.corpus.prepare import Source, open_corpus
+from boundlm.corpus.reading import Reading
+from boundlm.corpus.splits import default_holdout, split
+from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.devices import Processes, pick_device
+from boundlm.errors import InputError
+from boundlm.files import refuse_overwrite
+from boundlm.models.hub import ModelFiles
+from boundlm.pipeline.certifying import HoldoutOption, certificate_files, open_holdout
+from boundlm.pipeline.folder import LOG, TRAINING, RunFolder, TrainingRecord
+from boundlm.pipeline.options import Effort, ReadingOptions, reading_from
+from boundlm.progress import remark
+from boundlm.training.checkpoints import Checkpoint
+from boundlm.training.fitting import Fitting
+from boundlm.training.recipe import Recipe, load_recipe
+from boundlm.training.sampling import TrainingData
+
+RecipeOption = str | Path | Mapping[str, Any]
+
+
+def _recipe(
+    recipe: RecipeOption, effort: Effort, question: Question, has_base: bool, has_labels: bool
+) -> Recipe:
+    conditions = [question.unit, question.inequality, "base" * has_base, "classifier" * has_labels]
+    loaded = load_recipe(recipe, conditions)
+    if effort.minutes is not None:
+        loaded = loaded.changed(minutes=effort.minutes)
+    if effort.minutes is not None or effort.steps is not None:
+        loaded = loaded.changed(training=loaded.training.changed(steps=effort.steps))
+    return loaded
+
+
+class _Job:
+    """Everything is opened and checked here, before the folder is touched."""
+
+    def __init__(
+        self,
+        source: Source,
+        folder: RunFolder,
+        recipe: RecipeOption,
+        effort: Effort,
+        question: Question,
+        reading: Reading,
+        names: tuple[str | Path | None, str | Path | None, str | None],
+        holdout: HoldoutOption | None,
+    ) -> None:
+        self.started, self.source, self.folder = time.monotonic(), source, folder
+        tokenizer_name, base_name, device_name = names
+        device = pick_device(device_name)
+        self.work = SharedWork(Processes(device), folder.unfinished)
+        self.work.processes.meet()
+        _recipe(recipe, effort, question, base_name is not None, reading.label is not None)
+        base = None if base_name is None else ModelFiles.find(str(base_name))
+        tokenizer_name = tokenizer_name or (base and base.name)
+        tokenizer = load_tokenizer(str(tokenizer_name)) if tokenizer_name else None
+        self.corpus = corpus = open_corpus(source, tokenizer, reading)
+        tokenizer = tokenizer or load_tokenizer(corpus.info.tokenizer)
+        self.builder = Builder(given_by(tokenizer, base, corpus.info.labels), device)
+        self.builder.tokenizer = tokenizer
+        check_fit(self.builder.given, corpus.info, question)
+        self.question = question
+        self.recipe = _recipe(recipe, effort, question, base is not None, bool(corpus.info.labels))
+        holdout = default_holdout(len(corpus)) if holdout is None else holdout
+        self.holdout = open_holdout(holdout, corpus, tokenizer, unseen=True)
+        certified, _ = split(len(corpus), self.holdout[0].documents)
+        self.data = TrainingData(corpus, certified, question.unit == "token", effort.seed)
+        task = (corpus.info.sha256, self.builder.given, self.recipe, effort.seed, len(certified))
+        asked = (question.unit, question.inequality)
+        self.identity = hashlib.sha256(repr((task, asked)).encode()).hexdigest()
+
+    def _finished_model(self) -> ModelFile | None:
+        """The folder's model, if this very job made it."""
+        content = b""
+        if self.work.processes.leads and (path := self.folder.path / MODEL).exists():
+            record = self.folder.training_record(hashlib.sha256(path.read_bytes()).hexdigest())
+            content = path.read_bytes() if record and record.identity == self.identity else b""
+        content = self.work.processes.from_leader(content)
+        return ModelFile.from_bytes(content) if content else None
+
+    def _scored_documents(self) -> int:
+        """Distinct documents that the certificate will score, about."""
+        certified, held_out = len(self.data.documents), self.holdout[1]
+        draws = self.question.draws(certified)
+        distinct = certified if draws is None else -certified * math.expm1(-draws / certified)
+        return int(distinct) + (len(held_out) if held_out else self.holdout[0].documents)
+
+    def _model(self, resume: bool, certifies: bool) -> ModelFile:
+        folder, processes = self.folder, self.work.processes
+        if resume and not processes.agree(folder.unfinished.exists()):
+            if finished := self._finished_model():
+                return finished
+            refuse_overwrite(folder.path / MODEL, force=False)
+        if not resume and processes.leads:
+            folder.drop_unfinished()
+        for warning in self.corpus.info.warnings:
+            remark(f"Warning: {warning}")
+        checkpoint = Checkpoint(self.work, folder.path / LOG, self.identity, self.started)
+        if "model" not in checkpoint.arrays:
+            scored = self._scored_documents() if certifies else 0
+            fitting = Fitting(
+                self.data, self.question, self.recipe, self.builder, checkpoint, scored
+            )
+            checkpoint.finish(fitting.model_file().to_bytes())
+        return ModelFile.from_bytes(checkpoint.arrays["model"].tobytes())
+
+    def do(self, resume: bool, certifies: bool) -> Certificate | None:
+        file, certificate, folder = self._model(resume, certifies), None, self.folder
+        files: dict[str, bytes | str] = {MODEL: file.to_bytes()}
+        if certifies:
+            asked = self.corpus, self.question, self.holdout
+            report = folder.path, self.source, folder.log()
+            certificate, files = certificate_files(file, self.builder, self.work, *asked, report)
+        # Resuming what is finished must not take its certificate away.
+        if self.work.processes.leads and (certifies or folder.unfinished.exists()):
+            record = TrainingRecord(
+                identity=self.identity,
+                model_sha256=file.sha256,
+                corpus_sha256=self.corpus.info.sha256,
+                held_out=self.holdout[0].documents,
+                recipe=self.recipe.model_dump(),
+            )
+            folder.publish({**files, TRAINING: record.model_dump_json(indent=2)})
+        self.work.processes.meet()
+        return certificate
+
+
+def run(
+    corpus: Source,
+    out: str | Path,
+    *,
+    recipe: RecipeOption = "default",
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    tokenizer: str | Path | None = None,
+    base: str | Path | None = None,
+    unit: Unit = "document",
+    inequality: Inequality = "ladder",
+    delta: float = 0.05,
+    samples: int | Literal["all"] = 10_000,
+    holdout: HoldoutOption | None = None,
+    device: str | None = None,
+    force: bool = False,
+    resume: bool = False,
+    **reading: Unpack[ReadingOptions],
+) -> Certificate:
+    """Prepare, train, write `out/model.blm`, certify what it decodes to, and write the report."""
+    asked = {"unit": unit, "inequality": inequality, "delta": delta, "samples": samples}
+    effort = Effort.checked({"minutes": minutes, "steps": steps, "seed": seed}, "")
+    settings = recipe, effort, Question.checked(asked, ""), reading_from(reading)
+    folder = RunFolder(Path(out))
+    folder.check_free(CERTIFICATE, MODEL, force=force, resume=resume)
+    job = _Job(corpus, folder, *settings, (tokenizer, base, device), holdout)
+    if resume and not folder.unfinished.exists() and (folder.path / CERTIFICATE).exists():
+        raise InputError(f"The run in {out} is finished. Check it with `boundlm verify`.")
+    certificate = job.do(resume, certifies=True)
+    assert certificate is not None
+    return certificate
+
+
+def train(
+    corpus: Source,
+    out: str | Path,
+    *,
+    recipe: RecipeOption = "default",
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    tokenizer: str | Path | None = None,
+    base: str | Path | None = None,
+    unit: Unit = "document",
+    inequality: Inequality = "ladder",
+    holdout: HoldoutOption | None = None,
+    device: str | None = None,
+    force: bool = False,
+    resume: bool = False,
+    **reading: Unpack[ReadingOptions],
+) -> Path:
+    """`run` as far as the model file, whose path it returns. It aims at the bound named."""
+    effort = Effort.checked({"minutes": minutes, "steps": steps, "seed": seed}, "")
+    question = Question.checked({"unit": unit, "inequality": inequality}, "")
+    settings = recipe, effort, question, reading_from(reading)
+    folder = RunFolder(Path(out))
+    folder.check_free(CERTIFICATE, MODEL, force=force, resume=resume)
+    _Job(corpus, folder, *settings, (tokenizer, base, device), holdout).do(resume, certifies=False)
+    return folder.path / MODEL

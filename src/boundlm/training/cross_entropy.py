@@ -1,0 +1,68 @@
+"""Cross-entropy through the output head, without holding the logits or their gradient."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_CPU_LOGITS, _GPU_LOGITS = 1 << 23, 1 << 27
+
+
+class _HeadLoss(torch.autograd.Function):
+    """Logits are the sum of `features @ matrix.T` over pairs. Gradients are found on the way."""
+
+    @staticmethod
+    def forward(
+        context: Any,
+        targets: Tensor,
+        weights: Tensor,
+        offsets: Callable[[slice], Tensor] | None,
+        *pairs: Tensor,
+    ) -> Tensor:
+        wanted = context.needs_input_grad[3:]
+        gradients = [
+            torch.zeros_like(tensor, dtype=torch.float32) if needed else None
+            for tensor, needed in zip(pairs, wanted, strict=True)
+        ]
+        precision = pairs[1].dtype
+        operands = [tensor.to(precision) for tensor in pairs]
+        rows = max(16, (_CPU_LOGITS if targets.is_cpu else _GPU_LOGITS) // len(pairs[1]))
+        loss = weights.new_zeros(())
+        for start in range(0, len(targets), rows):
+            block = slice(start, start + rows)
+            logits = operands[0][block] @ operands[1].T
+            for index in range(2, len(pairs), 2):
+                logits.addmm_(operands[index][block], operands[index + 1].T)
+            if offsets is not None:
+                logits += offsets(block)
+            own, weight = targets[block, None], weights[block, None]
+            errors = logits.softmax(1)
+            probs = errors.gather(1, own).float()
+            loss -= (weight * probs.clamp(min=1e-30).log()).sum()
+            errors.scatter_(1, own, (probs - 1).to(precision))
+            for index in range(0, len(pairs), 2):
+                if (gradient := gradients[index]) is not None:
+                    gradient[block] = weight * (errors @ operands[index + 1])
+                if (gradient := gradients[index + 1]) is not None:
+                    gradient += errors.T @ (weight * operands[index][block]).to(precision)
+        context.gradients = gradients
+        return loss
+
+    @staticmethod
+    def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, None, *(None if g is None else g * scale for g in context.gradients)
+
+
+def head_loss(
+    pairs: list[tuple[Tensor, Tensor]],
+    targets: Tensor,
+    weights: Tensor,
+    offsets: Callable[[slice], Tensor] | None = None,
+) -> Tensor:
+    """The weighted sum of losses in nats, computed in the first matrix's precision.
+
+    `offsets` gives constants to add to the logits of a slice of rows.
+    """
+    with torch.autocast(targets.device.type, enabled=False):
+        return _HeadLoss.apply(targets, weights, offsets, *(x for pair in pairs for x in pair))

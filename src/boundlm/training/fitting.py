@@ -1,0 +1,183 @@
+"""A whole training run: tables or a base, then a network, then the header."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from boundlm.certificate.question import Question
+from boundlm.codec.container import ModelFile, Section
+from boundlm.codec.loading import Builder
+from boundlm.codec.sections import encode_network
+from boundlm.codec.tensors import Quantised
+from boundlm.corpus.batches import Batch
+from boundlm.errors import InputError
+from boundlm.models.backbone import Backbone
+from boundlm.models.layout import factor_count
+from boundlm.models.rungs import TableRung
+from boundlm.models.specs import NetworkSpec
+from boundlm.progress import remark
+from boundlm.training import sizing
+from boundlm.training.checkpoints import Checkpoint
+from boundlm.training.labelling import HeadTask, LabelTask
+from boundlm.training.loop import Schedule, Trainer
+from boundlm.training.objective import Objective
+from boundlm.training.recipe import Recipe
+from boundlm.training.sampling import TrainingData
+from boundlm.training.tables import LEAST_GAIN, fit_tables
+from boundlm.training.tasks import Task, TextTask
+
+_PROBE_MULTIPLICATIONS = 8e10
+_PROBE_TOKENS = range(2048, 100_000)
+_TABLE_SECONDS_PER_TOKEN = 4e-7
+_MOST_REMEMBERED = 100_000
+
+
+@dataclass(frozen=True)
+class Fitting:
+    data: TrainingData
+    question: Question
+    recipe: Recipe
+    builder: Builder
+    checkpoint: Checkpoint
+    scored_documents: int
+    """How many documents must still be scored within the recipe's minutes."""
+
+    def model_file(self) -> ModelFile:
+        given, processes = self.builder.given, self.checkpoint.work.processes
+        # Planning comes first, so that a bad recipe is refused before any work.
+        planned = self._plan()
+        if given.labels:
+            assert planned is not None
+            file = self._classifier(*planned)
+        else:
+            file = self._language_model(planned)
+        return ModelFile.from_bytes(processes.from_leader(file.to_bytes()))
+
+    def _budget(self) -> float:
+        return sizing.multiplications(self.recipe.minutes, self.builder.device)
+
+    def _plan(self) -> tuple[NetworkSpec, Backbone] | None:
+        network, given, form = self.recipe.network, self.builder.given, self.recipe.parameterisation
+        fields: dict[str, Any] = {"context": network.context, "seed": self.data.seed}
+        if network.use == "never":
+            if given.base or given.labels or not self.recipe.tables.frequencies:
+                raise InputError("The recipe has no network, and tables cannot do this job.")
+            return None
+        if given.base:
+            base = self.builder.pretrained()
+            blocks = base.model.config.num_hidden_layers
+            fields["start"] = "random" if network.random_start else "base"
+            fields["context"] = min(network.context, base.longest_context)
+            if given.labels and network.depth < 1:
+                fields["depth"] = math.ceil(network.depth * blocks)
+        else:
+            shape, pays = sizing.size_network(self.data.units, given.vocabulary, self._budget())
+            if not pays and self._is_optional:
+                return None
+            fields |= {"start": "scratch", "architecture": network.architecture or shape}
+        fields["on_table"] = network.on_table and self._has_tables
+        fields["stride"] = min(network.stride or -(-fields["context"] // 2), fields["context"])
+        spec = NetworkSpec.checked(fields, "The recipe's network")
+        backbone = self.builder.backbone(spec)
+        if given.labels:
+            form = form.changed(roles=tuple(role for role in form.roles if role != "head"))
+        total = factor_count(backbone, form)
+        if not total and not given.labels:
+            raise InputError("The recipe trains no weights. Name some in parameterisation.roles.")
+        form = form.changed(dimension=min(form.dimension, total))
+        return spec.changed(parameterisation=form), backbone
+
+    @property
+    def _has_tables(self) -> bool:
+        given = self.builder.given
+        from_scratch = not given.base or self.recipe.network.random_start
+        return self.recipe.tables.frequencies and from_scratch and not given.labels
+
+    @property
+    def _is_optional(self) -> bool:
+        asked = self.recipe.training.steps is not None
+        return self.recipe.network.use == "if-it-pays" and self._has_tables and not asked
+
+    def _probe_sample(self, backbone: Backbone | None) -> Batch:
+        affordable = int(_PROBE_MULTIPLICATIONS / (backbone.size if backbone else 1))
+        tokens = min(max(affordable, _PROBE_TOKENS.start), _PROBE_TOKENS.stop)
+        return self.data.sample(tokens, purpose=3)
+
+    def _train(self, task: Task, sample: Batch, passes: int, tables: int) -> list[Quantised]:
+        """`passes` networks and `tables` tables will be scored afterwards."""
+        settings, checkpoint = self.recipe.training, self.checkpoint
+        trainer = Trainer(task, settings, checkpoint)
+        if settings.steps is not None:
+            return trainer.run(Schedule(settings.steps, None))
+        windows = self.data.tokens / self.data.lengths.clip(max=task.spec.context).mean()
+        steps = math.ceil(settings.epochs * windows / trainer.documents)
+        if "deadline" not in checkpoint.notes:
+            checkpoint.notes["deadline"] = self._deadline(task, sample, passes, tables)
+        return trainer.run(Schedule(steps, checkpoint.notes["deadline"]))
+
+    def _deadline(self, task: Task, sample: Batch, passes: int, tables: int) -> float:
+        """When training must end, for scoring to finish within the minutes."""
+        started = time.monotonic()
+        task.rehearse(sample)
+        once = time.monotonic() - started
+        tokens = self.scored_documents * self.data.lengths.mean()
+        scoring = passes * once * tokens / len(sample.tokens)
+        if self.scored_documents:
+            scoring += tables * _TABLE_SECONDS_PER_TOKEN * min(self.data.tokens, 1 << 25)
+        scoring = 2 * once + scoring / self.checkpoint.work.processes.count
+        now, total = self.checkpoint.seconds, self.recipe.minutes * 60
+        if total - scoring - now >= total / 5:
+            return float(0.98 * total - scoring)
+        remark(
+            f"Scoring will take about {scoring / 60:.1f} minutes, so the run will overrun. "
+            "Raise --minutes, or lower --samples."
+        )
+        return now + total / 5
+
+    def _lower_sections(self, spec: NetworkSpec | None) -> list[Section]:
+        if spec is not None and spec.start == "base":
+            return [
+                encode_network(NetworkSpec(start="base", context=spec.context, stride=spec.stride))
+            ]
+        if not self._has_tables:
+            return []
+        processes, sections = self.checkpoint.work.processes, []
+        if processes.leads:
+            settings = self.question, self.recipe.tables, self.recipe.minutes
+            sections = fit_tables(self.data, *settings, self.builder, self.checkpoint)
+        joined = processes.from_leader(" ".join(part.coded.hex() for part in sections).encode())
+        return [Section(bytes.fromhex(text)) for text in joined.decode().split()]
+
+    def _language_model(self, planned: tuple[NetworkSpec, Backbone] | None) -> ModelFile:
+        sections = self._lower_sections(planned and planned[0])
+        sample = self._probe_sample(planned and planned[1])
+        objective = Objective.on(sample, self.data, self.question)
+        rungs = self.builder.text_rungs(sections)
+        for rung, section in zip(rungs, sections, strict=True):
+            objective = objective.with_rung(rung, section)
+        if planned is not None:
+            tables = [rung.table for rung in rungs if isinstance(rung, TableRung)]
+            task = TextTask(objective, *planned, tables[-1] if tables else None)
+            tensors = self._train(task, sample, 1 + len(rungs) - len(tables), len(tables))
+            topped = task.objective(tensors)
+            if self._is_optional and topped.bound > objective.bound - LEAST_GAIN:
+                remark("The network does not tighten the bound, so it is left out.")
+            else:
+                objective, sections = topped, [*sections, encode_network(task.spec, tensors)]
+        self.checkpoint.log(stage="done", bits=int(objective.bits[-1]), bound=objective.bound)
+        return ModelFile(self.builder.given, tuple(sections), objective.halvings, objective.alpha)
+
+    def _classifier(self, spec: NetworkSpec, backbone: Backbone) -> ModelFile:
+        sample = self._probe_sample(backbone)
+        if spec.parameterisation.roles:
+            task = LabelTask(self.data, spec, backbone, self.question, sample)
+        else:
+            task = HeadTask(self.data, spec, backbone, self.question, sample)
+            # Scoring runs several times faster than the nominal speed of training.
+            affordable = 1.2 * self._budget() / task.body_size / self.data.lengths.mean()
+            count = min(len(self.data.documents), _MOST_REMEMBERED, max(256, int(affordable)))
+            task.remember(self.checkpoint.work, count)
+        section = encode_network(spec, self._train(task, sample, passes=1, tables=0))
+        self.checkpoint.log(stage="done", bits=section.size_bits)
+        return ModelFile(self.builder.given, (section,))

@@ -1,0 +1,134 @@
+"""The training loop: loss + price x bits, by a clock or a count of steps."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from boundlm.codec.sections import encode_network
+from boundlm.codec.tensors import Quantised
+from boundlm.errors import InputError
+from boundlm.progress import progress_bar
+from boundlm.training.checkpoints import Checkpoint
+from boundlm.training.quantisers import Levels, Numbers, RateAware
+from boundlm.training.recipe import Training
+from boundlm.training.tasks import Task
+
+_WARM_UP = 0.03
+_PROBES, _LEAST_STEPS_PER_PROBE = 8, 20
+_LOG_LINES = 100
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Training ends at whichever limit comes first."""
+
+    steps: int
+    deadline_seconds: float | None
+    """On the checkpoint's clock."""
+
+
+def _learning_rate(progress: float) -> float:
+    """As a share of the peak."""
+    return min(0.1 + progress / _WARM_UP, 1, 0.02 + (1 - progress) / 0.7)
+
+
+def _state(numbers: Numbers) -> dict[str, np.ndarray]:
+    tensors = {f"numbers.{name}": value for name, value in numbers.state_dict().items()}
+    for index, moments in numbers.optimiser.state_dict()["state"].items():
+        tensors |= {f"{index}.{name}": value for name, value in moments.items()}
+    return {name: value.cpu().numpy() for name, value in tensors.items()}
+
+
+def _restore(numbers: Numbers, arrays: dict[str, np.ndarray]) -> None:
+    owners: dict[str, dict[str, torch.Tensor]] = {}
+    for key, array in arrays.items():
+        owner, name = key.split(".")
+        owners.setdefault(owner, {})[name] = torch.from_numpy(array.copy())
+    numbers.load_state_dict(owners.pop("numbers"))
+    state = {int(index): moments for index, moments in owners.items()}
+    numbers.optimiser.load_state_dict({**numbers.optimiser.state_dict(), "state": state})
+
+
+class Trainer:
+    def __init__(self, task: Task, settings: Training, checkpoint: Checkpoint) -> None:
+        self.task, self.settings, self.checkpoint = task, settings, checkpoint
+        self.processes = checkpoint.work.processes
+        self.documents = task.data.batch_documents(settings.batch_tokens, task.spec.context)
+        self.numbers: Numbers
+        if settings.quantiser == "levels":
+            self.numbers = Levels(task.sizes, settings, task.device)
+        else:
+            steps = task.first_steps(settings.first_step)
+            self.numbers = RateAware(task.sizes, steps, settings, task.device)
+        if checkpoint.arrays:
+            _restore(self.numbers, checkpoint.arrays)
+
+    def step(self, step: int, progress: float, price: float, clock: float) -> tuple[float, float]:
+        """One update. Returns the loss, and the leader's `clock` for all processes to follow."""
+        numbers, processes = self.numbers, self.processes
+        parameters = list(numbers.parameters())
+        for parameter in parameters:
+            parameter.grad = torch.zeros_like(parameter)
+        values, loss = numbers(progress), 0.0
+        own = self.task.data.chosen(step, self.documents)[processes.rank :: processes.count]
+        if len(own):
+            loss = self.task.backward(values, step, own, 1 / self.documents)
+        if processes.leads:
+            numbers.charge(price * self.settings.price, progress)
+        if processes.count > 1:
+            gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+            shared = gradients[0].new_tensor([loss, clock * processes.leads])
+            total = processes.total(torch.cat([*gradients, shared]))
+            *sums, shared = total.split([*map(len, gradients), 2])
+            for gradient, summed in zip(gradients, sums, strict=True):
+                gradient.copy_(summed)
+            loss, clock = shared.tolist()
+        if not math.isfinite(loss):
+            raise InputError("Training diverged. Lower the recipe's learning_rate or first_step.")
+        for group in numbers.optimiser.param_groups:
+            group["lr"] = group["peak"] * _learning_rate(progress)
+        numbers.optimiser.step()
+        return loss, clock
+
+    def _log(self, state: dict[str, float], losses: list[float], **extra: float) -> None:
+        entry = {"stage": "network", "step": state["step"], "loss": float(np.mean(losses)), **extra}
+        if (bits := self.numbers.estimated_bits()) is not None:
+            entry["estimated_bits"] = round(bits + encode_network(self.task.spec).size_bits)
+        self.checkpoint.log(**entry)
+        losses.clear()
+
+    def run(self, schedule: Schedule) -> list[Quantised]:
+        checkpoint, numbers = self.checkpoint, self.numbers
+        start = {"step": 0, "progress": 0.0, "probes": 0, "probed": 0, "began": checkpoint.seconds}
+        start["price"] = math.log(2) / self.task.data.units
+        state, losses = checkpoint.notes.setdefault("loop", start), []
+        with progress_bar("Training", 1) as advance:
+            while state["step"] < schedule.steps and state["progress"] < 1:
+                before, clock = state["progress"], 0.0
+                if schedule.deadline_seconds is not None:
+                    allowed = max(schedule.deadline_seconds - state["began"], 1e-3)
+                    clock = (checkpoint.seconds - state["began"]) / allowed
+                loss, clock = self.step(state["step"], before, state["price"], clock)
+                losses.append(loss)
+                state["step"] += 1
+                state["progress"] = now = min(1, max(state["step"] / schedule.steps, clock))
+                rested = state["step"] - state["probed"] >= _LEAST_STEPS_PER_PROBE
+                probes = int(now * _PROBES)
+                if (
+                    numbers.is_priced
+                    and self.processes.leads
+                    and rested
+                    and _PROBES > probes > state["probes"]
+                ):
+                    probe = self.task.probe(numbers.quantised())
+                    state.update(probes=probes, probed=state["step"], price=probe.price)
+                    self._log(state, losses, bound=probe.bound, price=probe.price)
+                elif int(now * _LOG_LINES) > int(before * _LOG_LINES) or checkpoint.is_due:
+                    self._log(state, losses)
+                if checkpoint.is_due or now == 1:
+                    checkpoint.arrays = _state(numbers)
+                    checkpoint.save()
+                advance(now)
+        return self.task.finish(numbers.quantised())

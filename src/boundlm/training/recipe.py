@@ -1,0 +1,139 @@
+"""Recipes: the settings of training, as TOML."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from boundlm.errors import InputError
+from boundlm.models.specs import MAX_CONTEXT, Architecture, Parameterisation
+from boundlm.records import Record
+
+CONDITIONS = ("token", "base", "classifier", "hoeffding")
+"""The tables `[when.NAME]` that a recipe may have, in the order in which they apply."""
+
+_LONGEST_CHAIN = 8
+Price = Annotated[float, Field(gt=0, le=1e6)]
+
+
+class Tables(Record):
+    """The cheap rungs. Prices are in bits per token for each bit, as multiples of ln 2 / m."""
+
+    frequencies: bool = True
+    """Whether to start with token frequencies. Phrases need them."""
+    frequency_price: Price = 10.0
+    """The price at which the frequencies are quantised."""
+    phrase_prices: tuple[Price, ...] = Field((), max_length=12)
+    """One phrase table is fitted at each price in turn, and kept if it tightens the bound."""
+
+
+class Network(Record):
+    """The top rung."""
+
+    use: Literal["always", "if-it-pays", "never"] = "always"
+    """`if-it-pays` leaves it out where it cannot tighten the bound, unless --steps is given."""
+    architecture: Architecture | None = None
+    """From scratch: if unset, it is sized from the corpus and the minutes."""
+    random_start: bool = False
+    """With --base: use its architecture, with seeded random weights."""
+    depth: float = Field(1.0, gt=0, le=1)
+    """For a classifier: the share of the base's blocks to use."""
+    context: int = Field(256, ge=1, le=MAX_CONTEXT)
+    """The longest window. A base's own limit applies too."""
+    stride: int | None = Field(None, ge=1)
+    """The distance between windows (default: half the context)."""
+    on_table: bool = False
+    """Whether the network adds to the logits of the last table."""
+
+    @model_validator(mode="after")
+    def _stride_fits(self) -> Self:
+        if self.stride is not None and self.stride > self.context:
+            raise ValueError(f"the stride must be at most the context, {self.context}")
+        return self
+
+
+class Training(Record):
+    """How the network's numbers are found."""
+
+    quantiser: Literal["rate", "levels"] = "rate"
+    """`rate` trains integers on the bound. `levels` trains for loss, then learns a few levels."""
+    learning_rate: float = Field(0.1, gt=0)
+    """Adam's peak; for `rate`, in quantisation steps."""
+    batch_tokens: int = Field(2048, ge=1, le=1 << 24)
+    """Tokens per step, over all processes."""
+    epochs: float = Field(30.0, gt=0)
+    """Training ends after so many passes, even if minutes are left."""
+    steps: int | None = Field(None, ge=0)
+    """A fixed number of steps, in place of the clock and the epochs."""
+    price: float = Field(1.0, ge=0)
+    """For `rate`: multiplies the bound's own price of a bit."""
+    first_step: float = Field(0.6, gt=0)
+    """For `rate`: the size of one step's change to the weights, in units of a typical weight."""
+    levels: int = Field(11, ge=2, le=256)
+    """For `levels`: how many."""
+    weight_decay: float = Field(0.0, ge=0)
+    """For `levels`: AdamW's."""
+
+
+class Recipe(Record):
+    minutes: float = Field(3.0, gt=0)
+    """The default for --minutes."""
+    tables: Tables = Tables()
+    network: Network = Network()
+    parameterisation: Parameterisation = Parameterisation()
+    training: Training = Training()
+
+
+def recipe_names() -> list[str]:
+    files = resources.files("boundlm").joinpath("recipes").iterdir()
+    return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+
+
+def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(under)
+    for key, value in over.items():
+        both_tables = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], value) if both_tables else value
+    return result
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as TOML: {error}") from None
+
+
+def _settings(
+    recipe: str | Path | Mapping[str, Any], conditions: set[str], folder: Path, depth: int
+) -> dict[str, Any]:
+    if isinstance(recipe, Mapping):
+        own = dict(recipe)
+    elif str(recipe).lower() in recipe_names():
+        packaged = resources.files("boundlm").joinpath("recipes", f"{str(recipe).lower()}.toml")
+        own = tomllib.loads(packaged.read_text(encoding="utf-8"))
+    elif (path := folder / str(recipe)).is_file():
+        own, folder = read_toml(path), path.parent
+    else:
+        names = ", ".join(recipe_names())
+        raise InputError(f"There is no recipe {str(recipe)!r}. Use {names}, or a .toml file.")
+    parent, cases = own.pop("extends", None), own.pop("when", {})
+    valid = isinstance(cases, Mapping) and all(isinstance(x, Mapping) for x in cases.values())
+    if not valid or set(cases) - set(CONDITIONS):
+        raise InputError(f"A recipe's [when.NAME] must name one of {', '.join(CONDITIONS)}.")
+    if depth > _LONGEST_CHAIN:
+        raise InputError("The recipes extend one another in a circle.")
+    settings = merged(_settings(parent, conditions, folder, depth + 1) if parent else {}, own)
+    for name in CONDITIONS:
+        if name in conditions:
+            settings = merged(settings, cases.get(name, {}))
+    return settings
+
+
+def load_recipe(recipe: str | Path | Mapping[str, Any], conditions: Iterable[str] = ()) -> Recipe:
+    """A name, a TOML file or its content. With `extends = "NAME"` it starts from another."""
+    source = "The recipe" if isinstance(recipe, Mapping) else f"The recipe {recipe}"
+    return Recipe.checked(_settings(recipe, set(conditions), Path(), 0), source)

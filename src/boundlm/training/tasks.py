@@ -1,0 +1,197 @@
+"""What a network is trained to do: the loss of a batch, and the bound on a sample."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boundlm.codec.sections import encode_network
+from boundlm.codec.tensors import Quantised
+from boundlm.corpus.batches import Batch, Ints, chunks
+from boundlm.devices import has_fast_bfloat16
+from boundlm.models.backbone import Adapted, Backbone, Changes, LowRank, dense
+from boundlm.models.layout import Layout
+from boundlm.models.phrases import PhraseTable
+from boundlm.models.rungs import NetworkRung, Text
+from boundlm.models.specs import NetworkSpec
+from boundlm.training.cross_entropy import head_loss
+from boundlm.training.objective import Objective
+from boundlm.training.sampling import Pieces, TrainingData
+
+_CPU_ACTIVATIONS, _GPU_ACTIVATIONS = 1 << 23, 1 << 27
+_MIXED_FROM_WIDTH = 256
+_MIXED_FROM_VOCABULARY = 4096
+
+
+@dataclass(frozen=True)
+class Probe:
+    bound: float
+    price: float
+    """The loss, in bits, that one more bit of message must save."""
+
+
+class Task(ABC):
+    def __init__(self, data: TrainingData, spec: NetworkSpec, backbone: Backbone) -> None:
+        self.data, self.spec, self.backbone = data, spec, backbone
+        self.layout = Layout(backbone, spec.parameterisation, spec.seed)
+        self.sizes = list(self.layout.sizes)
+        self.device = backbone.device
+        self.fast_bfloat16 = has_fast_bfloat16(self.device)
+
+    @abstractmethod
+    def _loss(self, adapted: Adapted, extras: Sequence[Tensor], pieces: Pieces) -> Tensor:
+        """The sum over documents, in nats. `extras` are the tensors after the layout's."""
+
+    @abstractmethod
+    def probe(self, tensors: list[Quantised]) -> Probe: ...
+
+    @abstractmethod
+    def rehearse(self, sample: Batch) -> None:
+        """Score the sample as a certificate will, so that this can be timed."""
+
+    def unchanged(self) -> list[Quantised]:
+        return [Quantised(np.zeros(size, np.int16), 0) for size in self.sizes]
+
+    @property
+    def body_size(self) -> int:
+        return self.backbone.size - math.prod(self.backbone.head.shape)
+
+    def finish(self, tensors: list[Quantised]) -> list[Quantised]:
+        """The tensors as the message holds them."""
+        return tensors
+
+    def rung(self, tensors: Sequence[Quantised], table: PhraseTable | None = None) -> NetworkRung:
+        values = [tensor.values().to(self.device) for tensor in tensors[: len(self.layout.sizes)]]
+        changes = self.layout.changes(values)
+        return NetworkRung(self.spec, self.backbone, changes, self.data.vocabulary, table)
+
+    def first_steps(self, relative_step: float) -> list[float]:
+        """Steps at which one number moves its matrix by `relative_step` typical weights."""
+        nudge, generator = 1e-4, torch.Generator().manual_seed(0)
+        noise = [nudge * torch.randn(size, generator=generator) for size in self.layout.sizes]
+        changes = self.layout.changes([part.to(self.device) for part in noise])
+        moves = {}
+        for site, change in changes.items():
+            weight = self.backbone.parameter(site)
+            typical = float(weight.square().mean().sqrt()) or site.shape[-1] ** -0.5
+            typical /= 4 if site.roles == ("vector",) else 1
+            moves[site] = float(dense(change).square().sum()) / (nudge * typical) ** 2
+        numbers = dict.fromkeys(self.layout.owners, 0)
+        for owner, size in zip(self.layout.owners, self.layout.sizes, strict=True):
+            numbers[owner] += size
+        return [
+            relative_step
+            * math.sqrt(numbers[site] / (moves[site] if site else sum(moves.values())))
+            for site in self.layout.owners
+        ]
+
+    def features(self, adapted: Adapted, pieces: Pieces) -> Tensor:
+        """[tokens, width]. Padding goes on the right, where a causal network cannot see it."""
+        real = np.arange(pieces.lengths.max()) < pieces.lengths[:, None]
+        ids = np.zeros(real.shape, np.int64)
+        ids[real] = pieces.inputs
+        # On a CPU, converting narrow activations costs more than bfloat16 saves.
+        pays = self.device.type != "cpu" or self.backbone.head.shape[1] >= _MIXED_FROM_WIDTH
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.fast_bfloat16 and pays):
+            features = adapted.features(self.tensor(ids))
+        return features.flatten(0, 1).index_select(0, self.tensor(np.flatnonzero(real))).float()
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def _micro_batches(self, step: int, chosen: Ints) -> Iterator[Pieces]:
+        budget = _CPU_ACTIVATIONS if self.device.type == "cpu" else _GPU_ACTIVATIONS
+        width = self.backbone.head.shape[1]
+        per_token = max(width, self.body_size // (12 * width))
+        per_token += 0 if self.backbone.plain_head else self.data.vocabulary // 8
+        lengths = np.minimum(self.data.lengths[chosen], self.spec.context)
+        for part in chunks(lengths, max(1, budget // per_token)):
+            yield self.data.pieces(step, chosen[part], self.spec.context)
+
+    def backward(self, values: Sequence[Tensor], step: int, chosen: Ints, scale: float) -> float:
+        """Send the gradient of `scale` x the documents' summed loss in bits to `values`."""
+        count = len(self.layout.sizes)
+        changes = self.layout.changes(values[:count])
+        # Micro-batches stop at these copies, so the projection runs once a step in each direction.
+        originals: list[Tensor] = []
+        copies: list[Tensor] = []
+
+        def cut(tensor: Tensor) -> Tensor:
+            originals.append(tensor)
+            copies.append(tensor.detach().requires_grad_())
+            return copies[-1]
+
+        cut_changes: Changes = {
+            site: LowRank(*map(cut, change)) if isinstance(change, LowRank) else cut(change)
+            for site, change in changes.items()
+        }
+        extras, total = [cut(value) for value in values[count:]], 0.0
+        for pieces in self._micro_batches(step, chosen):
+            adapted = Adapted(self.backbone, cut_changes, merge=False)
+            loss = self._loss(adapted, extras, pieces) * (scale / math.log(2))
+            loss.backward()
+            total += loss.item()
+        gradients = [torch.zeros_like(x) if x.grad is None else x.grad for x in copies]
+        torch.autograd.backward(originals, gradients)
+        return total
+
+
+class TextTask(Task):
+    def __init__(
+        self, below: Objective, spec: NetworkSpec, backbone: Backbone, table: PhraseTable | None
+    ) -> None:
+        super().__init__(below.data, spec, backbone)
+        self.below, self.table = below, table if spec.on_table else None
+
+    def objective(self, tensors: list[Quantised]) -> Objective:
+        section = encode_network(self.spec, tensors)
+        return self.below.with_rung(self.rung(tensors, self.table), section)
+
+    def probe(self, tensors: list[Quantised]) -> Probe:
+        objective = self.objective(tensors)
+        return Probe(objective.bound, objective.price())
+
+    def rehearse(self, sample: Batch) -> None:
+        self.rung(self.unchanged(), self.table).score(Text(sample), ranked=True)
+
+    def _for_product(self, matrix: Tensor) -> Tensor:
+        matrix = matrix[: self.data.vocabulary]
+        if not self.fast_bfloat16 or len(matrix) < _MIXED_FROM_VOCABULARY:
+            return matrix
+        # A shift of all logits changes no probability, and small logits lose less in bfloat16.
+        return (matrix - matrix.mean(0)).bfloat16()
+
+    @cached_property
+    def _frozen_head(self) -> Tensor:
+        return self._for_product(self.backbone.parameter(self.backbone.head))
+
+    def _loss(self, adapted: Adapted, extras: Sequence[Tensor], pieces: Pieces) -> Tensor:
+        features, head, vocabulary = (
+            self.features(adapted, pieces),
+            self.backbone.head,
+            self.data.vocabulary,
+        )
+        targets, weights = self.tensor(pieces.tokens), self.tensor(pieces.weights.astype("f4"))
+        if not self.backbone.plain_head:
+            losses = torch.nn.functional.cross_entropy(
+                features[:, :vocabulary], targets, reduction="none"
+            )
+            return losses @ weights
+        changed = adapted.weights.get(head)
+        pairs = [(features, self._frozen_head if changed is None else self._for_product(changed))]
+        if (change := adapted.low_rank.get(head)) is not None:
+            pairs.append((features @ change.down.T, change.up[:vocabulary]))
+        if (bias := adapted.head_bias) is not None:
+            pairs.append((features.new_ones(len(features), 1), bias[:vocabulary, None]))
+        return head_loss(pairs, targets, weights, self._table_logits(pieces))
+
+    def _table_logits(self, pieces: Pieces) -> Callable[[slice], Tensor] | None:
+        if (table := self.table) is None:
+            return None
+        text, places = Text(pieces), np.arange(len(pieces.tokens))
+        return lambda block: text.table_logits(table, places[block]).to(self.device)
