@@ -73,6 +73,8 @@ class _Job:
         tokenizer = tokenizer or load_tokenizer(corpus.info.tokenizer)
         self.builder = Builder(given_by(tokenizer, base, corpus.info.labels), device)
         self.builder.tokenizer = tokenizer
+        if base is not None:
+            self.builder.base = base
         check_fit(self.builder.given, corpus.info, question)
         self.question = question
         self.recipe = _recipe(recipe, effort, question, base is not None, bool(corpus.info.labels))

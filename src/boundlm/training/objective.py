@@ -19,7 +19,7 @@ from boundlm.models.rungs import Rung, Text
 from boundlm.training.sampling import TrainingData
 
 _COARSE_SHIFTS = SHIFTS[::3]
-_CONFIDENCE_NATS = 9.0
+_CONFIDENCE_NATS, _SUBSAMPLE_NATS = 9.0, 14.0
 _TOKEN_UNITS = 20_000
 
 
@@ -62,7 +62,11 @@ class Objective:
         weights = mixture_weights(halvings)
         scaled = (ladder.gains(*self._units, weights)[..., None] / _COARSE_SHIFTS).astype("f4")
         charges = (self.bits * math.log(2) + _CONFIDENCE_NATS) / self.data.units
-        growth = np.log1p(scaled).mean(axis=0, dtype=np.float64) - charges[:, None]
+        growth = np.log1p(scaled).mean(axis=0, dtype=np.float64)
+        if draws := self.question.draws(len(self.data.documents)):
+            # Even a gain that never varies loses this share to subsampling.
+            growth *= math.exp(-_SUBSAMPLE_NATS / max(draws, 100))
+        growth -= charges[:, None]
         certified = np.maximum((_COARSE_SHIFTS * np.expm1(growth)).max(axis=1), 0)
         inverse_length = float(np.mean(1 / self._units[1]))
         return ladder.risk_bound(self.data.vocabulary, weights[0], inverse_length, list(certified))

@@ -79,7 +79,7 @@ class RateAware(Numbers):
         counts = cells.bincount(minlength=len(self.sizes) * _MAGNITUDES).view(-1, _MAGNITUDES)
         ladder = torch.arange(_MAGNITUDES, device=counts.device)
         smoothed = counts + 0.5 / (1 + ladder) ** 2
-        return counts, (ladder > 0) - (smoothed / smoothed.sum(1, keepdim=True)).log2()
+        return counts, ladder.sign() - (smoothed / smoothed.sum(1, keepdim=True)).log2()
 
     def estimated_bits(self) -> float:
         counts, bits = self._model()

@@ -1,0 +1,241 @@
+"""The commands. Each passes its flags to the Python function of the same name, and prints."""
+
+import os
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+
+import boundlm
+from boundlm.cli import options
+from boundlm.cli.options import Corpus, Device, Force, Json, Resume, Tokenizer
+from boundlm.errors import InputError
+from boundlm.progress import printable
+
+app = App(
+    name="boundlm",
+    help="Prove that a language model generalizes. Start with `boundlm demo`.",
+    version=lambda: version("boundlm"),
+    default_parameter=Parameter(negative=()),
+)
+Model = Annotated[Path, Parameter(help="A .blm file, or a run's folder.")]
+
+
+def _keywords(*groups: Any) -> dict[str, Any]:
+    """The flags that were given. A count may be typed as 10,000 or 10_000."""
+    given = {k: v for group in groups if group for k, v in asdict(group).items() if v is not None}
+    for name in {"samples", "holdout"} & set(given):
+        digits = given[name].replace(",", "").replace("_", "")
+        if digits.removeprefix("-").isdecimal():
+            given[name] = int(digits)
+    if isinstance(given.get("samples"), str) and given["samples"] != "all":
+        raise InputError(f"--samples takes a number or `all`, not {given['samples']!r}.")
+    return given
+
+
+def _source(corpus: tuple[str, ...]) -> Any:
+    from boundlm.corpus.sources import Paths
+
+    if not corpus:
+        raise InputError("Name a corpus: files, a folder, a prepared store, or `demo`.")
+    return Paths(corpus)
+
+
+def _say(text: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        print(printable(text))
+
+
+def _show(record: Any, json: bool, after: str = "") -> None:
+    from boundlm.report.terminal import describe
+
+    if json:
+        _say(record.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        _say("\n\n".join(filter(None, [describe(record), after])))
+
+
+@app.command(sort_key=0)
+def demo(
+    *,
+    out: Path | None = None,
+    training: options.Training | None = None,
+    claim: options.Claim | None = None,
+    device: Device = None,
+    force: Force = False,
+    resume: Resume = False,
+    json: Json = False,
+) -> None:
+    """Train and certify on the bundled corpus, offline.
+
+    Parameters
+    ----------
+    out
+        The run's folder (default: runs/demo).
+    """
+    shared: dict[str, Any] = {"device": device, "force": force, "resume": resume, "json": json}
+    run("demo", out=out or Path("runs/demo"), training=training, claim=claim, **shared)
+
+
+@app.command(sort_key=1)
+def run(
+    *corpus: Corpus,
+    out: Path,
+    training: options.Training | None = None,
+    claim: options.Claim | None = None,
+    reading: options.Reading | None = None,
+    device: Device = None,
+    force: Force = False,
+    resume: Resume = False,
+    json: Json = False,
+) -> None:
+    """Prepare, train, write the model file, certify and report.
+
+    Parameters
+    ----------
+    out
+        The run's folder.
+    """
+    flags = _keywords(training, claim, reading)
+    result = boundlm.run(_source(corpus), out, device=device, force=force, resume=resume, **flags)
+    _show(result, json, f"The report is {out / 'report.html'}.")
+
+
+@app.command(sort_key=2)
+def prepare(
+    *corpus: Corpus,
+    out: Path | None = None,
+    tokenizer: Tokenizer = None,
+    reading: options.Reading | None = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Tokenise a corpus once, and count it.
+
+    Parameters
+    ----------
+    out
+        Keep the store in this folder; every command accepts it as a corpus.
+    """
+    flags = _keywords(reading)
+    _show(boundlm.prepare(_source(corpus), out, tokenizer=tokenizer, force=force, **flags), json)
+
+
+@app.command(sort_key=3)
+def train(
+    *corpus: Corpus,
+    out: Path,
+    training: options.Training | None = None,
+    aim: options.Aim | None = None,
+    reading: options.Reading | None = None,
+    device: Device = None,
+    force: Force = False,
+    resume: Resume = False,
+    json: Json = False,
+) -> None:
+    """Train and write the model file, without certifying it.
+
+    Parameters
+    ----------
+    out
+        The run's folder.
+    """
+    flags = _keywords(training, aim, reading)
+    path = boundlm.train(_source(corpus), out, device=device, force=force, resume=resume, **flags)
+    if os.environ.get("RANK", "0") == "0":
+        _show(boundlm.inspect(path), json, f"The model is {path}.")
+
+
+@app.command(sort_key=4)
+def certify(
+    model: Model,
+    /,
+    *corpus: Corpus,
+    out: Path | None = None,
+    held_out: options.HeldOut | None = None,
+    claim: options.Claim | None = None,
+    reading: options.Reading | None = None,
+    copies: options.Copies | None = None,
+    device: Device = None,
+    force: Force = False,
+    resume: Resume = False,
+    json: Json = False,
+) -> None:
+    """Certify any model file on any corpus.
+
+    Parameters
+    ----------
+    out
+        Write the certificate, the scores and the report to this folder.
+    """
+    flags = _keywords(claim, reading, copies, held_out)
+    shared: dict[str, Any] = {"device": device, "force": force, "resume": resume}
+    _show(boundlm.certify(model, _source(corpus), out, **shared, **flags), json)
+
+
+@app.command(sort_key=5)
+def verify(
+    folder: Path,
+    /,
+    *corpus: Corpus,
+    fresh: bool = False,
+    copies: options.Copies | None = None,
+    device: Device = None,
+    json: Json = False,
+) -> None:
+    """Recompute a certificate from its model file and the corpus.
+
+    Parameters
+    ----------
+    folder
+        The folder that holds certificate.json and model.blm.
+    fresh
+        Also issue a new bound, on draws from the system's entropy.
+    """
+    from boundlm.report.terminal import verdict
+
+    found = boundlm.verify(folder, _source(corpus), fresh=fresh, device=device, **_keywords(copies))
+    if json:
+        _show(found, json)
+    else:
+        home = folder.parent if folder.is_file() else folder
+        _say(verdict(boundlm.Certificate.read(home / "certificate.json"), found))
+
+
+@app.command(sort_key=6)
+def inspect(model: Model, /, *, json: Json = False) -> None:
+    """Show where a model file's bits go."""
+    _show(boundlm.inspect(model), json)
+
+
+@app.command(sort_key=7)
+def generate(
+    model: Model,
+    /,
+    *,
+    prompt: str = "",
+    tokens: int = 200,
+    temperature: float = 1.0,
+    seed: int = 0,
+    copies: options.Copies | None = None,
+    device: Device = None,
+) -> None:
+    """Sample a document from a model file.
+
+    Parameters
+    ----------
+    prompt
+        The start of the document.
+    tokens
+        Stop after so many tokens, if the document has not ended.
+    temperature
+        1 samples the certified model; less is tamer, and 0 takes the likeliest token.
+    seed
+        Another seed gives another sample.
+    """
+    writer = boundlm.load(model, device=device, **_keywords(copies))
+    if not hasattr(writer, "generate"):
+        raise InputError("This model is a classifier. Use boundlm.load(...).predict in Python.")
+    _say(writer.generate(prompt, tokens=tokens, temperature=temperature, seed=seed))
