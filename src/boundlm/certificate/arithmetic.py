@@ -9,22 +9,12 @@ import numpy as np
 from boundlm.bounds import ladder
 from boundlm.bounds.betting import Evidence, Floats, soften, softened_sum
 from boundlm.bounds.hoeffding import hoeffding_terms, smoothed_range
+from boundlm.bounds.rounding import round_down, round_up
 from boundlm.certificate.question import Question
 from boundlm.certificate.record import Bound, Gap, Improvement
 from boundlm.certificate.scoring import TOP_K
 from boundlm.certificate.sharing import Scores
 from boundlm.codec.container import ModelFile
-
-_DECIMALS = 6
-
-
-def round_up(value: float, decimals: int = _DECIMALS) -> float:
-    rounded = round(value, decimals)
-    return rounded if rounded >= value else round(rounded + 10.0**-decimals, decimals)
-
-
-def round_down(value: float, decimals: int = _DECIMALS) -> float:
-    return 0.0 - round_up(-value, decimals)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from boundlm.certificate.arithmetic import Arithmetic, round_down
+from boundlm.bounds.rounding import round_down
+from boundlm.certificate.arithmetic import Arithmetic
 from boundlm.certificate.assumptions import assumptions
 from boundlm.certificate.question import Question
 from boundlm.certificate.record import (

@@ -1,10 +1,12 @@
 """The certificate. A field never changes its meaning."""
 
+from html import escape
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
+from boundlm.bounds.rounding import round_down, round_up
 from boundlm.certificate.question import Inequality, Unit
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import CorpusInfo
@@ -134,3 +136,18 @@ class Certificate(_Sparse):
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2) + "\n"
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        rows = ["<tr><th><th>bound<th>training<th>held-out<th>random guess<th>"]
+        for name, line in self.bounds.items():
+            figures = round_up(line.bound, 4), line.empirical, line.held_out, line.random_guess
+            cells = "".join("<td>" if x is None else f"<td>{x:.4f}" for x in figures)
+            rows.append(f"<tr><th>{escape(name)}{cells}<td>{'vacuous' * line.vacuous}")
+        if (gain := self.improvement) is not None:
+            least = f"{round_down(gain.bound, 4):.4f}" if gain.bound > 0 else "none certified"
+            rows.append(f"<tr><th>improvement, at least<td>{least}<td>{gain.empirical:.4f}")
+        subject = "fresh documents" if self.unit == "document" else "a fresh next token"
+        caption = f"Bounds for {subject}: delta = {self.delta}, {self.model.bits:,} bits of model"
+        assumed = "".join(f"<li>{escape(line)}</li>" for line in self.assumptions)
+        return f"<table><caption>{caption}</caption>{''.join(rows)}</table><ul>{assumed}</ul>"

@@ -1,0 +1,76 @@
+"""Numbers and tables as text. Whatever is claimed rounds against us."""
+
+import textwrap
+from collections.abc import Sequence
+from decimal import ROUND_FLOOR, Context, Decimal
+
+from boundlm.bounds.rounding import round_down, round_up
+from boundlm.progress import printable
+
+WIDTH = 100
+Table = list[list[str]]
+"""Rows of cells; the first row is the heading."""
+
+
+def title(line: str) -> str:
+    """The name of a certificate's line, for readers."""
+    return line.replace("_", " ").replace("top", "top-")
+
+
+def measured(value: float | None, line: str = "bits_per_token") -> str:
+    if value is None:
+        return "-"
+    return f"{100 * value:z.2f}%" if line.endswith("error") else f"{value:z.3f}"
+
+
+def at_most(value: float, line: str = "bits_per_token") -> str:
+    return measured(round_up(value, 4 if line.endswith("error") else 3), line)
+
+
+def at_least(value: float) -> str:
+    """A gain too small for three decimals still shows as positive."""
+    decimals = 6 if 0 < value < 1e-3 else 3
+    return f"{round_down(value, decimals):.{decimals}f}"
+
+
+def confidence(delta: float) -> str:
+    # In binary, 1 - 0.07 falls below 93%, and 1 - 1e-20 is certainty.
+    downwards = Context(prec=8, rounding=ROUND_FLOOR)
+    share = downwards.subtract(1, Decimal(repr(delta)))
+    return f"{(100 * share).normalize():f}%"
+
+
+def size(bits: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if bits / 8 >= scale:
+            return f"{bits / 8 / scale:.1f} {unit}"
+    return f"{bits / 8:.0f} B"
+
+
+def one_line(text: str) -> str:
+    """A user's text cannot pass for another line of ours."""
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def wrapped(text: str, bullet: str = "") -> str:
+    return textwrap.fill(
+        one_line(text),
+        WIDTH,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def aligned(table: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
+    """Columns are set flush right, except those numbered in `left`."""
+    rows = [list(map(one_line, row)) for row in table]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if index in left else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )

@@ -1,0 +1,23 @@
+"""Pages from templates. Everything that is put into one stays text."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from boundlm.progress import printable
+
+
+def _visible(value: Any) -> Any:
+    return printable(value) if type(value) is str else value
+
+
+def render(template: str, **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("boundlm.report"),
+        autoescape=True,
+        finalize=_visible,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(values)
