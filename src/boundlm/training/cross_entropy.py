@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_CPU_LOGITS, _GPU_LOGITS = 1 << 23, 1 << 27
+_CPU_LOGITS, _GPU_LOGITS = 1 << 22, 1 << 27
 
 
 class _HeadLoss(torch.autograd.Function):
@@ -28,16 +28,18 @@ class _HeadLoss(torch.autograd.Function):
         precision = pairs[1].dtype
         operands = [tensor.to(precision) for tensor in pairs]
         rows = max(16, (_CPU_LOGITS if targets.is_cpu else _GPU_LOGITS) // len(pairs[1]))
+        # One buffer for all blocks: fresh pages would cost a third of the time.
+        buffer = operands[1].new_empty(min(rows, len(targets)), len(pairs[1]))
         loss = weights.new_zeros(())
         for start in range(0, len(targets), rows):
             block = slice(start, start + rows)
-            logits = operands[0][block] @ operands[1].T
+            logits = torch.mm(operands[0][block], operands[1].T, out=buffer[: len(targets[block])])
             for index in range(2, len(pairs), 2):
                 logits.addmm_(operands[index][block], operands[index + 1].T)
             if offsets is not None:
                 logits += offsets(block)
             own, weight = targets[block, None], weights[block, None]
-            errors = logits.softmax(1)
+            errors = torch.softmax(logits, 1, out=logits)
             probs = errors.gather(1, own).float()
             loss -= (weight * probs.clamp(min=1e-30).log()).sum()
             errors.scatter_(1, own, (probs - 1).to(precision))

@@ -21,6 +21,8 @@ from boundlm.training.sampling import TrainingData
 _COARSE_SHIFTS = SHIFTS[::3]
 _CONFIDENCE_NATS, _SUBSAMPLE_NATS = 9.0, 14.0
 _TOKEN_UNITS = 20_000
+# A rung that gains nothing yet would otherwise get its bits for free.
+_LEAST_PRICE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +123,8 @@ def price_against_loss(gains: Floats, bits: int, units: int) -> float:
     evidence = Evidence.of_all(softened_sum(gains) / len(gains), units, 0.01)
     # Past this size the rung keeps almost nothing, and the best shift says nothing about it.
     bits = min(bits, 2 * units)
-    return ladder.price_of_a_bit(evidence, bits) * 2 ** (bits / units)
+    price = ladder.price_of_a_bit(evidence, bits) * 2 ** (bits / units)
+    return max(price, _LEAST_PRICE * math.log(2) / units)
 
 
 def _neighbours(halvings: tuple[int, ...], rung: int) -> list[tuple[int, ...]]:
