@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 import boundlm
-from boundlm.cli import options
+from boundlm.cli import interop, options
 from boundlm.cli.options import Corpus, Device, Force, Json, Resume, Tokenizer
 from boundlm.errors import InputError
 from boundlm.progress import printable
@@ -239,3 +239,7 @@ def generate(
     if not hasattr(writer, "generate"):
         raise InputError("This model is a classifier. Use boundlm.load(...).predict in Python.")
     _say(writer.generate(prompt, tokens=tokens, temperature=temperature, seed=seed))
+
+
+app.command(interop.compress, sort_key=8)
+app.command(interop.export, sort_key=9)

@@ -1,0 +1,1 @@
+"""Checkpoints in (`compress`) and out (`export`)."""

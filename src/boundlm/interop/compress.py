@@ -1,0 +1,193 @@
+"""`compress`: a checkpoint or a fine-tune that was trained elsewhere, as a model file."""
+
+import math
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from boundlm.certificate.record import CorpusSummary
+from boundlm.codec.container import ModelFile, Section, header_bits
+from boundlm.codec.loading import Builder, decode, given_by
+from boundlm.codec.sections import encode_network
+from boundlm.codec.tensors import Quantised
+from boundlm.corpus.prepare import Source, open_corpus
+from boundlm.corpus.reading import Reading
+from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
+from boundlm.errors import InputError
+from boundlm.files import refuse_overwrite, write_atomically
+from boundlm.interop.adapter_reading import adapter_settings, read_adapter
+from boundlm.interop.differences import full_fine_tune, in_one_form, whole_checkpoint
+from boundlm.interop.needs import Need, assumed_needs, measured_need
+from boundlm.interop.rounding import Numbers, choose_step_codes
+from boundlm.interop.sensitivity import sensitivities
+from boundlm.models.backbone import Changes, LowRank
+from boundlm.models.hub import ModelFiles
+from boundlm.models.layout import Layout
+from boundlm.models.mixture import default_halvings
+from boundlm.models.pretrained import Pretrained, load_pretrained
+from boundlm.models.specs import NetworkSpec
+from boundlm.progress import progress_bar, remark
+from boundlm.records import Record
+
+_MOST_BITS = 12
+_USUAL_CONTEXT = 1024
+_TOKENIZER_FILES = ("tokenizer.json", "vocab*", "*.model")
+
+
+class Compressed(Record):
+    path: str
+    sha256: str
+    kind: Literal["checkpoint", "fine-tune"]
+    description: str
+    weights: int
+    """The numbers that were coded: for a fine-tune, those of the tensors that changed."""
+    bits: int
+    """The whole message, all of which is charged."""
+    bits_per_weight: float
+    needs: tuple[Need, ...]
+    corpus: CorpusSummary | None
+    """If one was given; `needs` then has one entry, measured on it."""
+
+
+def _own_tokenizer(files: ModelFiles) -> Tokenizer:
+    has_one = any(any(files.folder.glob(pattern)) for pattern in _TOKENIZER_FILES)
+    if not has_one and files.config.get("vocab_size") == ByteTokenizer.size:
+        if Path(files.name).is_dir():
+            return ByteTokenizer()
+        try:
+            return load_tokenizer(files.name)
+        except InputError:
+            return ByteTokenizer()
+    if not has_one and Path(files.name).is_dir():
+        raise InputError(f"{files.name} holds no tokenizer. Name its own with --tokenizer.")
+    return load_tokenizer(files.name)
+
+
+def _count(changes: Changes) -> int:
+    parts = (change if isinstance(change, LowRank) else [change] for change in changes.values())
+    return sum(tensor.numel() for some in parts for tensor in some)
+
+
+def _section(
+    spec: NetworkSpec, model: Pretrained, changes: Changes, tokenizer: Tokenizer, size_bits: float
+) -> Section:
+    """`size_bits` is the length to aim at."""
+    with progress_bar("Choosing steps", None):
+        weighed = sensitivities(model, changes, tokenizer.size, tokenizer.end_of_text)
+        numbers: list[Numbers] = []
+        for site in filter(changes.__contains__, model.sites):
+            change = changes[site]
+            parts = [change.down, change.up] if isinstance(change, LowRank) else [change]
+            for values, sensitivity in zip(parts, weighed[site], strict=True):
+                numbers.append(Numbers(values, sensitivity, len(site.shape) == 1))
+        codes = choose_step_codes(numbers, size_bits - encode_network(spec).size_bits)
+    with progress_bar("Coding", None):
+        layout = Layout(model, spec.parameterisation, spec.seed)
+        rounded = map(Numbers.rounded, numbers, codes)
+        tensors = [
+            next(rounded) if site in changes else Quantised(np.zeros(size, np.int16), 0)
+            for site, size in zip(layout.owners, layout.sizes, strict=True)
+        ]
+        return encode_network(spec, tensors)
+
+
+def _sections(
+    name: str,
+    files: ModelFiles,
+    adapter: dict[str, Any] | None,
+    tuned: ModelFiles | None,
+    tokenizer: Tokenizer,
+    bits: float,
+    context: int | None,
+) -> tuple[tuple[Section, ...], NetworkSpec, int]:
+    """`files` are the base, or the checkpoint if there is none. Also counts the weights."""
+    model = load_pretrained(files)
+    if min(model.sites[0].shape[0], model.head.shape[0]) < tokenizer.size:
+        raise InputError(
+            f"The tokenizer {tokenizer.name} has {tokenizer.size:,} tokens, more than "
+            f"{files.name} knows. Name the model's own with --tokenizer."
+        )
+    context = min(_USUAL_CONTEXT, model.longest_context) if context is None else context
+    if not 1 <= context <= model.longest_context:
+        raise InputError(f"--context must be from 1 to {model.longest_context} for this model.")
+    spec = NetworkSpec(start="base", context=context, stride=math.ceil(context / 2))
+    lower: tuple[Section, ...] = (encode_network(spec),)
+    if adapter is not None:
+        changes = read_adapter(name, adapter, model)
+    elif tuned is not None:
+        changes = full_fine_tune(load_pretrained(tuned), model, name)
+    else:
+        config, changes = whole_checkpoint(model, name)
+        spec, lower = spec.changed(start="checkpoint", config=config), ()
+    if not changes:
+        raise InputError(f"{name} does not differ from its base, so there is nothing to compress.")
+    for site, change in changes.items():
+        if not all(
+            x.isfinite().all() for x in (change if isinstance(change, LowRank) else [change])
+        ):
+            raise InputError(f"{name} holds a number that is not finite, in {site.name}.")
+    weights = _count(changes)
+    form, changes = in_one_form(changes)
+    if form.structure == "dense":
+        if weights != _count(changes):
+            remark("The adapter also holds whole matrices, so its factors are multiplied out.")
+        weights = _count(changes)
+    spec = spec.changed(parameterisation=form)
+    spent_bits = header_bits(len(lower) + 1) + sum(section.size_bits for section in lower)
+    top = _section(spec, model, changes, tokenizer, bits * weights - spent_bits)
+    return (*lower, top), spec, weights
+
+
+def compress(
+    checkpoint: str | Path,
+    out: str | Path,
+    *,
+    bits: float = 4.0,
+    base: str | Path | None = None,
+    tokenizer: str | Path | None = None,
+    context: int | None = None,
+    corpus: Source | None = None,
+    reading: Reading | None = None,
+    force: bool = False,
+) -> Compressed:
+    """Quantise a transformers checkpoint to about `bits` per weight, and write it to `out`.
+
+    With `base`, `checkpoint` is a peft adapter or full weights, and only its difference from the
+    base is coded. `corpus`, read as `reading` says, serves the forecast and never the file.
+    """
+    name, out = str(checkpoint), Path(out)
+    if not 0 < bits <= _MOST_BITS:
+        raise InputError(f"--bits must be above 0 and at most {_MOST_BITS}.")
+    if out.is_dir():
+        raise InputError(f"{out} is a folder, but a model is one file. Try --out model.blm.")
+    refuse_overwrite(out, force)
+    adapter = adapter_settings(name)
+    if adapter is not None and base is None:
+        stated = adapter.get("base_model_name_or_path") or "NAME"
+        raise InputError(f"{name} is an adapter. Name its base: --base {stated}")
+    files = ModelFiles.find(name if base is None else str(base))
+    tuned = ModelFiles.find(name) if base is not None and adapter is None else None
+    loaded = _own_tokenizer(files) if tokenizer is None else load_tokenizer(str(tokenizer))
+    documents = None if corpus is None else open_corpus(corpus, loaded, reading or Reading())
+    given = given_by(loaded, None if base is None else files)
+    sections, spec, weights = _sections(name, files, adapter, tuned, loaded, bits, context)
+    file = ModelFile(given, sections, default_halvings(len(sections)))
+    write_atomically(out, file.to_bytes())
+    if documents is None:
+        needs = assumed_needs(file)
+    else:
+        with progress_bar("Scoring a sample", None):
+            needs = [measured_need(decode(file, Builder(given, torch.device("cpu"))), documents)]
+    return Compressed(
+        path=str(out),
+        sha256=file.sha256,
+        kind="checkpoint" if base is None else "fine-tune",
+        description="every weight" if base is None else spec.parameterisation.label,
+        weights=weights,
+        bits=file.rung_bits[-1],
+        bits_per_weight=file.rung_bits[-1] / weights,
+        needs=tuple(needs),
+        corpus=None if documents is None else CorpusSummary.of(documents.info),
+    )

@@ -1,0 +1,119 @@
+"""How large a corpus must be to pay for a model file, by a certificate's own arithmetic.
+
+These are forecasts, and prove nothing. They suppose that every unit is scored.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from boundlm.bounds.betting import Floats, soften
+from boundlm.bounds.ladder import gains, partial_losses
+from boundlm.certificate.arithmetic import Arithmetic
+from boundlm.certificate.question import Question, Unit
+from boundlm.certificate.scoring import TOP_K
+from boundlm.codec.container import ModelFile
+from boundlm.codec.loading import Decoded
+from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
+from boundlm.corpus.store import Corpus
+from boundlm.models.language_model import score_rungs
+from boundlm.records import Record
+
+DOCUMENT_TOKENS = 500
+"""The length of a document, where there is no corpus to measure."""
+_LOSS_SHARES = (0, 1 / 4, 1 / 2)
+_BASE_LOSS_SHARE = 1 / 2
+_IMPROVEMENTS = (1.0, 0.5, 0.1)
+_SAMPLE_TOKENS, _LONGEST_SAMPLED = 1 << 13, 1 << 12
+_MOST_UNITS = 1 << 50
+
+
+class Need(Record):
+    """The corpus that a non-vacuous bound takes, or for a fine-tune a certified improvement."""
+
+    basis: Literal["assumed", "measured"]
+    """`assumed`: every token has this loss. `measured`: on a sample of the corpus."""
+    loss: float
+    """The file's top rung, in bits per token."""
+    improvement: float | None
+    """For a fine-tune: the base's loss less `loss`."""
+    tokens: int | None
+    """For `--unit token`. None if no corpus is large enough."""
+    documents: int | None
+    """For `--unit document`."""
+
+
+@dataclass(frozen=True)
+class _Forecast:
+    file: ModelFile
+    log2_probs: Floats  # [tokens, rungs + 1]
+    lengths: Ints
+
+    def _mean(self, values: Floats) -> Floats:
+        sums = np.add.reduceat(values, np.cumsum(self.lengths) - self.lengths)
+        return (sums.T / self.lengths).T
+
+    def _least_units(self, unit: Unit) -> int | None:
+        file, lengths, is_fine_tune = self.file, self.lengths, self.file.given.base is not None
+        totals = self._mean(self.log2_probs) * lengths[:, None]
+        scores = {
+            "lengths": lengths,
+            "corpus_lengths": lengths,
+            "log2_probs": totals,
+            "losses": partial_losses(totals, lengths, file.weights)[:, -1],
+            "hits": np.zeros((len(lengths), len(TOP_K))),
+            "softened_gains": self._mean(soften(gains(self.log2_probs, 1, file.weights))),
+        }
+
+        def pays(units: int) -> bool:
+            counts = np.diff(np.linspace(0, units, len(lengths) + 1).round())
+            supposed = {**scores, "corpus_length_counts": counts}
+            arithmetic = Arithmetic(file, Question(unit=unit), units, False, supposed, None)
+            found = arithmetic.findings(is_fine_tune)
+            if found.improvement is not None:
+                return found.improvement.bound > 0
+            return not found.bounds["bits_per_token"].vacuous
+
+        if not pays(_MOST_UNITS):
+            return None
+        few, enough = 1, _MOST_UNITS
+        while enough > few * 1.001 + 1:
+            middle = max(few + 1, math.isqrt(few * enough))
+            few, enough = (few, middle) if pays(middle) else (middle, enough)
+        return enough
+
+    def need(self, basis: Literal["assumed", "measured"]) -> Need:
+        losses = 0.0 - self.log2_probs.mean(axis=0)
+        return Need(
+            basis=basis,
+            loss=losses[-1],
+            improvement=None if self.file.given.base is None else losses[-2] - losses[-1],
+            tokens=self._least_units("token"),
+            documents=self._least_units("document"),
+        )
+
+
+def assumed_needs(file: ModelFile) -> list[Need]:
+    """For a few losses. A checkpoint's first is zero, which no model can beat."""
+    guess = math.log2(file.given.vocabulary)
+    cases = [[guess, share * guess] for share in _LOSS_SHARES]
+    if file.given.base is not None:
+        base = _BASE_LOSS_SHARE * guess
+        cases = [[guess, base, base - gain] for gain in _IMPROVEMENTS if gain < base]
+    lengths = np.array([DOCUMENT_TOKENS])
+    return [
+        _Forecast(file, -np.tile(losses, (DOCUMENT_TOKENS, 1)), lengths).need("assumed")
+        for losses in cases
+    ]
+
+
+def measured_need(model: Decoded, corpus: Corpus) -> Need:
+    """From a few documents, drawn apart from those that a certificate will draw."""
+    order = np.random.default_rng(0).choice(len(corpus), min(len(corpus), 1024), replace=False)
+    part = next(chunks(lengths_of(corpus, order).clip(max=_LONGEST_SAMPLED), _SAMPLE_TOKENS))
+    documents = [corpus.document(index)[:-1][:_LONGEST_SAMPLED] for index in order[part]]
+    batch = Batch.of(documents, corpus.info.end_of_text)
+    log2_probs, _ = score_rungs(model.rungs, batch, model.file.given.vocabulary, ranked=False)
+    return _Forecast(model.file, log2_probs, batch.lengths).need("measured")
