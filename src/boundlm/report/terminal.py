@@ -1,12 +1,12 @@
 """Records as plain text for a terminal."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from boundlm.certificate.record import Certificate, CorpusSummary
 from boundlm.report.explanation import Explanation
-from boundlm.report.figures import aligned, at_most, size, title, wrapped
+from boundlm.report.figures import Table, aligned, at_most, size, title, wrapped
 
 if TYPE_CHECKING:
     from boundlm.codec.opening import Contents
@@ -127,3 +127,8 @@ def verdict(stated: Certificate, found: Certificate) -> str:
         _lines(told.warnings, "! "),
         _fresh_bounds(stated, found) if found.fresh else "",
     )
+
+
+def describe_study(question: str, tables: Mapping[str, Table], notes: Iterable[str]) -> str:
+    captioned = (f"{caption}\n{aligned(table)}" for caption, table in tables.items())
+    return _paragraphs(question, *captioned, _lines(notes))

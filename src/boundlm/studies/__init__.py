@@ -1,0 +1,1 @@
+"""Sweeps of runs that each answer one question."""

@@ -1,0 +1,106 @@
+"""Grids: which runs a study makes, as TOML."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from importlib import resources
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from boundlm.certificate.question import Inequality, Unit
+from boundlm.errors import InputError
+from boundlm.records import Record
+from boundlm.studies.corpora import Variant
+from boundlm.training.recipe import merged, read_toml
+
+PRESETS = ("laptop", "paper")
+GridOption = str | Path | Mapping[str, Any]
+
+
+class Row(Record):
+    name: str = Field(min_length=1, max_length=80)
+    recipe: dict[str, Any] = Field(default_factory=dict)
+    """Laid over the grid's recipe."""
+    corpus: Variant = "given"
+    documents: int | None = Field(None, ge=1)
+    """Use at most so many documents, evenly spaced."""
+
+
+class Grid(Record):
+    """A study runs each row at each point of the sweep, under each inequality, with each seed."""
+
+    rows: tuple[Row, ...] = Field(min_length=1)
+    recipe: dict[str, Any] = Field(default_factory=dict)
+    """What the rows' recipes share."""
+    sweep: dict[str, Any] = Field(default_factory=dict)
+    """A recipe's keys, each with a list of values."""
+    inequalities: tuple[Inequality, ...] = Field(("ladder",), min_length=1)
+    seeds: int = Field(1, ge=1, le=100)
+    """How many, counting up from `seed`."""
+    seed: int = Field(0, ge=0, lt=(1 << 32) - 100)
+    steps: int | None = Field(None, ge=0)
+    """In place of every recipe's own length of training."""
+    unit: Unit = "document"
+    delta: float = Field(0.05, ge=1e-90, lt=1)
+    samples: Annotated[int, Field(ge=1)] | Literal["all"] = 10_000
+    holdout: int = Field(2000, ge=0)
+    """Never more than a fifth of a corpus."""
+    base: str | None = None
+    tokenizer: str | None = None
+    target_loss: float | None = Field(None, gt=0)
+    """For `scale`: the training loss to reach (default: the lowest that all sizes do)."""
+
+    def points(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each combination of the sweep's values: in words, and as part of a recipe."""
+        for point in product(*_axes(self.sweep, ())):
+            words = ", ".join(f"{keys[-1]} {value}" for keys, value in point)
+            yield words, reduce(merged, (_nested(*setting) for setting in point), {})
+
+
+def _axes(sweep: Mapping[str, Any], above: tuple[str, ...]) -> Iterator[list[Any]]:
+    for key, values in sweep.items():
+        keys = (*above, *key.split("."))
+        if isinstance(values, Mapping):
+            yield from _axes(values, keys)
+        elif isinstance(values, list | tuple) and values:
+            yield [(keys, value) for value in values]
+        else:
+            raise InputError(f"The grid's sweep.{'.'.join(keys)} must be a list of values.")
+
+
+def _nested(keys: tuple[str, ...], value: Any) -> dict[str, Any]:
+    return {keys[0]: _nested(keys[1:], value) if keys[1:] else value}
+
+
+def _preset(study: str, preset: object) -> dict[str, Any]:
+    if preset not in PRESETS:
+        raise InputError(f"There is no preset {preset!r}. Use {' or '.join(PRESETS)}, or --grid.")
+    file = resources.files("boundlm.studies").joinpath("presets", str(preset), f"{study}.toml")
+    return tomllib.loads(file.read_text(encoding="utf-8"))
+
+
+def _anchored(recipe: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A recipe file that a grid file names is looked for beside it."""
+    parent = folder / str(recipe.get("extends", ""))
+    return {**recipe, "extends": str(parent)} if parent.is_file() else recipe
+
+
+def load_grid(study: str, preset: str, grid: GridOption | None, options: Mapping[str, Any]) -> Grid:
+    """A grid with rows stands alone, and one without changes the preset. `options` come last."""
+    fields, source = _preset(study, preset), "The grid"
+    if grid is not None:
+        own = dict(grid) if isinstance(grid, Mapping) else read_toml(Path(grid))
+        # A sweep replaces the preset's: crossing the two would multiply the runs unasked.
+        fields = own if "rows" in own else merged(fields, own)
+        if "sweep" in own:
+            fields["sweep"] = own["sweep"]
+    loaded = Grid.checked(fields, source)
+    if isinstance(grid, str | Path):
+        folder = Path(grid).absolute().parent
+        rows = [row.changed(recipe=_anchored(row.recipe, folder)) for row in loaded.rows]
+        loaded = loaded.changed(recipe=_anchored(loaded.recipe, folder), rows=rows)
+    given = {name: value for name, value in options.items() if value is not None}
+    return Grid.checked({**dict(loaded), **given}, "")

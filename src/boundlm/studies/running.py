@@ -1,0 +1,120 @@
+"""`study`: plan the runs, make those that are missing, and show the result."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Literal, Unpack
+
+from boundlm.certificate.question import Unit
+from boundlm.certificate.record import Certificate
+from boundlm.certificate.verification import CERTIFICATE
+from boundlm.corpus.prepare import Source, open_corpus
+from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.devices import Processes, pick_device
+from boundlm.errors import InputError
+from boundlm.files import write_atomically
+from boundlm.models.hub import ModelFiles
+from boundlm.pipeline.folder import RunFolder
+from boundlm.pipeline.options import ReadingOptions, reading_from
+from boundlm.pipeline.running import run
+from boundlm.progress import remark
+from boundlm.studies.corpora import derive
+from boundlm.studies.folder import StudyFolder
+from boundlm.studies.grid import Grid, GridOption, load_grid
+from boundlm.studies.outputs import study_files
+from boundlm.studies.plan import Plan, Trial, make_plan
+from boundlm.studies.questions import STUDIES
+from boundlm.studies.results import StudyResult, notes, outcomes
+
+
+def _certificate(
+    trial: Trial, grid: Grid, out: Path, processes: Processes, device: str | None
+) -> Certificate:
+    folder = RunFolder(out / trial.folder)
+    if processes.agree((folder.path / CERTIFICATE).exists() and not folder.unfinished.exists()):
+        return Certificate.read(folder.path / CERTIFICATE)
+    return run(
+        out / trial.corpus,
+        folder.path,
+        recipe=trial.recipe.model_dump(),
+        seed=trial.seed,
+        tokenizer=grid.tokenizer,
+        base=grid.base,
+        holdout=trial.holdout,
+        device=device,
+        resume=True,
+        **trial.question.model_dump(),
+    )
+
+
+def _conclude(plan: Plan, certificates: list[Certificate], out: Path, writes: bool) -> StudyResult:
+    kind, rows = STUDIES[plan.study], outcomes(plan, certificates)
+    result = StudyResult(
+        study=plan.study,
+        question=kind.QUESTION,
+        delta=plan.grid.delta,
+        tables=kind.tables(plan, rows),
+        notes=tuple(notes(rows, plan.grid.delta)),
+        rows=tuple(rows),
+    )
+    if writes:
+        files = study_files(result, partial(kind.plot, plan=plan, rows=rows), out)
+        for name, content in files.items():
+            write_atomically(out / name, content)
+    return result
+
+
+def study(
+    name: str,
+    corpus: Source,
+    out: str | Path,
+    *,
+    preset: str = "laptop",
+    grid: GridOption | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    tokenizer: str | Path | None = None,
+    base: str | Path | None = None,
+    unit: Unit | None = None,
+    delta: float | None = None,
+    samples: int | Literal["all"] | None = None,
+    holdout: int | None = None,
+    device: str | None = None,
+    force: bool = False,
+    resume: bool = False,
+    **reading: Unpack[ReadingOptions],
+) -> StudyResult:
+    """Run the sweep `name`, and write its tables, plot and page to `out`.
+
+    `grid` is a TOML file or its content. Options from `steps` to `holdout` replace the grid's.
+    """
+    if name not in STUDIES:
+        raise InputError(f"There is no study {name!r}. Use one of {', '.join(STUDIES)}.")
+    given = {"steps": steps, "seed": seed, "unit": unit, "delta": delta, "samples": samples}
+    names = {"base": base and os.fspath(base), "tokenizer": tokenizer and os.fspath(tokenizer)}
+    settings = load_grid(name, preset, grid, {**given, **names, "holdout": holdout})
+    folder = StudyFolder(Path(out))
+    folder.check_free(force=force, resume=resume)
+    processes = Processes(pick_device(device))
+
+    base_name = settings.base and ModelFiles.find(settings.base).name
+    tokenizer_name = settings.tokenizer or base_name
+    encoder = load_tokenizer(tokenizer_name) if tokenizer_name else None
+    documents = open_corpus(corpus, encoder, reading_from(reading))
+    encoder = encoder or load_tokenizer(documents.info.tokenizer)
+    plan = make_plan(name, settings, documents)
+    if resume:
+        folder.check_plan(plan)
+    processes.meet()
+    if processes.leads:
+        folder.begin(plan, force)
+
+    certificates = []
+    for number, trial in enumerate(plan.trials, 1):
+        remark(f"Run {number} of {len(plan.trials)}: {trial.folder}")
+        if processes.leads and not (store := folder.path / trial.corpus).exists():
+            derive(documents, encoder, trial.variant, trial.documents, settings.seed, store)
+        certificates.append(_certificate(trial, settings, folder.path, processes, device))
+    result = _conclude(plan, certificates, folder.path, processes.leads)
+    processes.meet()
+    return result
