@@ -243,4 +243,4 @@ def generate(
 
 app.command(interop.compress, sort_key=8)
 app.command(interop.export, sort_key=9)
-app.command("boundlm.cli.study:study", sort_key=10)
+app.command("boundlm.cli.study:study", sort_key=10, help="Run a sweep that tests a finding.")
