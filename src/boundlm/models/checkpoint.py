@@ -30,6 +30,16 @@ _SETTINGS = {
     "qwen3": _QWEN,
 }
 _LENGTH_FREE_ROTARY = ("default", "linear", "llama3", "yarn")
+_ACTIVATIONS = (
+    "gelu",
+    "gelu_new",
+    "gelu_fast",
+    "gelu_pytorch_tanh",
+    "relu",
+    "relu2",
+    "silu",
+    "swish",
+)
 _MAX_BLOCKS = 256
 
 
@@ -46,6 +56,8 @@ def describe_checkpoint(config: Any) -> str:
     """The settings of a transformers configuration that decide its logits, as JSON."""
     values = config.to_dict()
     kept = {name: values[name] for name in _names(config.model_type) if name in values}
+    if not values.get("use_sliding_window", True):
+        kept.pop("sliding_window", None)
     return json.dumps(kept, separators=(",", ":"))
 
 
@@ -59,10 +71,16 @@ def _configuration(description: str) -> Any:
         raise ValueError(f"it must have from 1 to {_MAX_BLOCKS} blocks")
     if values.get("head_dim") and values["head_dim"] > MAX_CONTEXT:
         raise ValueError("its attention heads are too wide")
+    if values.get("hidden_act", values.get("activation_function", "gelu")) not in _ACTIVATIONS:
+        raise ValueError(f"its activation is none of {', '.join(_ACTIVATIONS)}")
+    # With nothing left to attend to, some kernels attend to everything, later tokens included.
+    if values.get("sliding_window") is not None and not values["sliding_window"] >= 1:
+        raise ValueError("its sliding window is empty")
     # Token ids come from the tokenizer. A padding id would only freeze a row of the embedding.
     config = AutoConfig.for_model(**values, bos_token_id=None, eos_token_id=None, pad_token_id=None)
     rotary = getattr(config, "rope_parameters", None) or {}
-    if rotary.get("rope_type", "default") not in _LENGTH_FREE_ROTARY:
+    per_block = any(isinstance(value, dict) for value in rotary.values())
+    if per_block or rotary.get("rope_type", "default") not in _LENGTH_FREE_ROTARY:
         raise ValueError("its rotary embedding depends on the length of the text")
     if count_weights(config) > MAX_WEIGHTS:
         raise ValueError(f"it has more than {MAX_WEIGHTS:,} weights")

@@ -8,6 +8,7 @@ from typing import Any
 
 from boundlm.errors import InputError
 
+ADAPTER_CONFIG = "adapter_config.json"
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 _PROVENANCE_KEYS = ("transformers_version", "_name_or_path")
@@ -25,24 +26,81 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def find_folder(name: str, patterns: list[str]) -> Path:
-    """A local folder, or the hub's files that match `patterns`."""
-    if Path(name).is_dir():
-        return Path(name)
-    from huggingface_hub import errors, snapshot_download
+def fetch(name: str, *files: str) -> Path | None:
+    """The first of `files` that a local folder or a model on the hub has."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return next((folder / file for file in files if (folder / file).exists()), None)
+    if folder.exists():
+        raise InputError(f"{name} is a file. Give the folder that holds the model.")
+    from huggingface_hub import errors, hf_hub_download
 
-    try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
-    except errors.LocalEntryNotFoundError:
+    unreachable = False
+    for file in files:
+        try:
+            return Path(hf_hub_download(name, file))
+        except errors.RemoteEntryNotFoundError:
+            continue
+        except errors.LocalEntryNotFoundError:
+            # Offline, the cache may still hold a later one.
+            unreachable = True
+        except (OSError, ValueError):
+            raise InputError(
+                f"{name!r} is neither a folder nor a model that Hugging Face lets you download. "
+                "Check the name; for a private or gated model, run `hf auth login`."
+            ) from None
+    if unreachable:
         raise InputError(
             f"Cannot download the model {name!r}: check its name and the network, "
             "or give the folder of a local copy."
-        ) from None
-    except (OSError, ValueError):
+        )
+    return None
+
+
+def not_causal(name: str) -> InputError:
+    return InputError(
+        f"{name} is not a causal language model, so its scores are not probabilities of text. "
+        "Use one that predicts the next token, such as GPT-2, Pythia, Llama or Qwen."
+    )
+
+
+def only_pickled(name: str) -> InputError:
+    return InputError(
+        f"{name} has no safetensors weights, and pickled weights can run code when "
+        "loaded. If you trust them, load the model and call save_pretrained to convert it."
+    )
+
+
+def _check_config(name: str, config: dict[str, Any]) -> None:
+    """What can be refused before any weight is fetched or any corpus is read."""
+    from transformers.models.auto import modeling_auto
+
+    for key in config:
+        if key in _REFUSED_KEYS or key.endswith("_implementation"):
+            raise InputError(f"{name} sets {key} in config.json, which is not supported.")
+    family = str(config.get("model_type"))
+    causal = family in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    if not causal and "auto_map" in config:
         raise InputError(
-            f"{name!r} is neither a folder nor a model that Hugging Face lets you download. "
-            "Check the name, or give the folder of a local copy with --base."
-        ) from None
+            f"{name} needs code of its own, which boundlm never runs. "
+            "Use a model that transformers includes."
+        )
+    # BERT and its kin are listed as causal too, but look ahead unless they are set up as decoders.
+    masked = family in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    if not causal or config.get("is_encoder_decoder") or (masked and not config.get("is_decoder")):
+        raise not_causal(name)
+
+
+def _weight_files(name: str) -> list[Path]:
+    first = fetch(name, _WEIGHTS, _INDEX)
+    if first is None:
+        raise only_pickled(name)
+    files = [first]
+    if first.name == _INDEX:
+        for shard in sorted(set(read_json(first).get("weight_map", {}).values())):
+            if not shard.endswith(".safetensors") or not (path := fetch(name, shard)):
+                raise InputError(f"{name} lacks safetensors files that its index lists.")
+            files.append(path)
+    return files
 
 
 @dataclass(frozen=True)
@@ -55,28 +113,20 @@ class ModelFiles:
 
     @classmethod
     def find(cls, name: str) -> "ModelFiles":
-        folder = find_folder(name, ["config.json", "model*.safetensors", _INDEX])
-        if (folder / "adapter_config.json").exists():
-            raise InputError(f"{name} is an adapter. Use `boundlm compress {name} --base NAME`.")
-        if not (folder / "config.json").exists():
+        path = fetch(name, "config.json", ADAPTER_CONFIG)
+        if path is None:
             raise InputError(f"{name} has no config.json, so it is not a transformers model.")
-        config = read_json(folder / "config.json")
-        for key in config:
-            if key in _REFUSED_KEYS or key.endswith("_implementation"):
-                raise InputError(f"{name} sets {key} in config.json, which is not supported.")
-        if (folder / _WEIGHTS).exists():
-            weights = [folder / _WEIGHTS]
-        elif (folder / _INDEX).exists():
-            shards = sorted(set(read_json(folder / _INDEX).get("weight_map", {}).values()))
-            weights = [folder / _INDEX, *(folder / shard for shard in shards)]
-            if not all(path.suffix == ".safetensors" and path.exists() for path in weights[1:]):
-                raise InputError(f"{name} lacks safetensors files that its index lists.")
-        else:
-            raise InputError(
-                f"{name} has no safetensors weights, and pickled weights can run code when "
-                "loaded. If you trust them, load the model and call save_pretrained to convert it."
-            )
-        return cls(str(folder.resolve()) if Path(name).is_dir() else name, folder, config, weights)
+        folder = path.parent
+        if (folder / ADAPTER_CONFIG).exists():
+            raise InputError(f"{name} is an adapter. Use `boundlm compress {name} --base NAME`.")
+        config = read_json(path)
+        _check_config(name, config)
+        weights = _weight_files(name)
+        # transformers reads the folder, and the hash must cover what it finds there.
+        if weights[0].parent != folder:
+            raise InputError(f"{name} changed while it was being fetched. Try again.")
+        is_local = Path(name).expanduser().is_dir()
+        return cls(str(folder.resolve()) if is_local else name, folder, config, weights)
 
     def sha256(self) -> str:
         """Covers the configuration's values and the bytes of the weights."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from boundlm.devices import exact_float32
 from boundlm.errors import InputError
 from boundlm.models.backbone import Backbone, Site
-from boundlm.models.hub import ModelFiles
+from boundlm.models.hub import ModelFiles, not_causal
 from boundlm.models.seeded import WEIGHTS, Stream
 from boundlm.models.specs import MAX_CONTEXT, MAX_WEIGHTS, Role
 
@@ -42,13 +42,6 @@ def quiet_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _not_causal(name: str) -> InputError:
-    return InputError(
-        f"{name} is not a causal language model, so its scores are not probabilities of text. "
-        "Use one that predicts the next token, such as GPT-2, Pythia, Llama or Qwen."
-    )
-
-
 def count_weights(config: Any) -> int:
     """Without allocating them."""
     from transformers import AutoModelForCausalLM
@@ -60,15 +53,12 @@ def count_weights(config: Any) -> int:
 
 def load_pretrained(files: ModelFiles) -> "Pretrained":
     from transformers import AutoConfig, AutoModelForCausalLM
-    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-    if files.config.get("model_type") not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
-        raise _not_causal(files.name)
     try:
         with quiet_transformers():
             config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
             if config.is_encoder_decoder:
-                raise _not_causal(files.name)
+                raise not_causal(files.name)
             if count_weights(config) > MAX_WEIGHTS * 8:
                 raise InputError(f"{files.name} has more than {MAX_WEIGHTS * 8:,} weights.")
             model, loading = AutoModelForCausalLM.from_pretrained(
@@ -154,7 +144,7 @@ class Pretrained(Backbone):
         with exact_float32(self.device):
             own, changed = (self._logits(x)[0] for x in (ids, other))
             if not torch.allclose(own[: count // 2], changed[: count // 2], 1e-6, 1e-5):
-                raise _not_causal(name)
+                raise not_causal(name)
             hidden, head = self._hidden(ids)[0], self.model.get_output_embeddings()
             self.plain_head = hidden.shape[1] == head.in_features and torch.allclose(
                 nn.functional.linear(hidden, head.weight, head.bias), own, 1e-6, 1e-6
