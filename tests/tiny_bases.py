@@ -23,13 +23,14 @@ _SETTINGS = {
     "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": CONTEXT},
     "gpt_neox": {**_SHAPE, "vocab_size": VOCABULARY + 8, "hidden_dropout": 0.1},
     "llama": {**_GROUPED, "attention_dropout": 0.1},
+    "mistral": {**_GROUPED, "sliding_window": 8},
     "qwen2": {**_GROUPED, "vocab_size": VOCABULARY + 8, "tie_word_embeddings": True},
     "qwen3": {**_GROUPED, "head_dim": 8},
     "granite": {**_GROUPED, "logits_scaling": 4.0},
     "gemma2": {**_GROUPED, "head_dim": 8, "final_logit_softcapping": 2.0},
     "bert": _SHAPE,
 }
-PLAIN_FAMILIES = ("gpt2", "gpt_neox", "llama", "qwen2", "qwen3")
+PLAIN_FAMILIES = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3")
 RESCALING_FAMILIES = ("granite", "gemma2")
 """Their logits are more than the product of the features and the head."""
 

@@ -32,6 +32,7 @@ from boundlm.progress import progress_bar, remark
 from boundlm.records import Record
 
 _MOST_BITS = 12
+_TOLERANCE = 0.01
 _USUAL_CONTEXT = 1024
 _TOKENIZER_FILES = ("tokenizer.json", "vocab*", "*.model")
 
@@ -74,7 +75,7 @@ def _section(
     spec: NetworkSpec, model: Pretrained, changes: Changes, tokenizer: Tokenizer, size_bits: float
 ) -> Section:
     """`size_bits` is the length to aim at."""
-    with progress_bar("Choosing steps", None):
+    with progress_bar("Weighing the tensors", None):
         weighed = sensitivities(model, changes, tokenizer.size, tokenizer.end_of_text)
         numbers: list[Numbers] = []
         for site in filter(changes.__contains__, model.sites):
@@ -82,15 +83,22 @@ def _section(
             parts = [change.down, change.up] if isinstance(change, LowRank) else [change]
             for values, sensitivity in zip(parts, weighed[site], strict=True):
                 numbers.append(Numbers(values, sensitivity, len(site.shape) == 1))
-        codes = choose_step_codes(numbers, size_bits - encode_network(spec).size_bits)
-    with progress_bar("Coding", None):
-        layout = Layout(model, spec.parameterisation, spec.seed)
-        rounded = map(Numbers.rounded, numbers, codes)
+    layout = Layout(model, spec.parameterisation, spec.seed)
+
+    def coded(aim_bits: float) -> Section:
+        rounded = map(Numbers.rounded, numbers, choose_step_codes(numbers, aim_bits))
         tensors = [
             next(rounded) if site in changes else Quantised(np.zeros(size, np.int16), 0)
             for site, size in zip(layout.owners, layout.sizes, strict=True)
         ]
         return encode_network(spec, tensors)
+
+    with progress_bar("Coding", None):
+        aim_bits = size_bits - encode_network(spec).size_bits
+        section = coded(aim_bits)
+        # The estimate of a length is rough only for small tensors, which are quick to code again.
+        miss_bits = section.size_bits - size_bits
+        return coded(aim_bits - miss_bits) if abs(miss_bits) > _TOLERANCE * size_bits else section
 
 
 def _sections(
@@ -112,7 +120,8 @@ def _sections(
     context = min(_USUAL_CONTEXT, model.longest_context) if context is None else context
     if not 1 <= context <= model.longest_context:
         raise InputError(f"--context must be from 1 to {model.longest_context} for this model.")
-    spec = NetworkSpec(start="base", context=context, stride=math.ceil(context / 2))
+    stride = math.ceil(context / 2)
+    spec = NetworkSpec.checked({"start": "base", "context": context, "stride": stride}, name)
     lower: tuple[Section, ...] = (encode_network(spec),)
     if adapter is not None:
         changes = read_adapter(name, adapter, model)

@@ -105,7 +105,8 @@ def in_one_form(changes: Changes) -> tuple[Parameterisation, Changes]:
     matrices = [change for site, change in changes.items() if len(site.shape) == 2]
     ranks = [len(change.down) for change in matrices if isinstance(change, LowRank)]
     if not ranks or len(ranks) < len(matrices) or max(ranks) > _MAX_RANK:
-        return Parameterisation(roles=roles), {site: dense(changes[site]) for site in changes}
+        form = Parameterisation(rank=1, roles=roles, dimension=0)
+        return form, {site: dense(changes[site]) for site in changes}
     padded = dict(changes)
     for site, change in changes.items():
         if isinstance(change, LowRank):
@@ -114,4 +115,4 @@ def in_one_form(changes: Changes) -> tuple[Parameterisation, Changes]:
             padded[site] = LowRank(
                 functional.pad(up, (0, spare)), functional.pad(down, (0, 0, 0, spare))
             )
-    return Parameterisation(structure="factors", rank=max(ranks), roles=roles), padded
+    return Parameterisation(structure="factors", rank=max(ranks), roles=roles, dimension=0), padded

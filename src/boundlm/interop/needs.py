@@ -27,6 +27,7 @@ _LOSS_SHARES = (0, 1 / 4, 1 / 2)
 _BASE_LOSS_SHARE = 1 / 2
 _IMPROVEMENTS = (1.0, 0.5, 0.1)
 _SAMPLE_TOKENS, _LONGEST_SAMPLED = 1 << 13, 1 << 12
+_DELTA = 0.05
 _MOST_UNITS = 1 << 50
 
 
@@ -70,7 +71,9 @@ class _Forecast:
         def pays(units: int) -> bool:
             counts = np.diff(np.linspace(0, units, len(lengths) + 1).round())
             supposed = {**scores, "corpus_length_counts": counts}
-            arithmetic = Arithmetic(file, Question(unit=unit), units, False, supposed, None)
+            arithmetic = Arithmetic(
+                file, Question(unit=unit, delta=_DELTA), units, False, supposed, None
+            )
             found = arithmetic.findings(is_fine_tune)
             if found.improvement is not None:
                 return found.improvement.bound > 0

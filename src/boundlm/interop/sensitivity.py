@@ -4,22 +4,26 @@ import torch
 from torch import Tensor
 
 from boundlm.models.backbone import Changes, LowRank, Site
-from boundlm.models.pretrained import Pretrained
+from boundlm.models.pretrained import Pretrained, quiet_transformers
 
 _TEXTS, _TOKENS = 8, 64
 
 
 def _own_text(model: Pretrained, vocabulary: int, end_of_text: int) -> Tensor:
     """[texts, tokens + 1] ids, sampled from the model itself."""
-    generator = torch.Generator().manual_seed(0)
-    ids, cache = torch.full((_TEXTS, 1), end_of_text), None
-    for _ in range(min(_TOKENS, model.longest_context)):
-        unread = ids if cache is None else ids[:, -1:]
-        output = model.model(input_ids=unread, past_key_values=cache, use_cache=True)
-        cache = getattr(output, "past_key_values", None)
-        probabilities = output.logits[:, -1, :vocabulary].softmax(1)
-        ids = torch.cat([ids, torch.multinomial(probabilities, 1, generator=generator)], 1)
-    return ids
+    from transformers import GenerationConfig
+
+    # In place of the published settings, which may sharpen the samples or stop them early.
+    model.model.generation_config = GenerationConfig(
+        do_sample=True,
+        top_k=0,
+        max_new_tokens=min(_TOKENS, model.longest_context),
+        suppress_tokens=list(range(vocabulary, model.head.shape[0])) or None,
+    )
+    ids = torch.full((_TEXTS, 1), end_of_text)
+    with quiet_transformers(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return model.model.generate(ids, attention_mask=torch.ones_like(ids), use_cache=True)
 
 
 def sensitivities(
@@ -29,8 +33,7 @@ def sensitivities(
 
     On the model's own samples, the square of the gradient estimates it.
     """
-    with torch.no_grad():
-        ids = _own_text(model, vocabulary, end_of_text)
+    ids = _own_text(model, vocabulary, end_of_text)
     weights = [model.parameter(site).requires_grad_() for site in changes]
     with torch.enable_grad():
         logits = model.model(input_ids=ids[:, :-1], use_cache=False).logits[..., :vocabulary]

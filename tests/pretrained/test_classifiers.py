@@ -1,0 +1,54 @@
+"""Classifiers on a base learn an easy task, and predict what their certificate says."""
+
+import csv
+import random
+
+import pytest
+from tiny_bases import WORDS
+
+import boundlm
+
+CLASS_WORDS = {"cats": WORDS[:3], "dogs": WORDS[3:6], "owls": WORDS[6:9]}
+SUBLORA = {"structure": "lora", "rank": 1, "dimension": 32, "roles": ["value", "mlp"]}
+
+
+def rows():
+    """Only the second text shows the class."""
+    draw = random.Random(0)
+    for label in draw.choices(list(CLASS_WORDS), k=900):
+        noise, clue = draw.choices(WORDS[20:24], k=3), draw.choices(CLASS_WORDS[label], k=10)
+        yield {"first": " ".join(noise), "second": " ".join(clue), "topic": label}
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings"),
+    [
+        (["second"], {}),
+        (["first", "second"], {}),
+        (["second"], {"parameterisation": SUBLORA}),
+        (["second"], {"network": {"random_start": True}}),
+    ],
+    ids=["one text", "two texts", "sublora", "random start"],
+)
+def test_a_classifier_learns_and_predicts_as_certified(columns, settings, base, tmp_path):
+    table, corpus, run = list(rows()), tmp_path / "pets.csv", tmp_path / "run"
+    with corpus.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(table[0]))
+        writer.writeheader()
+        writer.writerows(table)
+    recipe = {"extends": "default", "training": {"batch_tokens": 512}, **settings}
+    options = {"text": columns, "label": "topic", "recipe": recipe, "steps": 40, "holdout": 0}
+    certificate = boundlm.run(corpus, run, base=base("gpt_neox"), **options)
+
+    error = certificate.bounds["error"]
+    assert error.empirical < 0.1
+    assert error.empirical < error.bound < error.majority_class < error.random_guess
+    description = boundlm.inspect(run).rungs[0].description
+    assert ("random weights" in description) == ("network" in settings)
+    assert ("subspace" in description) == ("parameterisation" in settings)
+
+    texts = [tuple(row[column] for column in columns) for row in table]
+    predicted = boundlm.load(run).predict(texts)
+    wrong = sum(label != row["topic"] for label, row in zip(predicted, table, strict=True))
+    assert wrong / len(table) == pytest.approx(error.empirical)
+    assert boundlm.verify(run, corpus).bounds["error"].bound == pytest.approx(error.bound)
