@@ -23,7 +23,7 @@ def test_the_claim_comes_first_and_rounds_against_us(certificate):
 
 
 @pytest.mark.parametrize(
-    ("delta", "printed"), [(0.07, "93%"), (0.05 / 3, "98.333333%"), (1e-100, "99.999999%")]
+    ("delta", "printed"), [(0.07, "93%"), (0.05 / 3, "98.33%"), (1e-100, "99.999999%")]
 )
 def test_confidence_is_never_overstated(delta, printed):
     assert confidence(delta) == printed
@@ -94,7 +94,7 @@ def test_a_fresh_bound_confirms_or_refutes_nothing(certificate):
 
 def test_a_corpus_of_m_documents_keeps_half_the_gain_of_m_bits(certificate):
     text = said(certificate().corpus)
-    assert "7,600 bits (950 B) 50,000 bits" in text
+    assert "7,600 bits (950 bytes) 50,000 bits" in text
     assert "duplicates (kept) 3 empty rows (skipped) 7" in text
 
 

@@ -23,6 +23,7 @@ def network(width, **training):
     return {
         "extends": "original",
         "tables": {"frequencies": False},
+        "parameterisation": {"roles": ["embedding", "mlp", "head"]},
         "network": {"architecture": {"style": "rotary", "layers": 1, "width": width, "heads": 1}},
         "training": {"steps": 4, "batch_tokens": 128, "learning_rate": 0.03, **training},
     }
@@ -89,7 +90,7 @@ def test_resuming_runs_only_what_is_missing_of_the_same_plan(finished, tmp_path,
 
 
 def test_memorised_noise_has_a_low_loss_and_a_vacuous_bound(tmp_path):
-    memoriser = {"documents": 10, "recipe": network(16, steps=60)}
+    memoriser = {"documents": 10, "recipe": network(16, steps=150, learning_rate=0.01)}
     rows = [
         {"name": "text", "recipe": TABLES},
         {"name": "noise", "corpus": "noise", **memoriser},

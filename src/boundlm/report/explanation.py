@@ -27,7 +27,7 @@ class Explanation:
     def claim(self) -> str:
         certificate, bound = self.certificate, at_most(self.line.bound, self.name)
         start = f"With {confidence(certificate.delta)} confidence, this"
-        start += f" {size(certificate.model.bits)}"
+        start += " " + size(certificate.model.bits).replace(" bytes", "-byte")
         if self.name == "error":
             return f"{start} classifier mislabels at most {bound} of fresh documents."
         subject = "fresh documents"
@@ -138,7 +138,7 @@ class Explanation:
         if certificate.inequality == "hoeffding":
             advice.append("Use --inequality ladder, which pays only for the losses' real spread.")
         if line.held_out is not None and line.held_out >= mark:
-            advice.insert(0, "Held-out documents miss the mark too, so no true bound can clear it.")
+            advice.insert(0, "Held-out documents miss the mark too, so the model has memorised.")
         return advice
 
     @property

@@ -35,8 +35,9 @@ def at_least(value: float) -> str:
 
 def confidence(delta: float) -> str:
     # In binary, 1 - 0.07 falls below 93%, and 1 - 1e-20 is certainty.
-    downwards = Context(prec=8, rounding=ROUND_FLOOR)
-    share = downwards.subtract(1, Decimal(repr(delta)))
+    risk = Decimal(repr(delta))
+    digits = min(max(4, 1 - risk.adjusted()), 8)
+    share = Context(prec=digits, rounding=ROUND_FLOOR).subtract(1, risk)
     return f"{(100 * share).normalize():f}%"
 
 
@@ -44,7 +45,7 @@ def size(bits: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if bits / 8 >= scale:
             return f"{bits / 8 / scale:.1f} {unit}"
-    return f"{bits / 8:.0f} B"
+    return f"{bits / 8:.0f} bytes"
 
 
 def one_line(text: str) -> str:

@@ -12,7 +12,7 @@ _MOST_POINTS = 500
 _LARGEST = 1e15
 _GAP_MEANINGS = {
     "message size": "The price of the model's bits. It falls with more data or a shorter message.",
-    "subsampling": "The price of scoring only some documents. It falls with --samples.",
+    "subsampling": "The price of scoring only some documents. A larger --samples lowers it.",
     "finite corpus": "What a model of no bits would pay, and the luck of any draws.",
 }
 

@@ -43,10 +43,11 @@ def plain(label: str) -> str:
     return one_line(label).replace("$", r"\$")
 
 
-def legend(axes: Axes) -> None:
+def legend(axes: Axes, columns: int = 1) -> None:
     # Handles are named one by one, or a user's label that starts with "_" would be hidden.
     lines = [line for line in axes.lines if line.get_gid()]
-    axes.legend(lines, [plain(line.get_gid() or "") for line in lines], fontsize="small")
+    labels = [plain(line.get_gid() or "") for line in lines]
+    axes.legend(lines, labels, ncols=columns, fontsize="small")
 
 
 def _bars(axes: Axes, rows: Rows) -> None:
@@ -56,12 +57,14 @@ def _bars(axes: Axes, rows: Rows) -> None:
         "training": (TRAINING, [row.line.empirical for row in rows]),
         "held-out": (HELD_OUT, [row.line.held_out or 0 for row in rows]),
     }
-    # A vacuous bound can be so large that it would flatten the rest.
-    edge = 1.5 * max(row.line.random_guess for row in rows)
+    # A vacuous bound can be so large that it would flatten the rest: it is cut, and hatched.
+    edge = 2 * max(row.line.random_guess for row in rows)
     edge = min(edge, max(max(row.line.bound, row.line.random_guess) for row in rows))
     for index, (name, (colour, values)) in enumerate(series.items()):
         lengths = np.minimum(values, edge)
         bars = axes.barh(places + 0.27 * (index - 1), lengths, 0.27, color=colour, label=name)
+        for bar, value in zip(bars, values, strict=True):
+            bar.set_hatch("//" if value > edge else "")
         printed = [
             row.printed_bound if name == "bound" else COLUMNS[name](row).strip("-") for row in rows
         ]

@@ -41,7 +41,8 @@ def _panel(axes: Axes, rows: Rows) -> None:
             axes.plot(row.bits, row.line.bound, "k*", markersize=14, gid="best")
     axes.axhline(rows[0].line.random_guess, color=views.GUESS, linestyle=":", gid="random guess")
     axes.set(xscale="log", xlabel="message size (bits)", ylabel=views.measure_label(rows[0]))
-    views.legend(axes)
+    axes.set_ylim(0, 1.2 * axes.get_ylim()[1])  # Room for the legend.
+    views.legend(axes, columns=3)
 
 
 def plot(figure: Figure, plan: Plan, rows: Rows) -> None:
