@@ -18,6 +18,7 @@ Floats = NDArray[np.float64]
 
 SHIFTS: Floats = 2.0 ** (np.arange(-24, 40) / 2)
 _CHUNK = 2048
+_LARGEST_VALUE = 1e290  # Beyond this, y / t or a sum could overflow into an infinite bound.
 
 
 def soften(values: ArrayLike) -> Floats:
@@ -27,8 +28,12 @@ def soften(values: ArrayLike) -> Floats:
 
 def softened_sum(values: Floats, counts: ArrayLike | None = None) -> Floats:
     """The sum of `soften` over values that occur `counts` times each."""
-    if not (values.ndim == 1 and values.size and np.isfinite(values).all() and values.min() >= 0):
-        raise InputError("The values must be a non-empty list of finite, non-negative numbers.")
+    if not (
+        values.ndim == 1 and values.size and 0 <= values.min() <= values.max() <= _LARGEST_VALUE
+    ):
+        raise InputError(
+            f"The values must be a non-empty list of numbers from 0 to {_LARGEST_VALUE}."
+        )
     weights = np.ones(len(values)) if counts is None else np.asarray(counts, dtype=np.float64)
     total = np.zeros(len(SHIFTS))
     for start in range(0, len(values), _CHUNK):

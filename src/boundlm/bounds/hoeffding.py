@@ -29,7 +29,9 @@ def hoeffding_terms(
     check_at_least("n", n, 1)
     share = n / (n + m)
     if tokens:
-        # The union over all m > n spends up to delta / (n + 1), whatever m turns out to be.
+        # The union over all m > n spends up to delta / (n + 1), whatever m turns out to be,
+        # so the subsample may never take more than the rest.
+        check_at_least("m", m, n + 1)
         share = max(share, 1 / (n + 1))
     return (
         width * math.sqrt((prior_nats - math.log(share * delta)) / (2 * m)),

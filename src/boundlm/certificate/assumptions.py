@@ -43,8 +43,8 @@ def assumptions(
         lines.append(f"The tokenizer {given.tokenizer} was fixed without this corpus.")
     labels = ", the set of labels" if given.labels else ""
     lines.append(
-        f"The confidence, the unit, the inequality{labels} and the division into documents were "
-        "fixed without looking at this corpus."
+        f"The confidence, the unit, the inequality{labels}, the numbers of documents held out and "
+        "drawn, and the division into documents were fixed without looking at this corpus."
     )
     if subsampled:
         lines.append(

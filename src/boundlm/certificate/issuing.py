@@ -19,6 +19,7 @@ from boundlm.certificate.record import (
 )
 from boundlm.certificate.scoring import leading_tables, score_documents, sum_table_gains
 from boundlm.certificate.sharing import Scores, SharedWork
+from boundlm.certificate.steadiness import check_steady
 from boundlm.codec.container import Given
 from boundlm.codec.loading import Decoded
 from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
@@ -104,6 +105,7 @@ def issue(
             seed = work.processes.from_leader(secrets.token_bytes(16))
         drawn = certified[draw(seed, lengths, count, per_token)]
     scores = score_documents(model, work, "Scoring", corpus, drawn, per_token)
+    check_steady(model, corpus, scores)
 
     small = tokens <= WHOLE_CORPUS_TOKENS
     if question.inequality == "ladder" and not per_token and model.rungs:
@@ -125,7 +127,7 @@ def issue(
 
     units = tokens if per_token else len(certified)
     arithmetic = Arithmetic(file, question, units, subsampled, scores, held_out)
-    findings = arithmetic.findings(is_fine_tune=model.names[-2:] == ["base", "fine-tune"])
+    findings = arithmetic.findings(is_fine_tune=model.tunes_its_base)
     bounds = dict(findings.bounds)
     if corpus.labels is not None and file.given.labels:
         majority = 1 - np.bincount(corpus.labels[certified]).max() / len(certified)

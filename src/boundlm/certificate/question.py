@@ -17,7 +17,7 @@ class Question(Record):
     """`document` covers fresh documents; `token`, a fresh next token after the corpus so far."""
     inequality: Inequality = "ladder"
     """`hoeffding` is the published bound (Azuma's, for tokens)."""
-    delta: float = Field(0.05, ge=1e-100, lt=1)
+    delta: float = Field(default=0.05, ge=1e-100, lt=1)
     """The probability that the certificate is wrong."""
     samples: Annotated[int, Field(ge=1)] | Literal["all"] = 10_000
     """How many documents to draw and score, or `all`. A corpus no larger is scored whole."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -42,9 +43,13 @@ def _differences(stated: Any, found: Any, place: str) -> Iterator[str]:
 
 def _held_out_corpus(stated: Certificate, model: Decoded) -> Corpus | None:
     name = stated.holdout.file
-    if name is None or not Path(name).exists():
+    # The certificate chooses this path, and a pipe or a device would be read for ever.
+    if name is None or not (os.path.isfile(name) or os.path.isdir(name)):
         return None
-    corpus = open_corpus(Path(name), model.tokenizer, stated.corpus.reading, rehash=True)
+    try:
+        corpus = open_corpus(Path(name), model.tokenizer, stated.corpus.reading, rehash=True)
+    except InputError:
+        return None
     return corpus if corpus.info.sha256 == stated.holdout.sha256 else None
 
 
@@ -79,6 +84,11 @@ def verify(
     """
     folder = Path(run).parent if Path(run).is_file() else Path(run)
     stated, file = _read_run(folder)
+    if stated.fresh:
+        raise VerificationError(
+            "This certificate's draws came from the system's entropy and cannot be repeated. "
+            "Verify the one that it was issued from."
+        )
     builder = Builder(file.given, pick_device(device), base, tokenizer)
     documents = open_corpus(corpus, builder.tokenizer, stated.corpus.reading, rehash=True)
     if documents.info.sha256 != stated.corpus.sha256:

@@ -98,6 +98,7 @@ class Decoder(Coder):
 
     def __init__(self, data: bytes) -> None:
         super().__init__()
+        self.size_bytes = len(data)
         self._data = data + bytes(_LOOK_AHEAD - 1)
         self._offset = int.from_bytes(self._data[:_LOOK_AHEAD])
         self._next = _LOOK_AHEAD

@@ -9,6 +9,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from boundlm.corpus.limits import MAX_LABELS
 from boundlm.errors import InputError
 from boundlm.models.mixture import REST, mixture_weights
 from boundlm.records import Record
@@ -17,6 +18,7 @@ MODEL = "model.blm"
 MAGIC = b"\x89BLM"
 VERSION = 1
 ALPHAS = (1e-4, 1e-3, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5)
+"""Half of its four bits' values stay unused: the split of delta in docs/theory.md needs that."""
 MAX_RUNGS = 16
 MAX_VOCABULARY = 1 << 20
 MAX_FILE_BYTES = 1 << 32
@@ -29,10 +31,10 @@ class Given(Record):
 
     tokenizer: str = "bytes"
     tokenizer_sha256: str = ""
-    vocabulary: int = Field(257, ge=2, le=MAX_VOCABULARY)
+    vocabulary: int = Field(default=257, ge=2, le=MAX_VOCABULARY)
     base: str | None = None
     base_sha256: str | None = None
-    labels: tuple[str, ...] = ()
+    labels: tuple[str, ...] = Field(default=(), max_length=MAX_LABELS)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

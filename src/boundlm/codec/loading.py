@@ -1,5 +1,6 @@
 """From a model file to the model that it describes. Nothing else is ever scored."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from pathlib import Path
 import torch
 
 from boundlm.codec.container import Given, ModelFile, Section
+from boundlm.codec.memory import check_scratch_networks_fit
 from boundlm.codec.sections import CodedNetwork, decode_sections, describe
 from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
 from boundlm.devices import exact_float32
@@ -16,12 +18,12 @@ from boundlm.models.backbone import Backbone
 from boundlm.models.checkpoint import empty_checkpoint
 from boundlm.models.classifier import ClassifierRung
 from boundlm.models.hub import ModelFiles
-from boundlm.models.layout import Layout
+from boundlm.models.layout import Layout, tensor_sizes
 from boundlm.models.phrases import PhraseTable
 from boundlm.models.pretrained import Pretrained, load_pretrained
 from boundlm.models.rungs import NetworkRung, Rung, TableRung
 from boundlm.models.specs import NetworkSpec
-from boundlm.models.transformer import Transformer
+from boundlm.models.transformer import Transformer, scratch_sites
 
 
 def given_by(tokenizer: Tokenizer, base: ModelFiles | None, labels: Sequence[str] = ()) -> Given:
@@ -34,6 +36,16 @@ def given_by(tokenizer: Tokenizer, base: ModelFiles | None, labels: Sequence[str
         "labels": tuple(labels),
     }
     return Given.checked(fields, "This cannot go in a model file")
+
+
+def _named_by_file(name: str, flag: str) -> str:
+    """A certificate warns of absolute paths only, so a folder must not pose as a public name."""
+    if name != "bytes" and not os.path.isabs(name) and os.path.exists(os.path.expanduser(name)):
+        raise InputError(
+            f"The model file gives {name} as a public name, but here that is a local path. "
+            f"Work in another folder or, if you trust that copy, name it with {flag}."
+        )
+    return name
 
 
 class Builder:
@@ -49,15 +61,16 @@ class Builder:
         if base is not None and given.base is None:
             raise InputError("This model file has no base. Leave out --base.")
         self.given, self.device = given, device
-        self._base_name = base or given.base
+        self._local_base = base
         shared = given.tokenizer == given.base
-        self._tokenizer_name = tokenizer or (base if shared else None) or given.tokenizer
+        self._local_tokenizer = tokenizer or (base if shared else None)
         self._backbones: dict[tuple[object, ...], Backbone] = {}
         self._unused: Pretrained | None = None
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        tokenizer = load_tokenizer(str(self._tokenizer_name))
+        name = self._local_tokenizer or _named_by_file(self.given.tokenizer, "--tokenizer")
+        tokenizer = load_tokenizer(str(name))
         if (tokenizer.sha256, tokenizer.size) != (
             self.given.tokenizer_sha256,
             self.given.vocabulary,
@@ -70,7 +83,8 @@ class Builder:
 
     @cached_property
     def base(self) -> ModelFiles:
-        files = ModelFiles.find(str(self._base_name))
+        name = self._local_base or _named_by_file(str(self.given.base), "--base")
+        files = ModelFiles.find(str(name))
         if files.sha256() != self.given.base_sha256:
             raise InputError(
                 f"The weights or configuration of {files.name} differ from those that the model "
@@ -121,12 +135,19 @@ class Builder:
         self, coded: CodedNetwork, table: PhraseTable | None
     ) -> NetworkRung | ClassifierRung:
         spec, classes = coded.spec, len(self.given.labels)
+        # The numbers are read before any weight is drawn, so that a bad section fails quickly.
+        if spec.architecture is None:
+            sites, width = self.backbone(spec).sites, self.backbone(spec).head.shape[1]
+        else:
+            sites = scratch_sites(spec.architecture, self.given.vocabulary, spec.context)
+            width = spec.architecture.width
+        sizes = tensor_sizes(sites, spec.parameterisation)
+        head_sizes = [classes * width, classes] if classes else []
+        values = [tensor.values() for tensor in coded.tensors([*sizes, *head_sizes])]
         backbone = self.backbone(spec)
         with exact_float32(self.device):
             layout = Layout(backbone, spec.parameterisation, spec.seed)
-            head_sizes = [classes * backbone.head.shape[1], classes] if classes else []
-            values = [tensor.values() for tensor in coded.tensors([*layout.sizes, *head_sizes])]
-            changes = layout.changes([x.to(self.device) for x in values[: len(layout.sizes)]])
+            changes = layout.changes([x.to(self.device) for x in values[: len(sizes)]])
         under = table if spec.on_table else None
         network = NetworkRung(spec, backbone, changes, self.given.vocabulary, under)
         if classes:
@@ -134,6 +155,8 @@ class Builder:
         return network
 
     def build(self, decoded: Sequence[PhraseTable | CodedNetwork]) -> list[Rung | ClassifierRung]:
+        specs = [rung.spec for rung in decoded if isinstance(rung, CodedNetwork)]
+        check_scratch_networks_fit(specs, self.given.vocabulary)
         rungs: list[Rung | ClassifierRung] = []
         table = None
         for rung in decoded:
@@ -165,9 +188,21 @@ class Decoded:
             return [self.classifier.network]
         return [rung for rung in self.rungs if isinstance(rung, NetworkRung)]
 
+    @property
+    def tunes_its_base(self) -> bool:
+        """Whether the top rung can be compared with the one under it as fine-tune and base.
+
+        A base under a shorter window, or on a table, could be made as easy to beat as one likes.
+        """
+        if self.names[-2:] != ["base", "fine-tune"]:
+            return False
+        base, tuned = (network.spec for network in self.networks[-2:])
+        return (base.context, base.stride) == (tuned.context, tuned.stride) and not base.on_table
+
 
 def decode(file: ModelFile, builder: Builder) -> Decoded:
-    tokenizer = builder.tokenizer
+    # A file put together in memory has not met the reader's checks, on its weights for one.
+    file, tokenizer = ModelFile.from_bytes(file.to_bytes()), builder.tokenizer
     sections = decode_sections(file.given, file.sections)
     built = builder.build(sections)
     return Decoded(

@@ -1,11 +1,13 @@
 """A phrase table in the message, as what it adds to the table under it."""
 
+import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
-from boundlm.codec.arithmetic import Coder
+from boundlm.codec.arithmetic import Coder, Decoder
 from boundlm.errors import InputError
 from boundlm.models.phrases import PhraseTable
 from boundlm.models.repeats import LONGEST_MATCH
@@ -13,6 +15,7 @@ from boundlm.models.trie import MAX_DEPTH, Trie
 
 MAX_PHRASES = 1 << 21
 _MAX_CHANGE = 1 << 12
+_FREE_STEPS, _STEPS_PER_BYTE, _STEPS_PER_PHRASE = 1 << 21, 1 << 13, 1 << 7
 
 Phrase = tuple[int, ...]
 
@@ -45,6 +48,10 @@ class _Walk:
         self, coder: Coder, table: PhraseTable | None, below: PhraseTable | None, vocabulary: int
     ) -> None:
         self.coder, self.vocabulary = coder, vocabulary
+        # An adaptive code can pack millions of phrases into a few bytes, to keep a decoder busy.
+        self.steps_left = math.inf
+        if isinstance(coder, Decoder):
+            self.steps_left = _FREE_STEPS + _STEPS_PER_BYTE * coder.size_bytes
         self.old, self.wanted = _weights_by_phrase(below), _weights_by_phrase(table)
         self.followers = _followers(self.old)
         self.additions = _followers(phrase for phrase in self.wanted if phrase not in self.old)
@@ -89,27 +96,29 @@ class _Walk:
                 logits[token] = self.totals[(*phrase[cut:], token)]
         listed = sorted(self.place[token] for token in {*logits, *present})
         likely = sorted(set(logits) - set(present), key=lambda token: (-logits[token], token))
+        self.steps_left -= len(listed) + count * _STEPS_PER_PHRASE
+        if self.steps_left < 0:
+            raise InputError("a table has too many phrases for its size")
 
         def index_of(token: int) -> int:
             if token in logits:
                 return likely.index(token)
             place = self.place[token]
-            return len(likely) + place - sum(other < place for other in listed)
+            return len(likely) + place - bisect_left(listed, place)
 
         def token_at(index: int) -> int:
             if index < len(likely):
                 return likely[index]
             place = index - len(likely)
-            for other in listed:
-                place += other <= place
+            place += bisect_right(range(len(listed)), place, key=lambda i: listed[i] - i)
             if place >= self.vocabulary:
                 raise InputError("a phrase has a token outside the vocabulary")
             return self.common[place]
 
         indices, index = iter(sorted(map(index_of, added))), -1
         for left in range(count, 0, -1):
-            context = ("gap", min(depth, 3), min(left.bit_length(), 4))
-            index += 1 + self.coder.natural(next(indices, index + 1) - index - 1, context)
+            gap_context = ("gap", min(depth, 3), min(left.bit_length(), 4))
+            index += 1 + self.coder.natural(next(indices, index + 1) - index - 1, gap_context)
             self.followers[phrase].append(token_at(index))
 
 

@@ -99,7 +99,7 @@ def describe(file: ModelFile, rung: PhraseTable | CodedNetwork) -> tuple[str, st
         "random": f"the architecture of {file.given.base} from random weights",
         "checkpoint": "a whole checkpoint",
     }[spec.start]
-    parts = [start, spec.depth and f"its first {spec.depth} blocks"]
+    parts: list[object] = [start, spec.depth and f"its first {spec.depth} blocks"]
     parts += [spec.on_table and "on the table's logits"]
     parts += [spec.parameterisation.roles and spec.parameterisation.label]
     text = "; ".join(str(part) for part in parts if part)

@@ -30,7 +30,9 @@ def score_rungs(
 class LanguageModel:
     """What `boundlm.load` gives for a model of text."""
 
-    def __init__(self, rungs: Sequence[Rung], weights: Sequence[float], tokenizer: Tokenizer):
+    def __init__(
+        self, rungs: Sequence[Rung], weights: Sequence[float], tokenizer: Tokenizer
+    ) -> None:
         self._rungs, self._weights, self._tokenizer = rungs, np.array(weights), tokenizer
 
     def _log2_joint(self, ids: np.ndarray, closed: bool) -> Floats:

@@ -15,9 +15,9 @@ from boundlm.models.structures import STRUCTURES, Dense, Shape
 
 
 def _factors(
-    backbone: Backbone, form: Parameterisation
+    sites: Sequence[Site], form: Parameterisation
 ) -> list[tuple[Site, Dense, list[tuple[Shape, float]]]]:
-    chosen = [site for site in backbone.sites if set(site.roles) & set(form.roles)]
+    chosen = [site for site in sites if set(site.roles) & set(form.roles)]
     structures = [
         STRUCTURES[form.structure if len(site.shape) == 2 else "dense"] for site in chosen
     ]
@@ -27,22 +27,32 @@ def _factors(
     ]
 
 
+def factor_sizes(sites: Sequence[Site], form: Parameterisation) -> list[int]:
+    return [math.prod(shape) for *_, factors in _factors(sites, form) for shape, _ in factors]
+
+
 def factor_count(backbone: Backbone, form: Parameterisation) -> int:
     """How many numbers the changes have before any projection."""
-    return sum(math.prod(shape) for *_, factors in _factors(backbone, form) for shape, _ in factors)
+    return sum(factor_sizes(backbone.sites, form))
+
+
+def tensor_sizes(sites: Sequence[Site], form: Parameterisation) -> list[int]:
+    """The size of each tensor of the message."""
+    sizes = factor_sizes(sites, form)
+    if not form.dimension <= sum(sizes) <= MAX_WEIGHTS:
+        raise InputError(
+            f"The changes have {sum(sizes):,} numbers; that must be at least the subspace's "
+            f"dimension, {form.dimension:,}, and at most {MAX_WEIGHTS:,}."
+        )
+    return [form.dimension] if form.dimension else sizes
 
 
 class Layout:
     """The message holds one tensor per factor of each chosen site, or one for the subspace."""
 
     def __init__(self, backbone: Backbone, form: Parameterisation, seed: int) -> None:
-        total = factor_count(backbone, form)
-        if not form.dimension <= total <= MAX_WEIGHTS:
-            raise InputError(
-                f"The changes have {total:,} numbers; that must be at least the subspace's "
-                f"dimension, {form.dimension:,}, and at most {MAX_WEIGHTS:,}."
-            )
-        self._plan = _factors(backbone, form)
+        self.sizes = tensor_sizes(backbone.sites, form)
+        self._plan = _factors(backbone.sites, form)
         factors = [factor for *_, factors in self._plan for factor in factors]
         self._factor_sizes = [math.prod(shape) for shape, _ in factors]
         self._starts = [
@@ -54,13 +64,12 @@ class Layout:
             for index, (shape, bound) in enumerate(factors)
         ]
         self._projection = None
-        self.sizes = self._factor_sizes
-        """The size of each tensor of the message."""
         self.owners: list[Site | None] = [site for site, _, some in self._plan for _ in some]
         """The site that each tensor changes; None for the subspace."""
         if form.dimension:
+            total = sum(self._factor_sizes)
             self._projection = Projection(total, form.dimension, seed, backbone.device)
-            self.sizes, self.owners = [form.dimension], [None]
+            self.owners = [None]
 
     def changes(self, numbers: Sequence[Tensor]) -> Changes:
         if self._projection is not None:

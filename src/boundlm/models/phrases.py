@@ -65,7 +65,7 @@ class PhraseTable:
 
     @cached_property
     def logits(self) -> Floats:
-        logits = total_weights(self.trie, self.weights) * UNIT_NATS
+        logits = total_weights(self.trie, self.weights).astype(np.float64) * UNIT_NATS
         if np.abs(logits).max() > MAX_LOGIT_NATS:
             raise InputError(f"A phrase table has a logit beyond {MAX_LOGIT_NATS} nats.")
         return logits

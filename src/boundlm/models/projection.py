@@ -1,4 +1,7 @@
-"""A random projection with orthonormal columns that is never materialised."""
+"""A random projection that is never materialised.
+
+Its columns are orthonormal but for the few rows that are dropped to fit the size.
+"""
 
 import numpy as np
 import torch

@@ -41,11 +41,11 @@ class Parameterisation(Record):
 
     structure: Structure = "dense"
     """The form of the change to each matrix."""
-    rank: int = Field(1, ge=1, le=1024)
+    rank: int = Field(default=1, ge=1, le=1024)
     """The rank of `lora` and `factors`, or the number of `kronecker` terms."""
     roles: tuple[Role, ...] = ()
     """Which weights may change. `attention` is its output matrix; `vector`, norms and biases."""
-    dimension: int = Field(0, ge=0, le=1 << 24)
+    dimension: int = Field(default=0, ge=0, le=1 << 24)
     """If positive, all changes come from this many numbers, through a random projection."""
 
     @property
@@ -64,13 +64,13 @@ class NetworkSpec(Record):
     """`scratch` and `random` (the base's architecture) are seeded; `checkpoint` starts at zero."""
     architecture: Architecture | None = None
     """For `scratch`."""
-    config: str | None = Field(None, max_length=8192)
+    config: str | None = Field(default=None, max_length=8192)
     """For `checkpoint`: the transformers configuration, as JSON."""
-    depth: int = Field(0, ge=0, le=1024)
+    depth: int = Field(default=0, ge=0, le=1024)
     """For a classifier: if positive, only so many of the base's blocks are used."""
     context: int = Field(ge=1, le=MAX_CONTEXT)
     stride: int = Field(ge=1)
-    seed: int = Field(0, ge=0, lt=1 << 32)
+    seed: int = Field(default=0, ge=0, lt=1 << 32)
     on_table: bool = False
     """Whether the logits of the phrase table under this rung are added to the network's."""
     parameterisation: Parameterisation = Parameterisation()

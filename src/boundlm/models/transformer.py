@@ -76,21 +76,34 @@ class _Layers(nn.Module):
         self.head = nn.Linear(shape.width, vocabulary, bias=False)
 
 
+def _empty_layers(shape: Architecture, vocabulary: int, context: int) -> _Layers:
+    if shape.weights(vocabulary, context) > MAX_WEIGHTS:
+        raise InputError(f"The network would have more than {MAX_WEIGHTS:,} weights.")
+    with torch.device("meta"):
+        return _Layers(shape, vocabulary, context)
+
+
+def _sites(layers: _Layers) -> list[Site]:
+    return [
+        Site(name, (_ROLES.get(name.split(".")[-2], "vector"),), tuple(weight.shape))
+        for name, weight in layers.named_parameters()
+    ]
+
+
+def scratch_sites(shape: Architecture, vocabulary: int, context: int) -> list[Site]:
+    """A `Transformer`'s sites, without the work of drawing its weights."""
+    return _sites(_empty_layers(shape, vocabulary, context))
+
+
 class Transformer(Backbone):
     model: _Layers
     turns: Tensor | None
 
     def __init__(self, shape: Architecture, vocabulary: int, context: int, seed: int) -> None:
         super().__init__()
-        if shape.weights(vocabulary, context) > MAX_WEIGHTS:
-            raise InputError(f"The network would have more than {MAX_WEIGHTS:,} weights.")
         self.shape = shape
-        with torch.device("meta"):
-            self.model = _Layers(shape, vocabulary, context)
-        self.sites = [
-            Site(name, (_ROLES.get(name.split(".")[-2], "vector"),), tuple(weight.shape))
-            for name, weight in self.model.named_parameters()
-        ]
+        self.model = _empty_layers(shape, vocabulary, context)
+        self.sites = _sites(self.model)
         self.head = self.sites[-1]
         self.tied_to = self.sites[0] if shape.style == "gpt2" else None
         weights = {
