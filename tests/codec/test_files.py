@@ -1,0 +1,194 @@
+"""The message is prefix-free and charged in full, and a bad file ends in an InputError."""
+
+from contextlib import suppress
+from itertools import product
+
+import numpy as np
+import pytest
+from handmade import (
+    CPU,
+    decoded,
+    file_of,
+    network_section,
+    scratch_spec,
+    sealed,
+    table_of,
+    table_sections,
+    weights_of,
+    word_model,
+)
+
+import boundlm
+from boundlm import InputError
+from boundlm.codec import memory
+from boundlm.codec.arithmetic import Encoder
+from boundlm.codec.container import Given, ModelFile, Section
+from boundlm.codec.loading import Builder
+from boundlm.codec.sections import encode_network
+from boundlm.corpus.batches import Batch
+from boundlm.corpus.tokenizer import ByteTokenizer
+from boundlm.models.language_model import score_rungs
+from boundlm.models.specs import Architecture, NetworkSpec
+from boundlm.models.transformer import Transformer
+
+FILE = word_model()
+DATA = FILE.to_bytes()
+BODY, PREAMBLE = DATA[13:], b"\x02{}"
+BATCH = Batch.of([np.array(list(b"the cat sat on the cat"))], 256)
+
+
+def test_every_byte_after_the_preamble_is_charged(tmp_path):
+    assert BODY.startswith(PREAMBLE)
+    assert FILE.rung_bits[-1] == 8 * (len(BODY) - len(PREAMBLE))
+    (tmp_path / "model.blm").write_bytes(DATA)
+    contents = boundlm.inspect(tmp_path)
+    assert contents.preamble_bytes == 16
+    assert contents.header_bits + sum(rung.own_bits for rung in contents.rungs) == contents.bits
+    names = [rung.name for rung in contents.rungs]
+    assert names == ["uniform", "frequencies", "phrases", "network"]
+
+
+@pytest.mark.parametrize("kept", [1, 2])
+def test_a_message_cut_after_a_rung_decodes_the_same_rungs_whatever_follows(kept):
+    cut = BODY[: len(PREAMBLE) + FILE.rung_bits[kept - 1] // 8]
+    others = [network_section(scratch_spec(seed=seed)).to_bytes() for seed in range(3 - kept)]
+    spliced, whole = decoded(ModelFile.from_bytes(sealed(cut + b"".join(others)))), decoded(FILE)
+    assert spliced.file.weights == FILE.weights
+    assert spliced.file.rung_bits[:kept] == FILE.rung_bits[:kept]
+    assert weights_of(spliced.rungs[kept - 1].table) == weights_of(whole.rungs[kept - 1].table)
+    scores = [score_rungs(model.rungs, BATCH, 257, ranked=False)[0] for model in (spliced, whole)]
+    np.testing.assert_array_equal(scores[0][:, : kept + 1], scores[1][:, : kept + 1])
+    assert (scores[0][:, kept + 1] != scores[1][:, kept + 1]).all()
+
+
+def test_headers_use_at_most_half_of_krafts_sum():
+    """The split of delta relies on it, because the message decides which rungs are subsampled."""
+    accepted = set()
+    for count, alpha in product(range(16), range(16)):
+        halvings = bytes.fromhex(
+            ("0" + "f" * (count + 1)).ljust(2 * (count // 2 + 1 + count % 2), "0")
+        )
+        with suppress(InputError):
+            header = bytes([16 * count + alpha]) + halvings
+            ModelFile.from_bytes(sealed(PREAMBLE + header + b"\x02\x00" * (count + 1)))
+            accepted.add((count, alpha))
+    assert accepted == set(product(range(16), range(8)))
+
+
+def test_every_cut_extension_and_flipped_byte_is_refused():
+    flipped = [DATA[:i] + bytes([DATA[i] ^ 1]) + DATA[i + 1 :] for i in range(len(DATA))]
+    cut = [DATA[:end] for end in range(len(DATA))]
+    resealed = [sealed(BODY[:end]) for end in range(len(BODY))]
+    for data in (*flipped, *cut, *resealed, DATA + b"\0", sealed(BODY + b"\0")):
+        with pytest.raises(InputError):
+            ModelFile.from_bytes(data)
+
+
+def test_altered_bytes_under_a_fresh_checksum_give_a_refusal_or_another_model():
+    outcomes = set()
+    for place, mask in product(range(len(BODY)), (0x01, 0x20, 0x80)):
+        data = sealed(BODY[:place] + bytes([BODY[place] ^ mask]) + BODY[place + 1 :])
+        try:
+            log2_probs, _ = score_rungs(decoded(ModelFile.from_bytes(data)).rungs, BATCH, 257, True)
+        except InputError:
+            outcomes.add("refused")
+        else:
+            assert log2_probs.max() <= 0
+            outcomes.add("scored")
+    assert outcomes == {"refused", "scored"}
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (PREAMBLE + b"\x08\x60\x02\x00", "alpha"),
+        (PREAMBLE + b"\x00\x66\x02\x00", "mixture weights"),
+        (PREAMBLE + b"\x00\x00\x02\x00", "mixture weights"),
+        (PREAMBLE + b"\x10\x11\x00" + b"\x02\x00" * 2, "mixture weights"),
+        (PREAMBLE + b"\x10\x66\x07" + b"\x02\x00" * 2, "one allowed way"),
+        (PREAMBLE + b"\x00\x60\x82\x00\x00", "one allowed way"),
+        (PREAMBLE + b"\x00\x60" + b"\xff" * 9, "too long"),
+        (b"\x03{ }\x00\x60\x02\x00", "one allowed way"),
+        (b'\x0b{"hint":42}\x00\x60\x02\x00', "preamble"),
+        (b'\x10{"vocabulary":1}\x00\x60\x02\x00', "preamble"),
+        (b'\x0c{"base":"x"}\x00\x60\x02\x00', "preamble"),
+        (b'\x14{"labels":["b","a"]}\x02\x00', "preamble"),
+        (b"\x02\xff\xfe\x00\x60\x02\x00", "preamble"),
+    ],
+)
+def test_the_container_holds_nothing_but_what_it_should(body, reason):
+    with pytest.raises(InputError, match=reason):
+        ModelFile.from_bytes(sealed(body))
+
+
+def test_a_file_put_together_in_memory_meets_the_same_checks():
+    with pytest.raises(InputError, match="mixture weights"):
+        decoded(file_of(FILE.sections, halvings=(1, 1, 1, 1)))
+    with pytest.raises(InputError, match="tokenizer"):
+        decoded(file_of(table_sections(table_of({}, 256)), vocabulary=256))
+
+
+def blank(layers, width, seed=0, **form):
+    spec = scratch_spec(layers=layers, width=width, seed=seed, form={"roles": (), **form})
+    return encode_network(spec)
+
+
+def flood_of_phrases():
+    """Some tens of bytes that spell out every pair of tokens."""
+    encoder = Encoder()
+    encoder.fixed(0, 5)
+    for token in range(257):
+        encoder.integer(0, ("token", max(7, token.bit_length()), False))
+    for _ in range(257):
+        encoder.natural(257, ("count", 1, True, False, 0))
+        for left in range(257, 0, -1):
+            encoder.natural(0, ("gap", 1, min(left.bit_length(), 4)))
+    return [*table_sections(table_of({}, 257)), Section(encoder.finish())]
+
+
+def unchecked(**fields):
+    return [encode_network(scratch_spec(form={"roles": ()}).model_copy(update=fields))]
+
+
+@pytest.mark.parametrize(
+    ("sections", "reason"),
+    [
+        (lambda: [blank(96, 8192)], "more than 2,147,483,648 weights"),
+        (lambda: [blank(24, 2048, seed) for seed in range(16)], "more than 2,147,483,648 weights"),
+        (lambda: [blank(24, 2048, roles=("mlp",), dimension=1)], "GiB of memory"),
+        (lambda: [blank(12, 2048, roles=("mlp",))], "ends too early|left over|too few|too long"),
+        (lambda: [blank(1, 8, roles=("mlp",), dimension=2**24)], "subspace's dimension"),
+        (lambda: unchecked(stride=7), "stride"),
+        (lambda: unchecked(context=2**30), "context"),
+        (
+            lambda: unchecked(
+                architecture=Architecture.model_construct(layers=2**35, width=8, heads=2)
+            ),
+            "layers",
+        ),
+        (lambda: unchecked(on_table=True), "table that is not there"),
+        (lambda: unchecked(depth=1), "drop blocks"),
+        (lambda: [encode_network(NetworkSpec(start="base", context=8, stride=8))], "names none"),
+        (lambda: [Section(blank(1, 8).coded, bulk=b"spare")], "left over"),
+        (lambda: [Section(blank(1, 8).coded + b"\0")], "left over"),
+        (lambda: [Section(FILE.sections[0].coded, bulk=b"spare")], "out of place"),
+        (lambda: [Section(b"")], "ends too early"),
+        (lambda: [Section(b"\xff" * 40)], "too long"),
+        (flood_of_phrases, "too many phrases"),
+    ],
+)
+def test_absurd_models_are_refused_before_any_weight_is_drawn(monkeypatch, sections, reason):
+    monkeypatch.setattr(memory, "machine_bytes", lambda: 2**33)
+    monkeypatch.setattr(Transformer, "_draw", lambda *_: pytest.fail("weights were drawn"))
+    with pytest.raises(InputError, match=reason):
+        decoded(file_of(sections()))
+
+
+def test_a_local_folder_cannot_pose_as_a_public_base_or_tokenizer(tmp_path, monkeypatch):
+    ByteTokenizer().save(tmp_path / "famous/model")
+    monkeypatch.chdir(tmp_path)
+    given = Given(tokenizer="famous/model", base="famous/model", base_sha256="0" * 64)
+    for part in ("tokenizer", "base"):
+        with pytest.raises(InputError, match=f"here that is a local path.*--{part}"):
+            getattr(Builder(given, CPU), part)
+    assert Builder(given, CPU, tokenizer="famous/model").tokenizer.size == 257

@@ -1,0 +1,81 @@
+"""Phrase tables, repeats and ranks against their definitions."""
+
+import numpy as np
+import pytest
+from handmade import all_documents, integers, random_phrases, table_of, weights_of
+from second_decoder import last_repeat, table_logits
+
+from boundlm import InputError
+from boundlm.corpus.batches import Batch
+from boundlm.models import phrases, trie
+from boundlm.models.repeats import LONGEST_MATCH, Repeats
+from boundlm.models.rungs import TableRung, Text
+
+VOCABULARY, END = 4, 3
+
+
+def documents(seed):
+    random = np.random.default_rng(seed)
+    drawn = [random.integers(END, size=length) for length in (0, 1, 2, 40, 0, 9, 40)]
+    return [*drawn, drawn[-1], np.tile([0, 1, 1], 8), np.zeros(14, int)]
+
+
+def histories(texts):
+    return [(END, *ids[:cut].tolist()) for ids in texts for cut in range(len(ids) + 1)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_repeats_are_the_latest_of_the_longest_matches_within_the_document(seed):
+    texts = documents(seed)
+    found = Repeats.find(Batch.of(texts, END))
+    expected = [last_repeat(history) for history in histories(texts)]
+    assert list(zip(found.lengths, found.guesses, strict=True)) == expected
+    assert set(found.lengths) == set(range(LONGEST_MATCH + 1))
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("repeats", ["none", "tying", "any"])
+@pytest.mark.parametrize("seed", range(4))
+def test_probabilities_ranks_and_rows_against_brute_force(monkeypatch, seed, repeats, sparse):
+    if sparse:
+        monkeypatch.setattr(trie, "_DENSE_ENTRIES", 0)
+        monkeypatch.setattr(phrases, "_KEPT_LOGITS", 0)
+    coefficients = {
+        "none": None,
+        "tying": integers(seed, 16, 2).reshape(8, 2) * [1, 0],
+        "any": integers(seed, 16, 150).reshape(8, 2),
+    }[repeats]
+    table = table_of(random_phrases(seed, VOCABULARY, 70, largest=1), VOCABULARY, coefficients)
+    texts, weights = documents(seed), weights_of(table)
+    text = Text(Batch.of(texts, END))
+    places, tokens = np.arange(len(text.batch.tokens)), text.batch.tokens
+    logits = np.array([table_logits(weights, coefficients, past) for past in histories(texts)])
+    own = logits[places, tokens]
+    assert ((logits == own[:, None]).sum(axis=1) > 1).any(), "the case must have ties"
+
+    log_probs, ranks = TableRung(table).score(text, ranked=True)
+    np.testing.assert_allclose(log_probs, own - np.logaddexp.reduce(logits, axis=1), atol=1e-6)
+    order = np.argsort(-logits, axis=1, kind="stable")
+    np.testing.assert_array_equal(ranks, (order == tokens[:, None]).argmax(axis=1))
+    np.testing.assert_allclose(text.table_logits(table, places), logits, atol=1e-5)
+
+
+@pytest.mark.parametrize("largest", [10, 400])
+@pytest.mark.parametrize("seed", range(5))
+def test_next_tokens_never_sum_to_more_than_one_even_when_normalisers_cancel(seed, largest):
+    coefficients = integers(seed, 16, largest).reshape(8, 2)
+    table = table_of(random_phrases(seed, VOCABULARY, 60, largest), VOCABULARY, coefficients)
+    text = Text(all_documents(VOCABULARY, 5))
+    states = text.states(table)
+    totals = sum(
+        np.exp(table.log_probs(states, text.repeats, np.full_like(states, token)))
+        for token in range(VOCABULARY)
+    )
+    # Adding and taking off a bonus of up to 24 nats rounds at 24 times float64's epsilon.
+    assert 0.999 < totals.max() <= 1 + 24 * np.finfo(float).eps
+
+
+def test_a_logit_that_could_overflow_is_refused():
+    table = table_of({(0,): 2000, (1, 0): 2000}, VOCABULARY)
+    with pytest.raises(InputError, match="beyond 256 nats"):
+        TableRung(table).score(Text(all_documents(VOCABULARY, 1)), ranked=False)
