@@ -61,7 +61,8 @@ def study(
     """
     from boundlm.report.terminal import describe_study
 
-    flags = _keywords(changes, reading) | {"device": device, "force": force, "resume": resume}
+    flags = _keywords(changes, reading)
+    flags.update(device=device, force=force, resume=resume)
     result = boundlm.study(name, _source(corpus), out, preset=preset, grid=grid, **flags)
     if json:
         _show(result, json)

@@ -138,7 +138,7 @@ class Explanation:
         if certificate.inequality == "hoeffding":
             advice.append("Use --inequality ladder, which pays only for the losses' real spread.")
         if line.held_out is not None and line.held_out >= mark:
-            advice.insert(0, "Held-out documents miss the mark too, so the model has memorised.")
+            advice.insert(0, "Held-out documents miss the mark too: the model may have memorised.")
         return advice
 
     @property
