@@ -48,6 +48,7 @@ def assumptions(
     )
     if subsampled:
         lines.append(
-            "This is one attempt: the certificate was not picked from several subsampled ones."
+            "This is one attempt: the certificate was not picked from several subsampled ones, "
+            "unless delta was divided among them."
         )
     return tuple(lines)

@@ -65,7 +65,7 @@ class CorpusSummary(Record):
 
 
 class Holdout(Record):
-    documents: int = Field(0, ge=0)
+    documents: int = Field(default=0, ge=0)
     """How many of the corpus's documents are set aside, evenly spaced."""
     unseen: bool = False
     """Whether training is known to have left them out. If not, they are not scored."""

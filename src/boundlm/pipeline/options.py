@@ -12,11 +12,11 @@ from boundlm.records import Record
 class Effort(Record):
     """What to train, and for how long."""
 
-    minutes: float | None = Field(None, gt=0)
+    minutes: float | None = Field(default=None, gt=0)
     """The time for the whole run, scoring included (default: the recipe's)."""
-    steps: int | None = Field(None, ge=0)
+    steps: int | None = Field(default=None, ge=0)
     """Train the network for exactly so many steps, whatever the clock says."""
-    seed: int = Field(0, ge=0, lt=1 << 32)
+    seed: int = Field(default=0, ge=0, lt=1 << 32)
     """For the frozen random weights and the order of batches."""
 
 

@@ -85,6 +85,10 @@ class Fitting:
         total = factor_count(backbone, form)
         if not total and not given.labels:
             raise InputError("The recipe trains no weights. Name some in parameterisation.roles.")
+        if not (given.labels or "head" in form.roles or backbone.parameter(backbone.head).any()):
+            raise InputError(
+                'The rotary head starts at zero. Add "head" to parameterisation.roles.'
+            )
         form = form.changed(dimension=min(form.dimension, total))
         return spec.changed(parameterisation=form), backbone
 

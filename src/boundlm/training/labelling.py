@@ -21,7 +21,7 @@ from boundlm.training.objective import price_against_loss
 from boundlm.training.sampling import Pieces, TrainingData
 from boundlm.training.tasks import Probe, Task
 
-_LOGIT_PER_STEP = 0.15
+_LOGIT_PER_STEP = 0.3
 _BIAS_STEP = 1 / 8
 
 

@@ -131,4 +131,5 @@ class Trainer:
                     checkpoint.arrays = _state(numbers)
                     checkpoint.save()
                 advance(now)
+        numbers(1.0)
         return self.task.finish(numbers.quantised())

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from boundlm.codec.tensors import LARGEST_INTEGER, STEP_CODE_BITS, Quantised, step_code, step_of
+from boundlm.models.seeded import Stream
 from boundlm.training.recipe import Training
 
-_MAGNITUDES = 64
+_MAGNITUDES, _CLASSES = 255, 15
 _STEP_LEARNING_RATE = 0.05
 _PRICE_RAMP = 0.4
+_SETTLING, _AVERAGED_OVER = 0.35, 0.04
 _LEVELS_FROM = 0.8
 _LEVEL_RESOLUTION = 100
 
@@ -45,11 +47,17 @@ class Numbers(nn.Module, ABC):
 class RateAware(Numbers):
     """Integers rounded straight-through, with a learned step and entropy model per tensor.
 
-    The entropy model is the histogram of a tensor's magnitudes, which is what the coder learns.
+    The entropy model is a histogram over classes of magnitude, the same that the coder learns:
+    0, 1, 2, 3-4, 5-6, 7-10 and so on.
     """
 
     is_priced = True
     owners: Tensor
+    classes: Tensor
+    plain_bits: Tensor
+    settles_at: Tensor
+    average: Tensor
+    averaged_to: Tensor
 
     def __init__(
         self, sizes: list[int], steps: list[float], settings: Training, device: torch.device
@@ -60,34 +68,59 @@ class RateAware(Numbers):
         self.log2_steps = nn.Parameter(torch.tensor(steps, device=device).log2())
         owners = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
         self.register_buffer("owners", owners.to(device), persistent=False)
+        magnitudes = torch.arange(_MAGNITUDES, device=device)
+        low_digits = ((magnitudes + 1.5).log2().long() - 1).clamp(min=0)
+        classes = 2 * low_digits + ((magnitudes + 1) >> low_digits) - 1
+        self.register_buffer("classes", classes, persistent=False)
+        self.register_buffer("plain_bits", low_digits + magnitudes.sign(), persistent=False)
+        turns = torch.from_numpy(Stream(0, 0).uniform(sum(sizes))).float().to(device)
+        self.register_buffer("settles_at", 1 - _SETTLING * turns, persistent=False)
+        self.register_buffer("average", torch.zeros(sum(sizes), device=device))
+        self.register_buffer("averaged_to", torch.tensor(0.0))
         groups = [
             {"params": [self.latent], "peak": settings.learning_rate},
             {"params": [self.log2_steps], "peak": settings.learning_rate * _STEP_LEARNING_RATE},
         ]
         self.optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
 
+    @torch.no_grad()
+    def _settle(self, progress: float) -> None:
+        """Fix the integers one after another, each where it has mostly been.
+
+        Straight-through rounding leaves many flipping between two values, and a snapshot would pay
+        for that noise twice: in loss and in bits. The rest adapt to those already fixed.
+        """
+        settled = self.settles_at <= progress
+        recent = min(1.0, (progress - float(self.averaged_to)) / _AVERAGED_OVER)
+        moved = self.average.lerp(self.latent.round(), recent)
+        self.average.copy_(torch.where(settled, self.average.round(), moved))
+        self.latent.copy_(torch.where(settled, self.average, self.latent))
+        self.averaged_to.fill_(progress)
+
     def forward(self, progress: float) -> Sequence[Tensor]:
+        self._settle(progress)
         integers = _straight_through(self.latent.detach().round(), self.latent)
         on_grid = (self.log2_steps.detach() * 8).round() / 8
         steps = _straight_through(on_grid, self.log2_steps).exp2()
         return [part * step for part, step in zip(integers.split(self.sizes), steps, strict=True)]
 
     def _model(self) -> tuple[Tensor, Tensor]:
-        """Per tensor and magnitude: how often it occurs, and its bits with the sign."""
+        """How often each class occurs in each tensor, and each magnitude's bits there."""
         magnitudes = self.latent.detach().abs().round().clamp(max=_MAGNITUDES - 1).long()
-        cells = self.owners * _MAGNITUDES + magnitudes
-        counts = cells.bincount(minlength=len(self.sizes) * _MAGNITUDES).view(-1, _MAGNITUDES)
-        ladder = torch.arange(_MAGNITUDES, device=counts.device)
-        smoothed = counts + 0.5 / (1 + ladder) ** 2
-        return counts, ladder.sign() - (smoothed / smoothed.sum(1, keepdim=True)).log2()
+        cells = self.owners * _CLASSES + self.classes[magnitudes]
+        counts = cells.bincount(minlength=len(self.sizes) * _CLASSES).view(-1, _CLASSES)
+        smoothed = counts + 0.5 ** (1 + torch.arange(_CLASSES, device=counts.device))
+        class_bits = -(smoothed / smoothed.sum(1, keepdim=True)).log2()
+        return counts, class_bits[:, self.classes] + self.plain_bits
 
     def estimated_bits(self) -> float:
         counts, bits = self._model()
-        used = counts[:, 1:].sum(1) > 0
+        magnitudes = self.latent.detach().abs().round().clamp(max=_MAGNITUDES - 1).long()
         # Learning each probability from the numbers themselves costs about half a log.
-        at_least = counts.flip(1).cumsum(1).flip(1)[:, :3]
-        learning = (0.5 * (1 + at_least).log2() + 1.5 * (at_least > 0)).sum(1)
-        return float((used * ((counts * bits).sum(1) + learning + STEP_CODE_BITS) + 1).sum())
+        at_least = counts.flip(1).cumsum(1).flip(1)
+        learning = (0.5 * (1 + at_least).log2() + 0.5 * (at_least > 0)).sum(1)
+        overhead = (at_least[:, 1] > 0) * (learning + STEP_CODE_BITS) + 1
+        return float(bits[self.owners, magnitudes].sum() + overhead.sum())
 
     def charge(self, price: float, progress: float) -> None:
         # Chance dips in the histogram must not pull a number outwards.

@@ -26,7 +26,7 @@ class Tables(Record):
     """Whether to start with token frequencies. Phrases need them."""
     frequency_price: Price = 10.0
     """The price at which the frequencies are quantised."""
-    phrase_prices: tuple[Price, ...] = Field((), max_length=12)
+    phrase_prices: tuple[Price, ...] = Field(default=(), max_length=12)
     """One phrase table is fitted at each price in turn, and kept if it tightens the bound."""
 
 
@@ -39,11 +39,11 @@ class Network(Record):
     """From scratch: if unset, it is sized from the corpus and the minutes."""
     random_start: bool = False
     """With --base: use its architecture, with seeded random weights."""
-    depth: float = Field(1.0, gt=0, le=1)
+    depth: float = Field(default=1.0, gt=0, le=1)
     """For a classifier: the share of the base's blocks to use."""
-    context: int = Field(256, ge=1, le=MAX_CONTEXT)
+    context: int = Field(default=256, ge=1, le=MAX_CONTEXT)
     """The longest window. A base's own limit applies too."""
-    stride: int | None = Field(None, ge=1)
+    stride: int | None = Field(default=None, ge=1)
     """The distance between windows (default: half the context)."""
     on_table: bool = False
     """Whether the network adds to the logits of the last table."""
@@ -60,26 +60,26 @@ class Training(Record):
 
     quantiser: Literal["rate", "levels"] = "rate"
     """`rate` trains integers on the bound. `levels` trains for loss, then learns a few levels."""
-    learning_rate: float = Field(0.1, gt=0)
+    learning_rate: float = Field(default=0.1, gt=0)
     """Adam's peak; for `rate`, in quantisation steps."""
-    batch_tokens: int = Field(2048, ge=1, le=1 << 24)
+    batch_tokens: int = Field(default=2048, ge=1, le=1 << 24)
     """Tokens per step, over all processes."""
-    epochs: float = Field(30.0, gt=0)
+    epochs: float = Field(default=30.0, gt=0)
     """Training ends after so many passes, even if minutes are left."""
-    steps: int | None = Field(None, ge=0)
+    steps: int | None = Field(default=None, ge=0)
     """A fixed number of steps, in place of the clock and the epochs."""
-    price: float = Field(1.0, ge=0)
+    price: float = Field(default=1.0, ge=0)
     """For `rate`: multiplies the bound's own price of a bit."""
-    first_step: float = Field(0.6, gt=0)
+    first_step: float = Field(default=0.6, gt=0)
     """For `rate`: the size of one step's change to the weights, in units of a typical weight."""
-    levels: int = Field(11, ge=2, le=256)
+    levels: int = Field(default=11, ge=2, le=256)
     """For `levels`: how many."""
-    weight_decay: float = Field(0.0, ge=0)
+    weight_decay: float = Field(default=0.0, ge=0)
     """For `levels`: AdamW's."""
 
 
 class Recipe(Record):
-    minutes: float = Field(3.0, gt=0)
+    minutes: float = Field(default=3.0, gt=0)
     """The default for --minutes."""
     tables: Tables = Tables()
     network: Network = Network()

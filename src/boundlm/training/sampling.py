@@ -78,7 +78,9 @@ class TrainingData:
         return Batch(ids, lengths, self.corpus.info.end_of_text, labels)
 
     def batch_documents(self, batch_tokens: int, context: int) -> int:
-        return max(1, round(batch_tokens / np.minimum(self.lengths, context).mean()))
+        wanted = max(1, round(batch_tokens / np.minimum(self.lengths, context).mean()))
+        # A small corpus still needs several steps per pass.
+        return min(wanted, max(8, self.tokens // context // 4, len(self.documents) // 4))
 
     def chosen(self, step: int, count: int) -> Ints:
         """Documents of like length, so little is padded: a few steps share one sorted draw."""

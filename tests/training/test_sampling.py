@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from sources import markov
+
+from boundlm.corpus.batches import Batch
+from boundlm.corpus.prepare import open_corpus
+from boundlm.corpus.splits import split
+from boundlm.models.phrases import PhraseTable
+from boundlm.training.phrase_counts import PhraseCounts
+from boundlm.training.sampling import TrainingData
+
+
+@pytest.mark.parametrize("per_token", [False, True])
+def test_batches_weigh_tokens_as_the_bound_does(per_token):
+    # A third of the documents, but nine tenths of the tokens, are b's.
+    corpus = open_corpus(iter(["a", "b" * 35, "a"] * 50), None)
+    data = TrainingData(corpus, np.arange(150), per_token, seed=0)
+    shares = []
+    for step in range(400):
+        pieces = data.pieces(step, data.chosen(step, 20), context=8)
+        shares.append(pieces.weights @ (pieces.tokens == ord("b")) / 20)
+    assert np.mean(shares) == pytest.approx(35 / 40 if per_token else 35 / 36 / 3, abs=0.02)
+
+
+def test_held_out_documents_are_never_trained_on():
+    certified, held_out = split(100, 10)
+    corpus = open_corpus(iter("x" if i in held_out else "ab" for i in range(100)), None)
+    data = TrainingData(corpus, certified, per_token=False, seed=0)
+    assert ord("x") not in data.sample(10_000, purpose=0).tokens
+    for step in range(16):
+        assert ord("x") not in data.pieces(step, data.chosen(step, 50), context=8).tokens
+
+
+def test_phrase_counts_equal_brute_force():
+    texts, _ = markov(80, seed=3)
+    batch = Batch.of([np.array([ord(char) - 97 for char in text]) for text in texts], 3)
+    weights = np.repeat(1 / batch.lengths, batch.lengths)
+    counts = PhraseCounts.count(batch, weights, vocabulary=4, least=0.3)
+    trie, random = counts.trie, np.random.default_rng(0)
+    table = PhraseTable(trie, np.append(0, random.integers(-9, 9, len(trie) - 1)))
+    probs = np.exp(table.rows(trie.states(batch)).astype(float))
+    probs /= probs.sum(axis=1, keepdims=True)
+    histories = ["d" + text[:end] for text in texts for end in range(len(text) + 1)]
+    expected, phrases = counts.expected(table.weights), [""]
+    assert len(trie.levels) > 5
+    for node in range(1, len(trie)):
+        context, token = phrases[trie.parents[node]], trie.tokens[node]
+        phrases.append(context + "abcd"[token])
+        mass = weights * [history.endswith(context) for history in histories]
+        assert counts.observed[node] == pytest.approx(mass @ (batch.tokens == token))
+        assert expected[node] == pytest.approx(mass @ probs[:, token], rel=1e-4)
