@@ -6,9 +6,7 @@ Our time covers reading the file, tokenising, hashing and writing the store. The
 with the texts in memory and leaves its ids inside the library.
 """
 
-import argparse
 import io
-import time
 from collections.abc import Callable
 from contextlib import redirect_stderr
 from functools import partial
@@ -16,19 +14,14 @@ from pathlib import Path
 
 import tokenizers
 from huggingface_hub import hf_hub_download
+from timing import LEADS, arguments, best_seconds
 
 from boundlm.corpus.prepare import open_corpus
 from boundlm.corpus.tokenizer import load_tokenizer
 
 TOKENIZER = "openai-community/gpt2"
-FILES = ("arxiv-leads.jsonl.xz", "arxiv-abstracts.parquet")
+FILES = (LEADS, "arxiv-abstracts.parquet")
 BASELINE_BATCH = 1000
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def encode_all(encode: Callable[..., object], texts: list[str]) -> None:
@@ -46,9 +39,7 @@ def compare(path: Path, repeats: int) -> None:
         "tokenizers encode_batch": partial(encode_all, theirs.encode_batch, texts),
         "tokenizers encode_batch_fast": partial(encode_all, theirs.encode_batch_fast, texts),
     }
-    # Taking turns spreads a change in the machine's load over all contenders.
-    rounds = [{name: seconds(work) for name, work in contenders.items()} for _ in range(repeats)]
-    best = {name: min(times[name] for times in rounds) for name in contenders}
+    best = best_seconds(contenders, repeats)
     size_mb = (corpus.info.tokens - len(corpus)) / 1e6
     print(f"{path.name}: {len(corpus):,} documents, {size_mb:.1f} MB of text")
     for name, taken in best.items():
@@ -57,16 +48,10 @@ def compare(path: Path, repeats: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Time preparing text with the GPT-2 tokenizer.")
-    parser.add_argument("data_folder", type=Path, help=f"holds {' and '.join(FILES)}")
-    parser.add_argument("--repeats", type=int, default=3, help="the best time counts")
-    arguments = parser.parse_args()
-    for name in FILES:
-        if not (arguments.data_folder / name).is_file():
-            parser.error(f"{arguments.data_folder} holds no {name}")
+    given = arguments(__doc__, *FILES, repeats=3)
     with redirect_stderr(io.StringIO()):
         for name in FILES:
-            compare(arguments.data_folder / name, arguments.repeats)
+            compare(given.data_folder / name, given.repeats)
 
 
 if __name__ == "__main__":

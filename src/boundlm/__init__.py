@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from boundlm.interop.export import export
     from boundlm.pipeline.certifying import certify
     from boundlm.pipeline.preparing import prepare
-    from boundlm.pipeline.running import run, train
+    from boundlm.pipeline.running import demo, run, train
     from boundlm.studies.running import study
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "VerificationError",
     "certify",
     "compress",
+    "demo",
     "export",
     "inspect",
     "load",
@@ -41,6 +42,7 @@ _HOMES = {
     "Certificate": "certificate.record",
     "certify": "pipeline.certifying",
     "compress": "interop.compress",
+    "demo": "pipeline.running",
     "export": "interop.export",
     "inspect": "codec.opening",
     "load": "codec.opening",

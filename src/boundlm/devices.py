@@ -33,7 +33,8 @@ def has_fast_bfloat16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     if device.type == "mps":
         return torch.backends.mps.is_macos_or_newer(14, 0)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    # The public `get_capabilities` is too new for the oldest torch that we accept to be sure of it.
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 @contextmanager

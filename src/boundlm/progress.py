@@ -13,12 +13,12 @@ def printable(text: str) -> str:
     )
 
 
-def _speaks() -> bool:
+def is_first_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
 def remark(text: str) -> None:
-    if _speaks():
+    if is_first_process():
         print(printable(text), file=sys.stderr)
 
 
@@ -37,7 +37,7 @@ def progress_bar(title: str, total: float | None) -> Iterator[Callable[[float], 
     with Progress(
         *columns,
         console=Console(stderr=True),
-        disable=not _speaks(),
+        disable=not is_first_process(),
         refresh_per_second=2,
         redirect_stdout=False,
     ) as bar:

@@ -1,7 +1,5 @@
 """The commands. Each passes its flags to the Python function of the same name, and prints."""
 
-import os
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,10 +7,11 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 import boundlm
-from boundlm.cli import interop, options
+from boundlm.cli import interop, options, study
 from boundlm.cli.options import Corpus, Device, Force, Json, Resume, Tokenizer
+from boundlm.cli.passing import keywords, say, say_json, show, source
 from boundlm.errors import InputError
-from boundlm.progress import printable
+from boundlm.progress import is_first_process
 
 app = App(
     name="boundlm",
@@ -21,40 +20,6 @@ app = App(
     default_parameter=Parameter(negative=()),
 )
 Model = Annotated[Path, Parameter(help="A .blm file, or a run's folder.")]
-
-
-def _keywords(*groups: Any) -> dict[str, Any]:
-    """The flags that were given. A count may be typed as 10,000 or 10_000."""
-    given = {k: v for group in groups if group for k, v in asdict(group).items() if v is not None}
-    for name in {"samples", "holdout"} & set(given):
-        digits = given[name].replace(",", "").replace("_", "")
-        if digits.removeprefix("-").isdecimal():
-            given[name] = int(digits)
-    if isinstance(given.get("samples"), str) and given["samples"] != "all":
-        raise InputError(f"--samples takes a number or `all`, not {given['samples']!r}.")
-    return given
-
-
-def _source(corpus: tuple[str, ...]) -> Any:
-    from boundlm.corpus.sources import Paths
-
-    if not corpus:
-        raise InputError("Name a corpus: files, a folder, a prepared store, or `demo`.")
-    return Paths(corpus)
-
-
-def _say(text: str) -> None:
-    if os.environ.get("RANK", "0") == "0":
-        print(printable(text))
-
-
-def _show(record: Any, json: bool, after: str = "") -> None:
-    from boundlm.report.terminal import describe
-
-    if json:
-        _say(record.model_dump_json(indent=2, ensure_ascii=True))
-    else:
-        _say("\n\n".join(filter(None, [describe(record), after])))
 
 
 @app.command(sort_key=0)
@@ -98,9 +63,9 @@ def run(
     out
         The run's folder.
     """
-    flags = _keywords(training, claim, reading)
-    result = boundlm.run(_source(corpus), out, device=device, force=force, resume=resume, **flags)
-    _show(result, json, f"The report is {out / 'report.html'}.")
+    flags = keywords(training, claim, reading)
+    result = boundlm.run(source(corpus), out, device=device, force=force, resume=resume, **flags)
+    show(result, json, f"The report is {out / 'report.html'}.")
 
 
 @app.command(sort_key=2)
@@ -119,8 +84,8 @@ def prepare(
     out
         Keep the store in this folder; every command accepts it as a corpus.
     """
-    flags = _keywords(reading)
-    _show(boundlm.prepare(_source(corpus), out, tokenizer=tokenizer, force=force, **flags), json)
+    flags = keywords(reading)
+    show(boundlm.prepare(source(corpus), out, tokenizer=tokenizer, force=force, **flags), json)
 
 
 @app.command(sort_key=3)
@@ -142,10 +107,10 @@ def train(
     out
         The run's folder.
     """
-    flags = _keywords(training, aim, reading)
-    path = boundlm.train(_source(corpus), out, device=device, force=force, resume=resume, **flags)
-    if os.environ.get("RANK", "0") == "0":
-        _show(boundlm.inspect(path), json, f"The model is {path}.")
+    flags = keywords(training, aim, reading)
+    path = boundlm.train(source(corpus), out, device=device, force=force, resume=resume, **flags)
+    if is_first_process():
+        show(boundlm.inspect(path), json, f"The model is {path}.")
 
 
 @app.command(sort_key=4)
@@ -170,9 +135,9 @@ def certify(
     out
         Write the certificate, the scores and the report to this folder.
     """
-    flags = _keywords(claim, reading, copies, held_out)
+    flags = keywords(claim, reading, copies, held_out)
     shared: dict[str, Any] = {"device": device, "force": force, "resume": resume}
-    _show(boundlm.certify(model, _source(corpus), out, **shared, **flags), json)
+    show(boundlm.certify(model, source(corpus), out, **shared, **flags), json)
 
 
 @app.command(sort_key=5)
@@ -196,18 +161,18 @@ def verify(
     """
     from boundlm.report.terminal import verdict
 
-    found = boundlm.verify(folder, _source(corpus), fresh=fresh, device=device, **_keywords(copies))
+    found = boundlm.verify(folder, source(corpus), fresh=fresh, device=device, **keywords(copies))
     if json:
-        _show(found, json)
+        say_json(found)
     else:
         home = folder.parent if folder.is_file() else folder
-        _say(verdict(boundlm.Certificate.read(home / "certificate.json"), found))
+        say(verdict(boundlm.Certificate.read(home / "certificate.json"), found))
 
 
 @app.command(sort_key=6)
 def inspect(model: Model, /, *, json: Json = False) -> None:
     """Show where a model file's bits go."""
-    _show(boundlm.inspect(model), json)
+    show(boundlm.inspect(model), json)
 
 
 @app.command(sort_key=7)
@@ -235,12 +200,12 @@ def generate(
     seed
         Another seed gives another sample.
     """
-    writer = boundlm.load(model, device=device, **_keywords(copies))
+    writer = boundlm.load(model, device=device, **keywords(copies))
     if not hasattr(writer, "generate"):
         raise InputError("This model is a classifier. Use boundlm.load(...).predict in Python.")
-    _say(writer.generate(prompt, tokens=tokens, temperature=temperature, seed=seed))
+    say(writer.generate(prompt, tokens=tokens, temperature=temperature, seed=seed))
 
 
 app.command(interop.compress, sort_key=8)
 app.command(interop.export, sort_key=9)
-app.command("boundlm.cli.study:study", sort_key=10, help="Run a sweep that tests a finding.")
+app.command(study.study, sort_key=10)

@@ -1,12 +1,11 @@
 """The commands that take checkpoints in and out."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 import boundlm
 from boundlm.cli import options
 from boundlm.cli.options import Corpus, Force, Json
-from boundlm.progress import printable
+from boundlm.cli.passing import keywords, say, say_json, source
 
 
 def compress(
@@ -41,9 +40,7 @@ def compress(
     context
         The longest window, in tokens (default: the model's own, up to 1024).
     """
-    from boundlm.corpus.sources import Paths
     from boundlm.interop.wording import describe_compressed
-    from boundlm.pipeline.options import reading_from
 
     result = boundlm.compress(
         checkpoint,
@@ -52,12 +49,14 @@ def compress(
         base=base,
         tokenizer=tokenizer,
         context=context,
-        corpus=Paths(corpus) if corpus else None,
-        reading=reading_from(asdict(reading)) if reading else None,
+        corpus=source(corpus) if corpus else None,
         force=force,
+        **keywords(reading),
     )
-    as_json = result.model_dump_json(indent=2, ensure_ascii=True)
-    print(as_json if json else printable(describe_compressed(result)))
+    if json:
+        say_json(result)
+    else:
+        say(describe_compressed(result))
 
 
 def export(
@@ -80,6 +79,8 @@ def export(
     """
     from boundlm.interop.wording import describe_exported
 
-    result = boundlm.export(model, out, force=force, **asdict(copies or options.Copies()))
-    as_json = result.model_dump_json(indent=2, ensure_ascii=True)
-    print(as_json if json else printable(describe_exported(result)))
+    result = boundlm.export(model, out, force=force, **keywords(copies))
+    if json:
+        say_json(result)
+    else:
+        say(describe_exported(result))

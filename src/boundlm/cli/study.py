@@ -8,8 +8,8 @@ from cyclopts import Parameter
 
 import boundlm
 from boundlm.cli import options
-from boundlm.cli.commands import _keywords, _say, _show, _source
 from boundlm.cli.options import Corpus, Device, Force, Json, Resume, Tokenizer
+from boundlm.cli.passing import keywords, say, say_json, source
 
 
 @Parameter(name="*", group="In place of the grid's values")
@@ -61,11 +61,11 @@ def study(
     """
     from boundlm.report.terminal import describe_study
 
-    flags = _keywords(changes, reading)
+    flags = keywords(changes, reading)
     flags.update(device=device, force=force, resume=resume)
-    result = boundlm.study(name, _source(corpus), out, preset=preset, grid=grid, **flags)
+    result = boundlm.study(name, source(corpus), out, preset=preset, grid=grid, **flags)
     if json:
-        _show(result, json)
+        say_json(result)
     else:
         notes = [*result.notes, f"The page is {out / 'study.html'}."]
-        _say(describe_study(result.question, result.tables, notes))
+        say(describe_study(result.question, result.tables, notes))

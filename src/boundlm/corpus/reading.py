@@ -1,7 +1,8 @@
 """The options that say how files become documents."""
 
 import io
-from typing import Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, TypedDict
 
 from pydantic import model_validator
 
@@ -57,3 +58,20 @@ class Reading(Record):
                     f"--encoding {self.encoding} is unknown; try utf-8, cp1252 or utf-16"
                 ) from None
         return self
+
+
+class ReadingOptions(TypedDict, total=False):
+    """The fields of `Reading`, as keyword arguments."""
+
+    text: str | Sequence[str]
+    label: str | None
+    group: str | None
+    split: Literal["line", "paragraph", "file", "separator", "sequence"] | None
+    separator: str | None
+    sequence_length: int | None
+    encoding: str | None
+
+
+def reading_from(options: Mapping[str, Any]) -> Reading:
+    text = options.get("text") or ()
+    return Reading.checked({**options, "text": (text,) if isinstance(text, str) else text}, "")

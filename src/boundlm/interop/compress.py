@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from boundlm.codec.loading import Builder, decode, given_by
 from boundlm.codec.sections import encode_network
 from boundlm.codec.tensors import Quantised
 from boundlm.corpus.prepare import Source, open_corpus
-from boundlm.corpus.reading import Reading
+from boundlm.corpus.reading import ReadingOptions, reading_from
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite, write_atomically
@@ -158,8 +158,8 @@ def compress(
     tokenizer: str | Path | None = None,
     context: int | None = None,
     corpus: Source | None = None,
-    reading: Reading | None = None,
     force: bool = False,
+    **reading: Unpack[ReadingOptions],
 ) -> Compressed:
     """Quantise a transformers checkpoint to about `bits` per weight, and write it to `out`.
 
@@ -179,7 +179,7 @@ def compress(
     files = ModelFiles.find(name if base is None else str(base))
     tuned = ModelFiles.find(name) if base is not None and adapter is None else None
     loaded = _own_tokenizer(files) if tokenizer is None else load_tokenizer(str(tokenizer))
-    documents = None if corpus is None else open_corpus(corpus, loaded, reading or Reading())
+    documents = None if corpus is None else open_corpus(corpus, loaded, reading_from(reading))
     given = given_by(loaded, None if base is None else files)
     sections, spec, weights = _sections(name, files, adapter, tuned, loaded, bits, context)
     file = ModelFile(given, sections, default_halvings(len(sections)))

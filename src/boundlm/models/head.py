@@ -1,10 +1,13 @@
 """From logits to each target's log-probability and rank. Ties go to the lower token id."""
 
+import math
+
 import torch
 from torch import Tensor
 
-_ROWS = 256
-_TILE = 1024
+_ROWS = 512
+_TILE = 512
+_LOG2_E = 1 / math.log(2)
 
 
 def score_logits(logits: Tensor, targets: Tensor, ranked: bool) -> tuple[Tensor, Tensor]:
@@ -22,6 +25,13 @@ def _ahead(logits: Tensor, own: Tensor, targets: Tensor, first_id: int) -> Tenso
     tied = torch.eq(logits, own, out=torch.empty_like(logits))
     marks = torch.lt(ids, targets.to(logits), out=torch.empty_like(logits))
     return tied.mul_(marks).sum(1) + torch.gt(logits, own, out=marks).sum(1)
+
+
+def _mass(tile: Tensor) -> tuple[Tensor, Tensor]:
+    """A shift per row, and the sum of `exp(tile) * 2**shift`. It overwrites the tile."""
+    shifts = tile.amax(1, keepdim=True).mul_(-_LOG2_E)
+    # On some processors exp2 is three times as fast as exp.
+    return shifts, torch.add(shifts, tile, alpha=_LOG2_E, out=tile).exp2_().sum(1, keepdim=True)
 
 
 def score_in_tiles(
@@ -44,8 +54,7 @@ def score_in_tiles(
             tile += bias[low:high]
         own = tile.gather(1, wanted - low)
         counts = [_ahead(tile, own, wanted, low) if ranked else torch.zeros_like(own[:, 0])]
-        peaks = [tile.amax(1, keepdim=True)]
-        sums = [tile.sub_(peaks[-1]).exp_().sum(1, keepdim=True)]
+        masses = [_mass(tile)]
         for start in (*range(0, low, _TILE), *range(high, vocabulary, _TILE)):
             part = matrix[start : start + _TILE]
             size = len(block) * len(part)
@@ -55,8 +64,8 @@ def score_in_tiles(
             if ranked:
                 beats = torch.ge if start < low else torch.gt
                 counts.append(beats(tile, own, out=marks[:size].view_as(tile)).sum(1))
-            peaks.append(tile.amax(1, keepdim=True))
-            sums.append(tile.sub_(peaks[-1]).exp_().sum(1, keepdim=True))
-        margins = torch.cat(peaks, 1) - own + torch.cat(sums, 1).log()
-        log_probs[rows], ranks[rows] = -margins.logsumexp(1), torch.stack(counts).sum(0)
+            masses.append(_mass(tile))
+        shifts, sums = (torch.cat(parts, 1).double() for parts in zip(*masses, strict=True))
+        margins = sums.log() - shifts / _LOG2_E - own
+        log_probs[rows], ranks[rows] = -margins.logsumexp(1).float(), torch.stack(counts).sum(0)
     return log_probs, ranks

@@ -12,6 +12,7 @@ from boundlm.certificate.verification import CERTIFICATE
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.codec.loading import Builder, decode
 from boundlm.corpus.prepare import Source, open_corpus
+from boundlm.corpus.reading import ReadingOptions, reading_from
 from boundlm.corpus.sources import Paths
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
@@ -20,7 +21,6 @@ from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite
 from boundlm.models.language_model import LanguageModel
 from boundlm.pipeline.folder import REPORT, SCORES, RunFolder
-from boundlm.pipeline.options import ReadingOptions, reading_from
 from boundlm.report.page import render_page
 
 HoldoutOption = int | str | Path

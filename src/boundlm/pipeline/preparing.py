@@ -5,8 +5,8 @@ from typing import Unpack
 
 from boundlm.certificate.record import CorpusSummary
 from boundlm.corpus.prepare import Source, open_corpus
+from boundlm.corpus.reading import ReadingOptions, reading_from
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.pipeline.options import ReadingOptions, reading_from
 
 
 def prepare(

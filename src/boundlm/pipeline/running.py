@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
+from pydantic import Field
+
 from boundlm.certificate.issuing import check_fit
 from boundlm.certificate.question import Inequality, Question, Unit
 from boundlm.certificate.record import Certificate
@@ -15,7 +17,8 @@ from boundlm.certificate.verification import CERTIFICATE
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.codec.loading import Builder, given_by
 from boundlm.corpus.prepare import Source, open_corpus
-from boundlm.corpus.reading import Reading
+from boundlm.corpus.reading import Reading, ReadingOptions, reading_from
+from boundlm.corpus.sources import DEMO
 from boundlm.corpus.splits import default_holdout, split
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.devices import Processes, pick_device
@@ -24,8 +27,8 @@ from boundlm.files import refuse_overwrite
 from boundlm.models.hub import ModelFiles
 from boundlm.pipeline.certifying import HoldoutOption, certificate_files, open_holdout
 from boundlm.pipeline.folder import LOG, TRAINING, RunFolder, TrainingRecord
-from boundlm.pipeline.options import Effort, ReadingOptions, reading_from
 from boundlm.progress import remark
+from boundlm.records import Record
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.fitting import Fitting
 from boundlm.training.recipe import Recipe, load_recipe
@@ -34,8 +37,14 @@ from boundlm.training.sampling import TrainingData
 RecipeOption = str | Path | Mapping[str, Any]
 
 
+class _Effort(Record):
+    minutes: float | None = Field(gt=0)
+    steps: int | None = Field(ge=0)
+    seed: int = Field(ge=0, lt=1 << 32)
+
+
 def _recipe(
-    recipe: RecipeOption, effort: Effort, question: Question, has_base: bool, has_labels: bool
+    recipe: RecipeOption, effort: _Effort, question: Question, has_base: bool, has_labels: bool
 ) -> Recipe:
     conditions = [question.unit, question.inequality, "base" * has_base, "classifier" * has_labels]
     loaded = load_recipe(recipe, conditions)
@@ -54,7 +63,7 @@ class _Job:
         source: Source,
         folder: RunFolder,
         recipe: RecipeOption,
-        effort: Effort,
+        effort: _Effort,
         question: Question,
         reading: Reading,
         names: tuple[str | Path | None, str | Path | None, str | None],
@@ -164,7 +173,7 @@ def run(
 ) -> Certificate:
     """Prepare, train, write `out/model.blm`, certify what it decodes to, and write the report."""
     asked = {"unit": unit, "inequality": inequality, "delta": delta, "samples": samples}
-    effort = Effort.checked({"minutes": minutes, "steps": steps, "seed": seed}, "")
+    effort = _Effort.checked({"minutes": minutes, "steps": steps, "seed": seed}, "")
     settings = recipe, effort, Question.checked(asked, ""), reading_from(reading)
     folder = RunFolder(Path(out))
     folder.check_free(CERTIFICATE, MODEL, force=force, resume=resume)
@@ -174,6 +183,11 @@ def run(
     certificate = job.do(resume, certifies=True)
     assert certificate is not None
     return certificate
+
+
+def demo(out: str | Path = "runs/demo", **options: Any) -> Certificate:
+    """`run` on the bundled corpus, offline."""
+    return run(DEMO, out, **options)
 
 
 def train(
@@ -195,7 +209,7 @@ def train(
     **reading: Unpack[ReadingOptions],
 ) -> Path:
     """`run` as far as the model file, whose path it returns. It aims at the bound named."""
-    effort = Effort.checked({"minutes": minutes, "steps": steps, "seed": seed}, "")
+    effort = _Effort.checked({"minutes": minutes, "steps": steps, "seed": seed}, "")
     question = Question.checked({"unit": unit, "inequality": inequality}, "")
     settings = recipe, effort, question, reading_from(reading)
     folder = RunFolder(Path(out))

@@ -20,6 +20,8 @@ def title(line: str) -> str:
 def measured(value: float | None, line: str = "bits_per_token") -> str:
     if value is None:
         return "-"
+    if line.endswith("error") and 0.9999 < value < 1:
+        value = 0.9999  # 100.00% would say that nothing is ever right.
     return f"{100 * value:z.2f}%" if line.endswith("error") else f"{value:z.3f}"
 
 

@@ -173,6 +173,8 @@ class Fitting:
         return ModelFile(self.builder.given, tuple(sections), objective.halvings, objective.alpha)
 
     def _classifier(self, spec: NetworkSpec, backbone: Backbone) -> ModelFile:
+        if not self.builder.given.base:
+            remark("Without --base the classifier starts from random weights, and learns little.")
         sample = self._probe_sample(backbone)
         if spec.parameterisation.roles:
             task = LabelTask(self.data, spec, backbone, self.question, sample)

@@ -62,7 +62,7 @@ class Trainer:
         else:
             steps = task.first_steps(settings.first_step)
             self.numbers = RateAware(task.sizes, steps, settings, task.device)
-        if checkpoint.arrays:
+        if "loop" in checkpoint.notes:
             _restore(self.numbers, checkpoint.arrays)
 
     def step(self, step: int, progress: float, price: float, clock: float) -> tuple[float, float]:

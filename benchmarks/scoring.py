@@ -1,0 +1,125 @@
+"""Scoring speed beside two baselines, and beside the machine's matrix-multiply rate."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from timing import LEADS, arguments, best_seconds
+from transformers import AutoModelForCausalLM
+
+from boundlm.certificate.scoring import TOP_K, score_documents
+from boundlm.certificate.sharing import SharedWork
+from boundlm.codec.container import ModelFile
+from boundlm.codec.loading import Builder, Decoded, decode, given_by
+from boundlm.codec.sections import encode_network
+from boundlm.corpus.prepare import open_corpus
+from boundlm.corpus.store import Corpus
+from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.devices import Processes, pick_device
+from boundlm.models.hub import ModelFiles
+from boundlm.models.mixture import default_halvings
+from boundlm.models.specs import NetworkSpec
+
+DOCUMENTS = 600
+SLOW_DOCUMENTS = 60
+PADDED_BATCH = 16
+SQUARE = 2048
+
+Totals = tuple[float, int]
+"""The summed loss in nats, and the top-1 hits."""
+
+
+def opened(name: str, leads: Path, device: torch.device) -> tuple[Decoded, Corpus]:
+    tokenizer, raw = load_tokenizer(name), load_tokenizer("bytes")
+    whole = open_corpus(leads, raw)
+    texts = (raw.decode(whole.document(index)) for index in range(len(whole)))
+    given = given_by(tokenizer, ModelFiles.find(name))
+    section = encode_network(NetworkSpec(start="base", context=1024, stride=512))
+    model = decode(ModelFile(given, (section,), default_halvings(1)), Builder(given, device))
+    return model, open_corpus(islice(texts, DOCUMENTS), tokenizer)
+
+
+def ours(model: Decoded, corpus: Corpus, count: int) -> Totals:
+    work = SharedWork(Processes(model.device))
+    scores = score_documents(model, work, "Scoring", corpus, np.arange(count), per_token=False)
+    return -scores["log2_probs"][:, -1].sum() * np.log(2), int(scores["hits"][:, 0].sum())
+
+
+def _opened_ids(corpus: Corpus, index: int) -> torch.Tensor:
+    return torch.from_numpy(np.append(corpus.info.end_of_text, corpus.document(index)).astype(int))
+
+
+@torch.no_grad()
+def published(model: Any, corpus: Corpus, count: int) -> Totals:
+    """One document at a time, a full softmax, and a sort."""
+    loss, hits = 0.0, np.zeros(len(TOP_K), int)
+    for index in range(count):
+        ids = _opened_ids(corpus, index).to(model.device)
+        probs = model(ids[None, :-1]).logits[0, :, : corpus.info.vocabulary].softmax(-1)
+        found = probs.sort(descending=True).indices[:, : max(TOP_K)] == ids[1:, None]
+        loss -= float(probs.gather(1, ids[1:, None]).log().sum())
+        hits += [int(found[:, :k].sum()) for k in TOP_K]
+    return loss, hits[0]
+
+
+@torch.no_grad()
+def padded(model: Any, corpus: Corpus, count: int) -> Totals:
+    """Padded batches, full logits, and `topk`."""
+    loss, hits = 0.0, np.zeros(len(TOP_K), int)
+    for start in range(0, count, PADDED_BATCH):
+        rows = [_opened_ids(corpus, i) for i in range(start, min(count, start + PADDED_BATCH))]
+        ids = torch.nn.utils.rnn.pad_sequence(rows, True, -100).to(model.device)
+        logits = model(ids[:, :-1].clamp(min=0)).logits[..., : corpus.info.vocabulary]
+        flat = logits.flatten(0, 1), ids[:, 1:].flatten()
+        loss += float(torch.nn.functional.cross_entropy(*flat, reduction="sum"))
+        found = logits.topk(max(TOP_K)).indices == ids[:, 1:, None]
+        hits += [int(found[..., :k].sum()) for k in TOP_K]
+    return loss, hits[0]
+
+
+def against_baselines(leads: Path, device: torch.device, repeats: int) -> None:
+    name = "EleutherAI/pythia-14m"
+    model, corpus = opened(name, leads, device)
+    theirs = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device).eval()
+    contenders: dict[str, tuple[Callable[[int], Totals], int]] = {
+        "boundlm": (partial(ours, model, corpus), DOCUMENTS),
+        "plain transformers": (partial(padded, theirs, corpus), DOCUMENTS),
+        "published procedure": (partial(published, theirs, corpus), SLOW_DOCUMENTS),
+    }
+    totals = [score(8) for score, _ in contenders.values()]
+    np.testing.assert_allclose(totals, [totals[0]] * len(totals), rtol=1e-4)
+    times = best_seconds({key: partial(*pair) for key, pair in contenders.items()}, repeats)
+    rates = {key: corpus.offsets[contenders[key][1]] / taken for key, taken in times.items()}
+    print(name)
+    for key, rate in rates.items():
+        print(f"  {key:<22}{rate:8,.0f} tokens/s   ours is {rates['boundlm'] / rate:.1f}x")
+
+
+def against_the_machine(leads: Path, device: torch.device, repeats: int) -> None:
+    name = "distilbert/distilgpt2"
+    model, corpus = opened(name, leads, device)
+    left, right, product = torch.randn(3, SQUARE, SQUARE, device=device)
+    times = best_seconds(
+        {
+            "ours": partial(ours, model, corpus, DOCUMENTS // 2),
+            "product": lambda: [float(torch.mm(left, right, out=product)[0, 0]) for _ in range(10)],
+        },
+        repeats,
+    )
+    tokens = corpus.offsets[DOCUMENTS // 2]
+    achieved = 2 * model.networks[0].backbone.size * tokens / times["ours"] / 1e9
+    peak = 10 * 2 * SQUARE**3 / times["product"] / 1e9
+    print(
+        f"{name}\n  {tokens / times['ours']:,.0f} tokens/s, {achieved:.0f} GFLOP/s in its weights"
+    )
+    print(f"  float32 matrix product: {peak:.0f} GFLOP/s   ours is {achieved / peak:.0%} of it")
+
+
+if __name__ == "__main__":
+    given = arguments(__doc__, LEADS, repeats=2)
+    for benchmark in (against_baselines, against_the_machine):
+        benchmark(given.data_folder / LEADS, pick_device(given.device), given.repeats)
