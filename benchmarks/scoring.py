@@ -113,9 +113,8 @@ def against_the_machine(leads: Path, device: torch.device, repeats: int) -> None
     tokens = corpus.offsets[DOCUMENTS // 2]
     achieved = 2 * model.networks[0].backbone.size * tokens / times["ours"] / 1e9
     peak = 10 * 2 * SQUARE**3 / times["product"] / 1e9
-    print(
-        f"{name}\n  {tokens / times['ours']:,.0f} tokens/s, {achieved:.0f} GFLOP/s in its weights"
-    )
+    print(name)
+    print(f"  {tokens / times['ours']:,.0f} tokens/s, {achieved:.0f} GFLOP/s in its weights")
     print(f"  float32 matrix product: {peak:.0f} GFLOP/s   ours is {achieved / peak:.0%} of it")
 
 

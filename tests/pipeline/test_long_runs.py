@@ -117,3 +117,15 @@ def test_two_processes_train_alike_and_certify_the_same(tmp_path, corpus):
 def test_a_file_written_on_a_gpu_verifies_on_a_cpu(tmp_path, corpus, recipe):
     on_gpu = boundlm.run(corpus, tmp_path, **options(recipe))
     assert boundlm.verify(tmp_path, corpus, device="cpu").model.sha256 == on_gpu.model.sha256
+
+
+def test_resuming_never_replaces_the_work_of_another_job(tmp_path, monkeypatch, corpus):
+    model = boundlm.train(corpus, tmp_path, steps=2).read_bytes()
+    count_calls(monkeypatch, scoring, "score_text", fail_at=2)
+    monkeypatch.setattr(sharing, "_CHUNK_TOKENS", 2048)
+    with pytest.raises(KeyboardInterrupt):
+        boundlm.certify(tmp_path, corpus, tmp_path)
+    with pytest.raises(boundlm.InputError, match="already exists"):
+        boundlm.run(corpus, tmp_path, steps=3, resume=True)
+    assert boundlm.certify(tmp_path, corpus, tmp_path, resume=True).scored == 1500
+    assert (tmp_path / "model.blm").read_bytes() == model

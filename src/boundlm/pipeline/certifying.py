@@ -109,6 +109,8 @@ def certify(
     work = SharedWork(Processes(builder.device), folder and folder.unfinished)
     if folder is not None:
         folder.check_free(CERTIFICATE, force=force, resume=resume)
+        if resume and folder.has_checkpoint:
+            raise InputError(f"{out} holds an unfinished training run. Choose another --out.")
         replaces = force or (resume and folder.unfinished.exists())
         refuse_overwrite(folder.path / CERTIFICATE, replaces)
         if (there := folder.path / MODEL).exists() and there.read_bytes() != file.to_bytes():

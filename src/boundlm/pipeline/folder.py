@@ -11,6 +11,7 @@ from boundlm.codec.container import MODEL
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite, write_atomically
 from boundlm.records import Record
+from boundlm.training.checkpoints import CHECKPOINT
 
 SCORES, REPORT, LOG, TRAINING = "scores.npz", "report.html", "training.jsonl", "training.json"
 _OF_A_CERTIFICATE = (CERTIFICATE, SCORES, REPORT)
@@ -35,6 +36,11 @@ class RunFolder:
     @property
     def unfinished(self) -> Path:
         return self.path / "unfinished"
+
+    @property
+    def has_checkpoint(self) -> bool:
+        """Whether the unfinished work is training's, and not only a certificate's."""
+        return (self.unfinished / CHECKPOINT).exists()
 
     def check_free(self, *names: str, force: bool, resume: bool) -> None:
         """Refuse to start where one of `names`, or unfinished work, would be lost unasked."""

@@ -74,6 +74,7 @@ class _Job:
         device = pick_device(device_name)
         self.work = SharedWork(Processes(device), folder.unfinished)
         self.work.processes.meet()
+        # A bad recipe is refused before the corpus is read, which alone tells if it has labels.
         _recipe(recipe, effort, question, base_name is not None, reading.label is not None)
         base = None if base_name is None else ModelFiles.find(str(base_name))
         tokenizer_name = tokenizer_name or (base and base.name)
@@ -113,7 +114,7 @@ class _Job:
 
     def _model(self, resume: bool, certifies: bool) -> ModelFile:
         folder, processes = self.folder, self.work.processes
-        if resume and not processes.agree(folder.unfinished.exists()):
+        if resume and not processes.agree(folder.has_checkpoint):
             if finished := self._finished_model():
                 return finished
             refuse_overwrite(folder.path / MODEL, force=False)
@@ -138,7 +139,7 @@ class _Job:
             report = folder.path, self.source, folder.log()
             certificate, files = certificate_files(file, self.builder, self.work, *asked, report)
         # Resuming what is finished must not take its certificate away.
-        if self.work.processes.leads and (certifies or folder.unfinished.exists()):
+        if self.work.processes.leads and (certifies or folder.has_checkpoint):
             record = TrainingRecord(
                 identity=self.identity,
                 model_sha256=file.sha256,

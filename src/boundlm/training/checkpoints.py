@@ -13,6 +13,7 @@ from boundlm.codec.container import Section
 from boundlm.errors import InputError
 from boundlm.files import write_atomically
 
+CHECKPOINT = "checkpoint.npz"
 SAVE_EVERY_SECONDS = 20
 
 
@@ -22,7 +23,7 @@ class Checkpoint:
     def __init__(self, work: SharedWork, log_path: Path, identity: str, started: float) -> None:
         assert work.saved_in is not None
         self.work = work
-        self._path, self._log_path = work.saved_in / "checkpoint.npz", log_path
+        self._path, self._log_path = work.saved_in / CHECKPOINT, log_path
         self._started, self._saved = started, time.monotonic()
         self.notes: dict[str, Any] = {"identity": identity, "seconds": 0, "log": [], "sections": []}
         self.arrays: dict[str, np.ndarray] = {}
