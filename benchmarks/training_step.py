@@ -83,9 +83,8 @@ def main() -> None:
         times = best_seconds(contenders, given.repeats)
     print(f"{BASE}, {mixed.documents} documents a step")
     for name, taken in times.items():
-        print(
-            f"  {name:<24}{taken / STEPS:6.3f} s a step   {times['peft, float32'] / taken:.1f}x peft"
-        )
+        speed_up = times["peft, float32"] / taken
+        print(f"  {name:<24}{taken / STEPS:6.3f} s a step   {speed_up:.1f}x peft")
 
 
 if __name__ == "__main__":

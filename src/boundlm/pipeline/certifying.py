@@ -106,7 +106,7 @@ def certify(
     question, path = Question.checked(asked, ""), ModelFile.locate(model)
     file, folder = ModelFile.read(path), None if out is None else RunFolder(Path(out))
     builder = Builder(file.given, pick_device(device), base, tokenizer)
-    work = SharedWork(Processes(builder.device), folder and folder.unfinished)
+    work = SharedWork(Processes(builder.device), None if folder is None else folder.unfinished)
     if folder is not None:
         folder.check_free(CERTIFICATE, force=force, resume=resume)
         if resume and folder.has_checkpoint:

@@ -77,7 +77,7 @@ class _Job:
         # A bad recipe is refused before the corpus is read, which alone tells if it has labels.
         _recipe(recipe, effort, question, base_name is not None, reading.label is not None)
         base = None if base_name is None else ModelFiles.find(str(base_name))
-        tokenizer_name = tokenizer_name or (base and base.name)
+        tokenizer_name = tokenizer_name or (None if base is None else base.name)
         tokenizer = load_tokenizer(str(tokenizer_name)) if tokenizer_name else None
         self.corpus = corpus = open_corpus(source, tokenizer, reading)
         tokenizer = tokenizer or load_tokenizer(corpus.info.tokenizer)

@@ -15,13 +15,17 @@ _MOST_PER_LENGTH = 60_000
 _DENSE_KEYS = 1 << 24
 
 
+def _masses(keys: Ints, weights: Floats, size: int) -> Floats:
+    return np.bincount(keys, weights, size).astype(np.float64, copy=False)
+
+
 def _tally(keys: Ints, weights: Floats, space: int, least: float) -> tuple[Ints, Floats, Ints]:
     """The common keys, their masses, and each key's index among them (-1 if it is rare)."""
     if space <= _DENSE_KEYS:
         distinct, inverse = np.arange(space), keys
     else:
         distinct, inverse = np.unique(keys, return_inverse=True)
-    masses = np.bincount(inverse, weights, len(distinct))
+    masses = _masses(inverse, weights, len(distinct))
     common = masses >= least
     if common.sum() > _MOST_PER_LENGTH:
         common = masses > np.partition(masses[common], -_MOST_PER_LENGTH)[-_MOST_PER_LENGTH]
@@ -42,7 +46,7 @@ class PhraseCounts:
     def count(cls, batch: Batch, weights: Floats, vocabulary: int, least: float) -> Self:
         singles = Trie.of_tokens(vocabulary)
         parents, tokens = [singles.parents], [singles.tokens]
-        observed = [np.bincount(1 + batch.tokens, weights, vocabulary + 1)]
+        observed = [_masses(1 + batch.tokens, weights, vocabulary + 1)]
         states = 1 + batch.inputs
         places, contexts, first, size = np.arange(len(states)), batch.inputs, 1, vocabulary
         for _ in range(1, _LONGEST):
@@ -60,7 +64,7 @@ class PhraseCounts:
             places, contexts = places[goes_on] + 1, found[goes_on]
             states[places] = first + contexts
         trie = Trie(np.concatenate(parents), np.concatenate(tokens), vocabulary)
-        return cls(trie, np.concatenate(observed), np.bincount(states, weights, len(trie)))
+        return cls(trie, np.concatenate(observed), _masses(states, weights, len(trie)))
 
     def over_extensions(self, values: Floats) -> Floats:
         """For each phrase, the sum of `values` over the phrases that end in it."""
