@@ -134,8 +134,8 @@ class Fitting:
         if total - scoring - now >= total / 5:
             return float(0.98 * total - scoring)
         remark(
-            f"Scoring will take about {scoring / 60:.1f} minutes, so the run will overrun. "
-            "Raise --minutes, or lower --samples."
+            f"The run may overrun its minutes: {now:.0f} s are spent, and scoring needs about "
+            f"{scoring:.0f} s. Raise --minutes, or lower --samples."
         )
         return now + total / 5
 

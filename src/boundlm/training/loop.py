@@ -16,8 +16,8 @@ from boundlm.training.recipe import Training
 from boundlm.training.tasks import Task
 
 _WARM_UP = 0.03
-_PROBES, _LEAST_STEPS_PER_PROBE = 8, 20
-_LOG_LINES = 100
+_PROBES, _LOG_LINES = 8, 100
+_LEAST_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,12 @@ class Trainer:
         self.checkpoint.log(**entry)
         losses.clear()
 
+    def _probe_is_due(self, state: dict[str, float]) -> bool:
+        """A probe scores a sample to renew the price, which only the leader charges."""
+        rested = state["step"] - state["probed"] >= _LEAST_STEPS
+        reached = state["probes"] < int(state["progress"] * _PROBES) < _PROBES
+        return self.numbers.is_priced and self.processes.leads and rested and reached
+
     def run(self, schedule: Schedule) -> list[Quantised]:
         checkpoint, numbers = self.checkpoint, self.numbers
         start = {"step": 0, "progress": 0.0, "probes": 0, "probed": 0, "began": checkpoint.seconds}
@@ -114,22 +120,16 @@ class Trainer:
                 losses.append(loss)
                 state["step"] += 1
                 state["progress"] = now = min(1, max(state["step"] / schedule.steps, clock))
-                rested = state["step"] - state["probed"] >= _LEAST_STEPS_PER_PROBE
-                probes = int(now * _PROBES)
-                if (
-                    numbers.is_priced
-                    and self.processes.leads
-                    and rested
-                    and _PROBES > probes > state["probes"]
-                ):
+                passed_a_line = int(now * _LOG_LINES) > int(before * _LOG_LINES)
+                if self._probe_is_due(state):
                     probe = self.task.probe(numbers.quantised())
-                    state.update(probes=probes, probed=state["step"], price=probe.price)
+                    state.update(probes=int(now * _PROBES), probed=state["step"], price=probe.price)
                     self._log(state, losses, bound=probe.bound, price=probe.price)
-                elif int(now * _LOG_LINES) > int(before * _LOG_LINES) or checkpoint.is_due:
+                elif passed_a_line or (checkpoint.is_due and len(losses) >= _LEAST_STEPS):
                     self._log(state, losses)
                 if checkpoint.is_due or now == 1:
                     checkpoint.arrays = _state(numbers)
                     checkpoint.save()
                 advance(now)
-        numbers(1.0)
+        numbers(1.0)  # Settles the last integers.
         return self.task.finish(numbers.quantised())
