@@ -196,7 +196,7 @@ def generate(
     tokens
         Stop after so many tokens, if the document has not ended.
     temperature
-        1 samples the certified model; less is tamer, and 0 takes the likeliest token.
+        1 samples the certified mixture; less is tamer, and 0 leaves nothing to chance.
     seed
         Another seed gives another sample.
     """

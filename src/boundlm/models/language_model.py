@@ -51,21 +51,25 @@ class LanguageModel:
     ) -> str:
         """Continue `prompt` until end-of-text, or for `tokens` tokens. The prompt is included.
 
-        At temperature 1 this samples the certified model; at 0 it takes the likeliest token.
+        At temperature 1 this samples the certified model; at 0 it takes the likeliest rung's
+        likeliest tokens.
         """
         if not (0 <= temperature < math.inf and tokens >= 0 and seed >= 0):
             raise InputError("--temperature, --tokens and --seed must not be negative.")
         size, end = self._tokenizer.size, self._tokenizer.end_of_text
         ids = self._tokenizer.encode(prompt)
-        log_joint = self._log2_joint(ids, closed=False) * math.log(2)
         random = np.random.default_rng(seed)
+
+        def pick(logits: Floats) -> int:
+            return int((logits + temperature * random.gumbel(size=len(logits))).argmax())
+
+        # Drawing a rung by Bayes' rule, then the text from it, is drawing from the mixture.
+        writer = pick(self._log2_joint(ids, closed=False) * math.log(2))
         for _ in range(tokens):
-            text = Text(Batch.of([ids], end))
-            rows = [rung.last_logits(text).double().log_softmax(0).numpy() for rung in self._rungs]
-            joint = log_joint[:, None] + np.stack([np.full(size, -math.log(size)), *rows])
-            noisy = np.logaddexp.reduce(joint) + temperature * random.gumbel(size=size)
-            token = int(noisy.argmax())
-            if token == end:
+            logits = np.zeros(size)
+            if writer:
+                logits = self._rungs[writer - 1].last_logits(Text(Batch.of([ids], end))).numpy()
+            if (token := pick(logits)) == end:
                 break
-            ids, log_joint = np.append(ids, token), joint[:, token]
+            ids = np.append(ids, token)
         return self._tokenizer.decode(ids)
