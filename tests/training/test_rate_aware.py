@@ -10,7 +10,7 @@ from boundlm.codec.container import ModelFile
 from boundlm.codec.loading import Builder, decode
 from boundlm.codec.sections import encode_network
 from boundlm.models.specs import NetworkSpec
-from boundlm.training import loop
+from boundlm.training import loop, tables
 from boundlm.training.cross_entropy import head_loss
 from boundlm.training.quantisers import RateAware
 from boundlm.training.recipe import Training
@@ -84,6 +84,14 @@ def test_the_default_is_never_much_worse_than_its_frequency_rung(tmp_path, docum
     assert [rung.name for rung in frequencies.model.rungs] == ["uniform", "frequencies"]
     limit = frequencies.bounds["bits_per_token"].bound + 0.05
     assert default.bounds["bits_per_token"].bound <= limit
+
+
+def test_tables_stop_when_the_minutes_run_out_unless_steps_are_fixed(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_SHARE_OF_MINUTES", 0)
+    recipe = {"network": {"use": "never"}, "tables": {"phrase_prices": [200, 2]}}
+    timed = boundlm.train(iter(TEXTS), tmp_path / "timed", recipe=recipe)
+    counted = boundlm.train(iter(TEXTS), tmp_path / "counted", recipe=recipe, steps=0)
+    assert len(boundlm.inspect(timed).rungs) == len(boundlm.inspect(counted).rungs) - 1
 
 
 def test_the_network_grows_with_the_corpus_and_the_minutes():

@@ -148,7 +148,7 @@ class Fitting:
             return []
         processes, sections = self.checkpoint.work.processes, []
         if processes.leads:
-            settings = self.question, self.recipe.tables, self.recipe.minutes
+            settings = self.question, self.recipe
             sections = fit_tables(self.data, *settings, self.builder, self.checkpoint)
         joined = processes.from_leader(" ".join(part.coded.hex() for part in sections).encode())
         return [Section(bytes.fromhex(text)) for text in joined.decode().split()]

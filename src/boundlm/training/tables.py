@@ -1,6 +1,7 @@
 """The cheap rungs: token frequencies, then phrase tables at falling prices."""
 
 import math
+import time
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.objective import Objective
 from boundlm.training.phrase_counts import PhraseCounts
 from boundlm.training.phrase_search import PhraseSearch
-from boundlm.training.recipe import Tables
+from boundlm.training.recipe import Recipe, Tables
 from boundlm.training.repeat_fit import fit_repeats
 from boundlm.training.sampling import TrainingData
 
@@ -24,6 +25,8 @@ _MOST_COUNTED_TOKENS = 16_000_000
 _TUNING_DOCUMENTS, _TUNING_TOKENS = 4000, 400_000
 _STEP, _SWEEPS = 6, 9
 _BITS_PER_PHRASE = 10
+# On a very large corpus each table takes several times as long to fit and code as the last.
+_SLOWDOWN_PER_TABLE, _SHARE_OF_MINUTES = 4, 0.6
 # A table that tightens the bound by less is not worth the bits that top-k errors then pay for.
 LEAST_GAIN = 0.005
 
@@ -58,16 +61,15 @@ def _variants(search: PhraseSearch, objective: Objective, is_first: bool) -> lis
 def fit_tables(
     data: TrainingData,
     question: Question,
-    settings: Tables,
-    minutes: float,
+    recipe: Recipe,
     builder: Builder,
     checkpoint: Checkpoint,
 ) -> list[Section]:
-    notes = checkpoint.notes
+    notes, settings, began = checkpoint.notes, recipe.tables, time.monotonic()
     if not settings.frequencies or notes.get("tables_done"):
         return checkpoint.sections
     with progress_bar("Fitting tables", 2 + len(settings.phrase_prices)) as advance:
-        search, prices = _search(data, settings, minutes)
+        search, prices = _search(data, settings, recipe.minutes)
         sample = data.sample(_TUNING_TOKENS, purpose=1, documents=_TUNING_DOCUMENTS)
         objective, below = Objective.on(sample, data, question), None
         for rung, section in zip(
@@ -77,6 +79,7 @@ def fit_tables(
             objective, below = objective.with_rung(rung, section), rung.table
         for stage in range(notes.get("stage", 0), len(prices)):
             advance(1 + stage)
+            stage_began = time.monotonic()
             if below is None:
                 search.fit_frequencies(prices[0])
             else:
@@ -94,6 +97,11 @@ def fit_tables(
                 checkpoint.log(stage="table", bits=int(objective.bits[-1]), bound=objective.bound)
             notes["stage"] = stage + 1
             checkpoint.save()
+            now = time.monotonic()
+            after_next = now - began + _SLOWDOWN_PER_TABLE * (now - stage_began)
+            is_timed = recipe.training.steps is None
+            if stage and is_timed and after_next > _SHARE_OF_MINUTES * 60 * recipe.minutes:
+                break
     notes["tables_done"], checkpoint.arrays = True, {}
     checkpoint.save()
     return checkpoint.sections
