@@ -119,7 +119,7 @@ class Builder:
                 f"The context is {spec.context}, but the network takes at most "
                 f"{backbone.longest_context} tokens."
             )
-        if min(backbone.sites[0].shape[0], backbone.head.shape[0]) < vocabulary:
+        if backbone.known_tokens < vocabulary:
             raise InputError(
                 f"The tokenizer has {vocabulary:,} tokens, more than the network knows. "
                 "Use the network's own tokenizer."

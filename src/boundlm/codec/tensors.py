@@ -35,6 +35,10 @@ class Quantised:
     step_code: int
     levels: tuple[int, ...] = ()
 
+    @classmethod
+    def zeros(cls, size: int) -> "Quantised":
+        return cls(np.zeros(size, np.int16), 0)
+
     def values(self) -> torch.Tensor:
         units = np.array(self.levels)[self.integers] if self.levels else self.integers
         return torch.from_numpy(units.astype(np.float32)).mul_(step_of(self.step_code))
@@ -102,7 +106,7 @@ def decode_tensor(
 ) -> tuple[Quantised, memoryview]:
     """The tensor, and what it leaves of the large tensors' bytes."""
     if not decoder.flag(None, "used"):
-        return Quantised(np.zeros(size, np.int16), 0), bulk
+        return Quantised.zeros(size), bulk
     code, levels = decoder.fixed(0, STEP_CODE_BITS), _code_levels(decoder, ())
     if size < _LANES_FROM_SIZE:
         integers = np.array(_code_small(decoder, [0] * size, len(levels), index))

@@ -59,6 +59,11 @@ class Batch:
     def starts(self) -> Ints:
         return np.cumsum(self.lengths) - self.lengths
 
+    @property
+    def owners(self) -> Ints:
+        """The document of each token, counted within the batch."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
     @cached_property
     def inputs(self) -> Ints:
         """The token before each token. End-of-text also opens a document."""

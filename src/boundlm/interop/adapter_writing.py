@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from boundlm.interop.adapter_reading import ADAPTER_WEIGHTS, PREFIX
-from boundlm.models.backbone import LowRank, Site
+from boundlm.models.backbone import LowRank, Site, tensors_of
 from boundlm.models.hub import ADAPTER_CONFIG
 from boundlm.models.rungs import NetworkRung
 
@@ -17,7 +17,7 @@ def _layer(site: Site) -> str:
 
 
 def _is_zero(change: Tensor | LowRank) -> bool:
-    return not all(part.any() for part in (change if isinstance(change, LowRank) else [change]))
+    return not all(part.any() for part in tensors_of(change))
 
 
 def whole_layers(rung: NetworkRung) -> list[str]:

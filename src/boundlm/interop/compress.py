@@ -4,7 +4,6 @@ import math
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
-import numpy as np
 import torch
 
 from boundlm.certificate.record import CorpusSummary
@@ -22,7 +21,7 @@ from boundlm.interop.differences import full_fine_tune, in_one_form, whole_check
 from boundlm.interop.needs import Need, assumed_needs, measured_need
 from boundlm.interop.rounding import Numbers, choose_step_codes
 from boundlm.interop.sensitivity import sensitivities
-from boundlm.models.backbone import Changes, LowRank
+from boundlm.models.backbone import Changes, tensors_of
 from boundlm.models.hub import ModelFiles
 from boundlm.models.layout import Layout
 from boundlm.models.mixture import default_halvings
@@ -67,8 +66,7 @@ def _own_tokenizer(files: ModelFiles) -> Tokenizer:
 
 
 def _count(changes: Changes) -> int:
-    parts = (change if isinstance(change, LowRank) else [change] for change in changes.values())
-    return sum(tensor.numel() for some in parts for tensor in some)
+    return sum(tensor.numel() for change in changes.values() for tensor in tensors_of(change))
 
 
 def _section(
@@ -79,16 +77,14 @@ def _section(
         weighed = sensitivities(model, changes, tokenizer.size, tokenizer.end_of_text)
         numbers: list[Numbers] = []
         for site in filter(changes.__contains__, model.sites):
-            change = changes[site]
-            parts = [change.down, change.up] if isinstance(change, LowRank) else [change]
-            for values, sensitivity in zip(parts, weighed[site], strict=True):
+            for values, sensitivity in zip(tensors_of(changes[site]), weighed[site], strict=True):
                 numbers.append(Numbers(values, sensitivity, len(site.shape) == 1))
     layout = Layout(model, spec.parameterisation, spec.seed)
 
     def coded(aim_bits: float) -> Section:
         rounded = map(Numbers.rounded, numbers, choose_step_codes(numbers, aim_bits))
         tensors = [
-            next(rounded) if site in changes else Quantised(np.zeros(size, np.int16), 0)
+            next(rounded) if site in changes else Quantised.zeros(size)
             for site, size in zip(layout.owners, layout.sizes, strict=True)
         ]
         return encode_network(spec, tensors)
@@ -112,7 +108,7 @@ def _sections(
 ) -> tuple[tuple[Section, ...], NetworkSpec, int]:
     """`files` are the base, or the checkpoint if there is none. Also counts the weights."""
     model = load_pretrained(files)
-    if min(model.sites[0].shape[0], model.head.shape[0]) < tokenizer.size:
+    if model.known_tokens < tokenizer.size:
         raise InputError(
             f"The tokenizer {tokenizer.name} has {tokenizer.size:,} tokens, more than "
             f"{files.name} knows. Name the model's own with --tokenizer."
@@ -133,9 +129,7 @@ def _sections(
     if not changes:
         raise InputError(f"{name} does not differ from its base, so there is nothing to compress.")
     for site, change in changes.items():
-        if not all(
-            x.isfinite().all() for x in (change if isinstance(change, LowRank) else [change])
-        ):
+        if not all(x.isfinite().all() for x in tensors_of(change)):
             raise InputError(f"{name} holds a number that is not finite, in {site.name}.")
     weights = _count(changes)
     form, changes = in_one_form(changes)

@@ -39,6 +39,11 @@ def dense(change: Tensor | LowRank) -> Tensor:
     return change.up @ change.down if isinstance(change, LowRank) else change
 
 
+def tensors_of(change: Tensor | LowRank) -> list[Tensor]:
+    """In the order in which a message holds them."""
+    return [change.down, change.up] if isinstance(change, LowRank) else [change]
+
+
 class Backbone(nn.Module):
     """Subclasses give `model`, `sites` and `forward`, which maps ids to what the head reads."""
 

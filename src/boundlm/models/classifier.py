@@ -24,7 +24,7 @@ def pooling_weights(batch: Batch) -> Floats:
 
 def pooled_features(network: NetworkRung, batch: Batch) -> Tensor:
     """[documents, width], in float64 on the CPU."""
-    owners = torch.from_numpy(np.repeat(np.arange(len(batch.lengths)), batch.lengths))
+    owners = torch.from_numpy(batch.owners)
     weights = torch.from_numpy(pooling_weights(batch))
     pooled = torch.zeros(len(batch.lengths), network.backbone.head.shape[1], dtype=torch.float64)
     with exact_float32(network.backbone.device):

@@ -124,6 +124,11 @@ class Pretrained(Backbone):
         self.tied_to = self.sites[0] if head.weight is embedding.weight else None
 
     @property
+    def known_tokens(self) -> int:
+        """How many ids it can both read and predict."""
+        return min(self.sites[0].shape[0], self.head.shape[0])
+
+    @property
     def longest_context(self) -> int:
         """Past its original length, a scaled rotary embedding depends on the window's length."""
         config = self.model.config

@@ -25,7 +25,7 @@ class Repeats:
         lengths, guesses = np.zeros(size, np.int64), np.zeros(size, np.int64)
         alphabet = int(batch.inputs.max()) + 1
         places = np.arange(size)
-        groups = np.repeat(np.arange(len(batch.lengths)), batch.lengths)
+        groups = batch.owners
         for length in range(1, LONGEST_MATCH + 1):
             # A run that reaches the opening end-of-text is unique, and drops out of `places`.
             keys = groups * alphabet + batch.inputs[places - (length - 1)]

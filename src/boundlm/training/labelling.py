@@ -65,7 +65,7 @@ class LabelTask(Task):
         assert pieces.labels is not None
         weights = self.tensor(pooling_weights(pieces).astype("f4"))
         features = self.features(adapted, pieces) * weights[:, None]
-        owners = self.tensor(np.repeat(np.arange(len(pieces.lengths)), pieces.lengths))
+        owners = self.tensor(pieces.owners)
         pooled = features.new_zeros(len(pieces.lengths), features.shape[1])
         return self._head_loss(
             pooled.index_add(0, owners, features), extras, self.tensor(pieces.labels)

@@ -104,10 +104,12 @@ class RateAware(Numbers):
         steps = _straight_through(on_grid, self.log2_steps).exp2()
         return [part * step for part, step in zip(integers.split(self.sizes), steps, strict=True)]
 
+    def _magnitudes(self) -> Tensor:
+        return self.latent.detach().abs().round().clamp(max=_MAGNITUDES - 1).long()
+
     def _model(self) -> tuple[Tensor, Tensor]:
         """How often each class occurs in each tensor, and each magnitude's bits there."""
-        magnitudes = self.latent.detach().abs().round().clamp(max=_MAGNITUDES - 1).long()
-        cells = self.owners * _CLASSES + self.classes[magnitudes]
+        cells = self.owners * _CLASSES + self.classes[self._magnitudes()]
         counts = cells.bincount(minlength=len(self.sizes) * _CLASSES).view(-1, _CLASSES)
         smoothed = counts + 0.5 ** (1 + torch.arange(_CLASSES, device=counts.device))
         class_bits = -(smoothed / smoothed.sum(1, keepdim=True)).log2()
@@ -115,12 +117,11 @@ class RateAware(Numbers):
 
     def estimated_bits(self) -> float:
         counts, bits = self._model()
-        magnitudes = self.latent.detach().abs().round().clamp(max=_MAGNITUDES - 1).long()
         # Learning each probability from the numbers themselves costs about half a log.
         at_least = counts.flip(1).cumsum(1).flip(1)
         learning = (0.5 * (1 + at_least).log2() + 0.5 * (at_least > 0)).sum(1)
         overhead = (at_least[:, 1] > 0) * (learning + STEP_CODE_BITS) + 1
-        return float(bits[self.owners, magnitudes].sum() + overhead.sum())
+        return float(bits[self.owners, self._magnitudes()].sum() + overhead.sum())
 
     def charge(self, price: float, progress: float) -> None:
         # Chance dips in the histogram must not pull a number outwards.

@@ -66,7 +66,7 @@ def fit_tables(
     checkpoint: Checkpoint,
 ) -> list[Section]:
     notes, settings, began = checkpoint.notes, recipe.tables, time.monotonic()
-    if not settings.frequencies or notes.get("tables_done"):
+    if notes.get("tables_done"):
         return checkpoint.sections
     with progress_bar("Fitting tables", 2 + len(settings.phrase_prices)) as advance:
         search, prices = _search(data, settings, recipe.minutes)

@@ -55,7 +55,7 @@ class Task(ABC):
         """Score the sample as a certificate will, so that this can be timed."""
 
     def unchanged(self) -> list[Quantised]:
-        return [Quantised(np.zeros(size, np.int16), 0) for size in self.sizes]
+        return [Quantised.zeros(size) for size in self.sizes]
 
     @property
     def body_size(self) -> int:
