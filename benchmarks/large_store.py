@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import boundlm
-from boundlm.corpus.prepare import open_corpus
+from boundlm.ingest.prepare import open_corpus
 
 SIZES = (10**7, 10**9)
 MODELS = {

@@ -16,8 +16,8 @@ import tokenizers
 from huggingface_hub import hf_hub_download
 from timing import LEADS, arguments, best_seconds
 
-from boundlm.corpus.prepare import open_corpus
 from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.ingest.prepare import open_corpus
 
 TOKENIZER = "openai-community/gpt2"
 FILES = (LEADS, "arxiv-abstracts.parquet")

@@ -16,10 +16,10 @@ from boundlm.certificate.sharing import SharedWork
 from boundlm.codec.container import ModelFile
 from boundlm.codec.loading import Builder, Decoded, decode, given_by
 from boundlm.codec.sections import encode_network
-from boundlm.corpus.prepare import open_corpus
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.devices import Processes, pick_device
+from boundlm.ingest.prepare import open_corpus
 from boundlm.models.hub import ModelFiles
 from boundlm.models.mixture import default_halvings
 from boundlm.models.specs import NetworkSpec

@@ -14,9 +14,9 @@ from boundlm.certificate.question import Question
 from boundlm.certificate.sharing import SharedWork
 from boundlm.codec.loading import Builder, given_by
 from boundlm.corpus.batches import Batch
-from boundlm.corpus.prepare import open_corpus
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.devices import Processes, pick_device
+from boundlm.ingest.prepare import open_corpus
 from boundlm.models.hub import ModelFiles
 from boundlm.models.specs import NetworkSpec
 from boundlm.training.checkpoints import Checkpoint

@@ -15,9 +15,9 @@ from boundlm.codec.loading import Builder, decode
 from boundlm.codec.sections import encode_network, encode_table
 from boundlm.codec.tensors import Quantised
 from boundlm.corpus.batches import Batch
-from boundlm.corpus.prepare import open_corpus
 from boundlm.corpus.reading import Reading
 from boundlm.devices import Processes
+from boundlm.ingest.prepare import open_corpus
 from boundlm.models.layout import tensor_sizes
 from boundlm.models.mixture import default_halvings
 from boundlm.models.phrases import PhraseTable

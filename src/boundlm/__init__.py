@@ -11,13 +11,13 @@ from boundlm.errors import BoundlmError, InputError, VerificationError
 
 if TYPE_CHECKING:
     from boundlm.certificate.record import Certificate
-    from boundlm.certificate.verification import verify
     from boundlm.codec.opening import inspect, load
     from boundlm.interop.compress import compress
     from boundlm.interop.export import export
     from boundlm.pipeline.certifying import certify
     from boundlm.pipeline.preparing import prepare
     from boundlm.pipeline.running import demo, run, train
+    from boundlm.pipeline.verifying import verify
     from boundlm.studies.running import study
 
 __all__ = [
@@ -50,7 +50,7 @@ _HOMES = {
     "run": "pipeline.running",
     "study": "studies.running",
     "train": "pipeline.running",
-    "verify": "certificate.verification",
+    "verify": "pipeline.verifying",
 }
 
 

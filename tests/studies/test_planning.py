@@ -3,9 +3,9 @@ import pytest
 from handmade import sentences
 
 from boundlm import InputError
-from boundlm.corpus.prepare import open_corpus
 from boundlm.corpus.store import check_content, open_store
 from boundlm.corpus.tokenizer import ByteTokenizer
+from boundlm.ingest.prepare import open_corpus
 from boundlm.studies.corpora import derive
 from boundlm.studies.grid import PRESETS, load_grid
 from boundlm.studies.plan import make_plan

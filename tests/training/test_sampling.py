@@ -3,8 +3,8 @@ import pytest
 from sources import markov
 
 from boundlm.corpus.batches import Batch
-from boundlm.corpus.prepare import open_corpus
 from boundlm.corpus.splits import split
+from boundlm.ingest.prepare import open_corpus
 from boundlm.models.phrases import PhraseTable
 from boundlm.training.phrase_counts import PhraseCounts
 from boundlm.training.sampling import TrainingData

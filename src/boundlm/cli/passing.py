@@ -20,7 +20,7 @@ def keywords(*groups: Any) -> dict[str, Any]:
 
 
 def source(corpus: tuple[str, ...]) -> Any:
-    from boundlm.corpus.sources import Paths
+    from boundlm.ingest.sources import Paths
 
     if not corpus:
         raise InputError("Name a corpus: files, a folder, a prepared store, or `demo`.")

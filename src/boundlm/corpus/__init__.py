@@ -1,1 +1,1 @@
-"""Files to documents to a memory-mapped token store; splits and batches."""
+"""The memory-mapped token store and its hash; tokenizers, splits, windows and batches."""

@@ -11,11 +11,11 @@ from boundlm.codec.container import ModelFile, Section, header_bits
 from boundlm.codec.loading import Builder, decode, given_by
 from boundlm.codec.sections import encode_network
 from boundlm.codec.tensors import Quantised
-from boundlm.corpus.prepare import Source, open_corpus
 from boundlm.corpus.reading import ReadingOptions, reading_from
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite, write_atomically
+from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.interop.adapter_reading import adapter_settings, read_adapter
 from boundlm.interop.differences import full_fine_tune, in_one_form, whole_checkpoint
 from boundlm.interop.needs import Need, assumed_needs, measured_need

@@ -8,19 +8,19 @@ from boundlm.certificate.issuing import issue
 from boundlm.certificate.question import Inequality, Question, Unit
 from boundlm.certificate.record import Certificate, Holdout
 from boundlm.certificate.sharing import SharedWork, pack
-from boundlm.certificate.verification import CERTIFICATE
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.codec.loading import Builder, decode
-from boundlm.corpus.prepare import Source, open_corpus
 from boundlm.corpus.reading import ReadingOptions, reading_from
-from boundlm.corpus.sources import Paths
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.devices import Processes, pick_device
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite
+from boundlm.ingest.prepare import Source, open_corpus
+from boundlm.ingest.sources import Paths
 from boundlm.models.language_model import LanguageModel
 from boundlm.pipeline.folder import REPORT, SCORES, RunFolder
+from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.report.page import render_page
 
 HoldoutOption = int | str | Path

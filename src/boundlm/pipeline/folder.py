@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from boundlm.certificate.verification import CERTIFICATE
 from boundlm.codec.container import MODEL
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite, write_atomically
+from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.records import Record
 from boundlm.training.checkpoints import CHECKPOINT
 

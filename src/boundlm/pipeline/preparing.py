@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Unpack
 
 from boundlm.certificate.record import CorpusSummary
-from boundlm.corpus.prepare import Source, open_corpus
 from boundlm.corpus.reading import ReadingOptions, reading_from
 from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.ingest.prepare import Source, open_corpus
 
 
 def prepare(

@@ -13,20 +13,20 @@ from boundlm.certificate.issuing import check_fit
 from boundlm.certificate.question import Inequality, Question, Unit
 from boundlm.certificate.record import Certificate
 from boundlm.certificate.sharing import SharedWork
-from boundlm.certificate.verification import CERTIFICATE
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.codec.loading import Builder, given_by
-from boundlm.corpus.prepare import Source, open_corpus
 from boundlm.corpus.reading import Reading, ReadingOptions, reading_from
-from boundlm.corpus.sources import DEMO
 from boundlm.corpus.splits import default_holdout, split
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.devices import Processes, pick_device
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite
+from boundlm.ingest.prepare import Source, open_corpus
+from boundlm.ingest.sources import DEMO
 from boundlm.models.hub import ModelFiles
 from boundlm.pipeline.certifying import HoldoutOption, certificate_files, open_holdout
 from boundlm.pipeline.folder import LOG, TRAINING, RunFolder, TrainingRecord
+from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.progress import remark
 from boundlm.records import Record
 from boundlm.training.checkpoints import Checkpoint

@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 
 from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
-from boundlm.corpus.intake import Intake
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import Corpus
-from boundlm.corpus.stream import Batch as Written
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.corpus.writer import copy_store, write_store
 from boundlm.files import folder_atomically
+from boundlm.ingest.intake import Intake
+from boundlm.ingest.stream import Batch as Written
+from boundlm.ingest.writer import copy_store, write_store
 from boundlm.models.seeded import Stream
 
 Variant = Literal["given", "text", "shuffled-words", "noise", "labelled", "shuffled-labels"]

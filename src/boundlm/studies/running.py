@@ -7,16 +7,16 @@ from typing import Literal, Unpack
 
 from boundlm.certificate.question import Unit
 from boundlm.certificate.record import Certificate
-from boundlm.certificate.verification import CERTIFICATE
-from boundlm.corpus.prepare import Source, open_corpus
 from boundlm.corpus.reading import ReadingOptions, reading_from
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.devices import Processes, pick_device
 from boundlm.errors import InputError
 from boundlm.files import write_atomically
+from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.models.hub import ModelFiles
 from boundlm.pipeline.folder import RunFolder
 from boundlm.pipeline.running import run
+from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.progress import remark
 from boundlm.studies.corpora import derive
 from boundlm.studies.folder import StudyFolder

@@ -8,11 +8,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from boundlm.corpus import formats, hub
-from boundlm.corpus.formats import text
-from boundlm.corpus.intake import Document, Intake, Part
 from boundlm.corpus.store import is_store
 from boundlm.errors import InputError
+from boundlm.ingest import formats, hub
+from boundlm.ingest.formats import text
+from boundlm.ingest.intake import Document, Intake, Part
 
 DEMO = "demo"
 BUNDLED = Path(__file__).parent / "bundled" / "wordnet.txt.xz"

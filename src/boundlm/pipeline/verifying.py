@@ -14,10 +14,10 @@ from boundlm.certificate.record import Certificate
 from boundlm.certificate.sharing import SharedWork
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.codec.loading import Builder, Decoded, decode
-from boundlm.corpus.prepare import Source, open_corpus
 from boundlm.corpus.store import Corpus
 from boundlm.devices import Processes, pick_device
 from boundlm.errors import InputError, VerificationError
+from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.progress import remark
 
 CERTIFICATE = "certificate.json"

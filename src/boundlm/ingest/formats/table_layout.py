@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
-from boundlm.corpus.columns import COLA, SAMPLE_ROWS, TEXT_NAMES, folded, listed
-from boundlm.corpus.intake import Intake
 from boundlm.errors import InputError
+from boundlm.ingest.columns import COLA, SAMPLE_ROWS, TEXT_NAMES, folded, listed
+from boundlm.ingest.intake import Intake
 
 _DELIMITERS = "\t,;|"
 _NO_DELIMITER = "\x1f"

@@ -6,11 +6,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from boundlm.corpus import chat
-from boundlm.corpus.columns import TEXT_NAMES, Row, SpelledFloat, documents_of, folded, listed
-from boundlm.corpus.intake import Document, Intake, lines_of
 from boundlm.corpus.limits import MAX_JSON_CHARACTERS, MAX_LINE_CHARACTERS
 from boundlm.errors import InputError
+from boundlm.ingest import chat
+from boundlm.ingest.columns import TEXT_NAMES, Row, SpelledFloat, documents_of, folded, listed
+from boundlm.ingest.intake import Document, Intake, lines_of
 
 _decode = json.JSONDecoder(parse_float=SpelledFloat, strict=False).decode
 

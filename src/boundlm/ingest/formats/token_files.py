@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from boundlm.corpus.intake import Intake
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.corpus.store import id_type
 from boundlm.errors import InputError
+from boundlm.ingest.intake import Intake
 
 _BLOCK_BYTES = 2**21
 _HEADER_BYTES = 1024

@@ -10,10 +10,11 @@ import tempfile
 import numpy as np
 import pytest
 
-from boundlm.corpus import store, stream
-from boundlm.corpus.prepare import Paths, open_corpus
+from boundlm.corpus import store
 from boundlm.corpus.reading import Reading
 from boundlm.errors import InputError, VerificationError
+from boundlm.ingest import stream
+from boundlm.ingest.prepare import Paths, open_corpus
 
 PAIRS = [("ab", "y"), ("c", "x"), ("ab", "y")]
 
@@ -152,7 +153,7 @@ def test_a_dataset_is_streamed_by_split(tmp_path, save, read, texts_of, monkeypa
 
 def test_the_bundled_corpus_opens_without_heavy_imports():
     program = (
-        "import sys; from boundlm.corpus.prepare import open_corpus\n"
+        "import sys; from boundlm.ingest.prepare import open_corpus\n"
         "corpus = open_corpus('demo', None)\n"
         "print(len(corpus), corpus.info.sha256[:16], {'torch', 'transformers'} & {*sys.modules})"
     )

@@ -11,9 +11,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from boundlm.corpus.prepare import open_corpus
 from boundlm.corpus.reading import Reading
 from boundlm.errors import InputError
+from boundlm.ingest.prepare import open_corpus
 
 TEXTS = ['She said "hi", then; left', "NA", "007", "two\nlines\tcafé", "a <|endoftext|> b", " x "]
 PAIRS = list(zip(TEXTS, "bababb", strict=True))

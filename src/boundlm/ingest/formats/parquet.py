@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from boundlm.corpus import columns
-from boundlm.corpus.intake import Document, Intake
 from boundlm.errors import InputError
+from boundlm.ingest import columns
+from boundlm.ingest.intake import Document, Intake
 
 
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:

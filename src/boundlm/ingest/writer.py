@@ -10,11 +10,11 @@ import numpy as np
 
 from boundlm.corpus import store
 from boundlm.corpus.fingerprint import Fingerprint
-from boundlm.corpus.intake import Intake
 from boundlm.corpus.limits import MAX_LABELS
-from boundlm.corpus.stream import Batch
 from boundlm.errors import InputError
 from boundlm.files import write_atomically
+from boundlm.ingest.intake import Intake
+from boundlm.ingest.stream import Batch
 
 
 def write_store(folder: Path, batches: Iterable[Batch], intake: Intake) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from boundlm.corpus.columns import Row, documents_of
-from boundlm.corpus.formats.table_layout import Layout, find_layout
-from boundlm.corpus.intake import Document, Intake, lines_of
 from boundlm.corpus.limits import MAX_LINE_CHARACTERS
 from boundlm.errors import InputError
+from boundlm.ingest.columns import Row, documents_of
+from boundlm.ingest.formats.table_layout import Layout, find_layout
+from boundlm.ingest.intake import Document, Intake, lines_of
 
 _PREVIEW_CHARACTERS = 2**18
 _QUOTED_START = re.compile(r'"(?:[^"]++|"")*+"')

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
-from boundlm.corpus import columns
-from boundlm.corpus.intake import Document, Intake
 from boundlm.errors import InputError
+from boundlm.ingest import columns
+from boundlm.ingest.intake import Document, Intake
 
 _SOURCE = "The iterable"
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from boundlm.corpus.intake import Document, Intake, lines_of, too_long
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.errors import InputError
+from boundlm.ingest.intake import Document, Intake, lines_of, too_long
 
 
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:

@@ -1,8 +1,8 @@
 import pytest
 
-from boundlm.corpus.prepare import open_corpus
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.ingest.prepare import open_corpus
 
 
 @pytest.fixture

@@ -9,16 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from boundlm.corpus import groups, objects, sources, store
-from boundlm.corpus.intake import Intake, Part
+from boundlm.corpus import store
 from boundlm.corpus.reading import Reading
-from boundlm.corpus.sources import Name, Paths
 from boundlm.corpus.store import Corpus
-from boundlm.corpus.stream import Batch, whole_documents
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
-from boundlm.corpus.writer import copy_store, write_store
 from boundlm.errors import InputError, VerificationError
 from boundlm.files import folder_atomically, refuse_overwrite
+from boundlm.ingest import groups, objects, sources
+from boundlm.ingest.intake import Intake, Part
+from boundlm.ingest.sources import Name, Paths
+from boundlm.ingest.stream import Batch, whole_documents
+from boundlm.ingest.writer import copy_store, write_store
 from boundlm.progress import progress_bar, remark
 
 __all__ = ["Paths", "Source", "open_corpus"]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boundlm.corpus.intake import Document, Intake, Part
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.errors import InputError
+from boundlm.ingest.intake import Document, Intake, Part
 
 _BATCH_CHARACTERS = 2**19
 _BATCH_DOCUMENTS = 2**13

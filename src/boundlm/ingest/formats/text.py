@@ -8,10 +8,10 @@ from typing import TextIO
 
 import numpy as np
 
-from boundlm.corpus.intake import Document, Intake, Part, lines_of, too_long
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.corpus.tokenizer_files import END_NAME
 from boundlm.errors import InputError
+from boundlm.ingest.intake import Document, Intake, Part, lines_of, too_long
 
 _BLOCK_CHARACTERS = 2**20
 _MANY_FILES = 10

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from boundlm.corpus.columns import Row, documents_of
-from boundlm.corpus.intake import Document, Intake
 from boundlm.errors import InputError
+from boundlm.ingest.columns import Row, documents_of
+from boundlm.ingest.intake import Document, Intake
 
 PREFIX = "hf:"
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boundlm.corpus import chat
-from boundlm.corpus.intake import Document, Intake
 from boundlm.errors import InputError
+from boundlm.ingest import chat
+from boundlm.ingest.intake import Document, Intake
 
 TEXT_NAMES = ("text", "messages", "conversations")
 """Columns that are the text without being asked for, best first."""

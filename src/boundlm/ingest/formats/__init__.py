@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from boundlm.corpus.formats import delimited, fasta, json_rows, parquet, text, token_files
-from boundlm.corpus.intake import DECOMPRESSORS, Intake, Part
+from boundlm.ingest.formats import delimited, fasta, json_rows, parquet, text, token_files
+from boundlm.ingest.intake import DECOMPRESSORS, Intake, Part
 
 Reader = Callable[[Sequence[Path], Intake], Iterator[Part]]
 """Reads consecutive files of one format."""

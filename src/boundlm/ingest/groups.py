@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import groupby
 
-from boundlm.corpus.intake import Document, Intake, Part, too_long
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.errors import InputError
+from boundlm.ingest.intake import Document, Intake, Part, too_long
 
 _BETWEEN_ROWS = "\n\n"
 _IN_ORDER = """

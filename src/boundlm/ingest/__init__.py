@@ -1,0 +1,1 @@
+"""Users' files to a token store. It lies outside the trusted path."""
