@@ -39,7 +39,7 @@ def test_batch_sizes_change_nothing(read, texts_of, monkeypatch):
     texts = [str(number % 90) * 3 for number in range(100)]
     whole = read(texts)
     monkeypatch.setattr(stream, "_BATCH_DOCUMENTS", 7)
-    monkeypatch.setattr(store, "_REHASH_TOKENS", 5)
+    monkeypatch.setattr(store, "_STRETCH_TOKENS", 5)
     batched = open_corpus(read(texts), None, rehash=True)
     assert (batched.info, texts_of(batched)) == (whole.info, texts)
     assert whole.info.duplicates == 10
@@ -48,7 +48,8 @@ def test_batch_sizes_change_nothing(read, texts_of, monkeypatch):
 def test_a_store_reopens_and_copies(folder, tmp_path, read):
     open_corpus(folder, None, out=tmp_path / "copy")
     corpus = open_corpus(str(tmp_path / "copy"), None, rehash=True)
-    assert corpus.info == read(PAIRS).info
+    assert corpus.info == read(PAIRS).info.changed(name="store")
+    assert corpus.is_prepared
     assert isinstance(corpus.tokens, np.memmap)
     assert (corpus.offsets.tolist(), corpus.labels.tolist()) == ([0, 3, 5, 8], [1, 0, 1])
 
@@ -94,6 +95,8 @@ def test_rehashing_finds_altered_arrays(name, dtype, position, value, message, f
     values.tofile(folder / name)
     with pytest.raises(VerificationError, match=message):
         open_corpus(folder, None, rehash=True)
+    with pytest.raises(InputError, match=message):
+        open_corpus(folder, None)
 
 
 def test_rehashing_recounts_duplicates(folder):
@@ -104,7 +107,7 @@ def test_rehashing_recounts_duplicates(folder):
         open_corpus(folder, None, rehash=True)
 
 
-@pytest.mark.parametrize("name", store.FILES)
+@pytest.mark.parametrize("name", [store.IDS, store.LABELS, store.OFFSETS, store.MANIFEST])
 @pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 4)])
 def test_a_damaged_store_is_refused_on_opening(name, damage, folder):
     damage(folder / name)

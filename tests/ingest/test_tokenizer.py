@@ -133,7 +133,7 @@ def test_older_vocabulary_files_are_converted(bpe, tmp_path):
 
 
 def test_unusable_tokenizers_get_one_message(tmp_path, save, monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise huggingface_hub.errors.LocalEntryNotFoundError("offline")
 
     with pytest.raises(InputError, match=r"holds no tokenizer\.json"):

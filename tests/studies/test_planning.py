@@ -3,7 +3,8 @@ import pytest
 from handmade import sentences
 
 from boundlm import InputError
-from boundlm.corpus.store import check_content, open_store
+from boundlm.corpus.checking import check_content
+from boundlm.corpus.store import open_store
 from boundlm.corpus.tokenizer import ByteTokenizer
 from boundlm.ingest.prepare import open_corpus
 from boundlm.studies.corpora import derive

@@ -32,21 +32,25 @@ def chunks(lengths: Ints, tokens: int) -> Iterator[slice]:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Whole documents end to end, each closed by end-of-text."""
+    """Whole documents end to end, each closed by an end marker."""
 
     tokens: Ints
     lengths: Ints
     end_of_text: int
     labels: Ints | None = None
+    scored: NDArray[np.bool_] | None = None
+    """True for each token that is scored. None if all are."""
 
     @classmethod
     def read(cls, corpus: Corpus, documents: Ints) -> Self:
         starts, lengths = corpus.offsets[documents], lengths_of(corpus, documents)
-        tokens = np.asarray(corpus.tokens[ranges(starts, lengths)], dtype=np.int64)
+        positions = ranges(starts, lengths)
+        tokens = np.asarray(corpus.tokens[positions], dtype=np.int64)
         if tokens.max() >= corpus.info.vocabulary:
             raise InputError("The corpus holds an id outside its vocabulary. Prepare it again.")
         labels = None if corpus.labels is None else np.asarray(corpus.labels[documents], np.int64)
-        return cls(tokens, lengths, corpus.info.end_of_text, labels)
+        scored = None if corpus.marks is None else np.asarray(corpus.marks[positions])
+        return cls(tokens, lengths, corpus.info.end_of_text, labels, scored)
 
     @classmethod
     def of(cls, documents: Sequence[np.ndarray], end_of_text: int) -> Self:
@@ -58,6 +62,12 @@ class Batch:
     @cached_property
     def starts(self) -> Ints:
         return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def scored_lengths(self) -> Ints:
+        if self.scored is None:
+            return self.lengths
+        return np.add.reduceat(self.scored, self.starts, dtype=np.int64)
 
     @property
     def owners(self) -> Ints:
@@ -72,7 +82,9 @@ class Batch:
         return inputs
 
     def per_document(self, values: NDArray[np.generic]) -> NDArray[np.float64]:
-        """Sum per-token values over each document."""
+        """Sum per-token values over each document's scored tokens."""
+        if self.scored is not None:
+            values = np.where(self.scored.reshape(-1, *[1] * (values.ndim - 1)), values, 0)
         return np.add.reduceat(values, self.starts, axis=0, dtype=np.float64)
 
 

@@ -1,32 +1,38 @@
 """The prepared corpus: a folder of flat arrays that is opened by memory mapping."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
-from boundlm.corpus.fingerprint import Fingerprint
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.corpus.reading import Reading
-from boundlm.errors import InputError, VerificationError
-from boundlm.progress import progress_bar
+from boundlm.errors import InputError
 from boundlm.records import Record
 
+Ints = NDArray[np.int64]
+
 # The manifest sorts last, so it is the last file to be moved into an existing folder.
-IDS, LABELS, OFFSETS, MANIFEST = FILES = ("ids.bin", "labels.bin", "offsets.bin", "store.json")
+FILES = ("bytes.bin", "ids.bin", "labels.bin", "marks.bin", "offsets.bin", "store.json")
+BYTES, IDS, LABELS, MARKS, OFFSETS, MANIFEST = FILES
 OFFSET_TYPE = np.dtype("<i8")
 LABEL_TYPE = np.dtype("<i4")
-_REHASH_TOKENS = 2**20
+MARK_TYPE = np.dtype(bool)
+BYTES_TYPE = np.dtype([("length", "<u4"), ("decodes_back", bool)])
+_STRETCH_TOKENS = 2**20
 
 
 class CorpusInfo(Record):
     """What is known about a corpus without reading it."""
 
     sha256: str
-    """Of all token ids, document boundaries and labels."""
+    """Of all token ids, document boundaries, labels and marks."""
     documents: int = Field(ge=1)
     tokens: int = Field(ge=1)
     """One end-of-text per document included."""
@@ -46,12 +52,32 @@ class CorpusInfo(Record):
     """What was chosen while reading."""
     warnings: tuple[str, ...] = ()
     """Reasons to doubt that the documents are independent."""
+    warning_codes: tuple[str, ...] = ()
+    """A stable name for each warning."""
+    name: str | None = None
+    """What to call the source: file names, without their folders."""
+    scored_tokens: int | None = Field(default=None, ge=1)
+    """None if there are no marks, so that every token is scored."""
+    unscored_documents: int = Field(default=0, ge=0)
+    """Documents with no token to score. They are left out."""
+    bad_rows: int = Field(default=0, ge=0)
+    """Malformed rows, left out by `--skip-bad-rows`."""
+    bytes_sha256: str | None = None
+    """Of the lengths in bytes, whether each text decodes back, and the decoder. None if they
+    are unknown, or if the tokens are bytes."""
+    decoder_sha256: str = ""
+    undecodable: int = Field(default=0, ge=0)
+    """Documents whose scored tokens do not decode back to their text. They are kept."""
+    unapplied: tuple[str, ...] = ()
+    """The fields of `reading` that a recheck dropped, as these files could not honour them."""
+    mended: tuple[str, ...] = ()
+    """Sentences on what version 0.1 read differently in these files, giving another hash."""
 
 
 class Manifest(Record):
     """The content of store.json."""
 
-    format: Literal[1]
+    format: Literal[1, 2]
     corpus: CorpusInfo
 
 
@@ -60,17 +86,67 @@ class Corpus:
     """Tokenised documents. Document `i` is `tokens[offsets[i] : offsets[i + 1]]`."""
 
     tokens: np.ndarray
-    """All documents, each ending in its end-of-text; uint16 or uint32."""
+    """All documents, each closed by `end_marker`; uint16 or uint32."""
     offsets: np.ndarray
     labels: np.ndarray | None
     """Each document's index into `info.labels`."""
     info: CorpusInfo
+    marks: np.ndarray | None = None
+    """True for each token that is scored. None if all are."""
+    measured_bytes: np.ndarray | None = None
+    """One `BYTES_TYPE` per document, taken from the raw text."""
+    is_prepared: bool = False
+    """Whether a store was opened in place of raw files, so that how they were read is hearsay."""
 
     def __len__(self) -> int:
         return self.info.documents
 
     def document(self, index: int) -> np.ndarray:
         return self.tokens[self.offsets[index] : self.offsets[index + 1]]
+
+    @property
+    def end_marker(self) -> int:
+        """The id that closes every scored span: end-of-text, or a chat template's end of turn."""
+        return self.info.end_of_text if self.marks is None else int(self.tokens[-1])
+
+    @cached_property
+    def scored_lengths(self) -> Ints:
+        """Scored tokens per document, end markers included."""
+        if (marks := self.marks) is None:
+            return np.diff(self.offsets)
+        counts = [
+            np.add.reduceat(marks[tokens], self.offsets[documents] - tokens.start, dtype=np.int64)
+            for documents, tokens in self.stretches()
+        ]
+        return np.concatenate(counts)
+
+    @cached_property
+    def byte_lengths(self) -> Ints | None:
+        """Per document, the UTF-8 length of the scored text plus one per end marker."""
+        if self.measured_bytes is not None:
+            return self.measured_bytes["length"].astype(np.int64)
+        is_bytes = self.info.tokenizer_sha256 == "" and self.info.vocabulary == 257
+        return self.scored_lengths if is_bytes else None
+
+    @cached_property
+    def decodes_back(self) -> NDArray[np.bool_] | None:
+        """Per document, whether its scored tokens spell its scored text."""
+        if self.measured_bytes is not None:
+            return self.measured_bytes["decodes_back"].copy()
+        return None if self.byte_lengths is None else np.ones(len(self), bool)
+
+    def stretches(self) -> Iterator[tuple[slice, slice]]:
+        """Whole documents and their tokens, about a million tokens at a time."""
+        first, starts = 0, self.offsets[:-1]
+        while first < len(starts):
+            last = int(np.searchsorted(starts, starts[first] + _STRETCH_TOKENS))
+            yield slice(first, last), slice(int(starts[first]), int(self.offsets[last]))
+            first = last
+
+
+def warning_code(sentence: str) -> str:
+    """The code of a warning in a file of format 1, which holds only the sentence."""
+    return "cut-sequences" if sentence.startswith("The text was cut into") else "cut-text"
 
 
 def id_type(vocabulary: int) -> np.dtype:
@@ -99,6 +175,8 @@ def open_store(folder: Path, on_damage: type[Exception] = InputError) -> Corpus:
         tokens = mapped(IDS, id_type(info.vocabulary), info.tokens)
         offsets = np.asarray(mapped(OFFSETS, OFFSET_TYPE, info.documents + 1))
         labels = np.asarray(mapped(LABELS, LABEL_TYPE, info.documents)) if info.labels else None
+        marks = mapped(MARKS, MARK_TYPE, info.tokens) if info.scored_tokens else None
+        measured = mapped(BYTES, BYTES_TYPE, info.documents) if info.bytes_sha256 else None
     except OSError as error:
         raise damaged(f"{error.filename}: {error.strerror}") from None
     lengths = np.diff(offsets)
@@ -107,35 +185,10 @@ def open_store(folder: Path, on_damage: type[Exception] = InputError) -> Corpus:
         raise damaged(f"{OFFSETS} does not divide the tokens into documents")
     if labels is not None and not 0 <= labels.min() <= labels.max() < len(info.labels):
         raise damaged(f"{LABELS} holds an unknown class")
-    if not tokens[-1] == info.end_of_text < info.vocabulary:
+    if info.end_of_text >= info.vocabulary or (marks is None and tokens[-1] != info.end_of_text):
         raise damaged("its last token is not end-of-text")
-    return Corpus(tokens, offsets, labels, info)
-
-
-def check_content(corpus: Corpus) -> None:
-    """Recompute from the arrays what `corpus.info` claims about them."""
-
-    def altered(reason: str) -> VerificationError:
-        return VerificationError(f"The prepared corpus has been altered: {reason}.")
-
-    info, offsets = corpus.info, corpus.offsets
-    found = Fingerprint()
-    with progress_bar("Hashing the corpus", info.tokens) as advance:
-        while (first := found.documents) < len(offsets) - 1:
-            last = int(np.searchsorted(offsets[:-1], offsets[first] + _REHASH_TOKENS))
-            ids = np.asarray(corpus.tokens[offsets[first] : offsets[last]])
-            ends = offsets[first + 1 : last + 1] - offsets[first]
-            if ids.max() >= info.vocabulary:
-                raise altered(f"the id {ids.max()} is outside the vocabulary")
-            if not np.array_equal(np.flatnonzero(ids == info.end_of_text) + 1, ends):
-                raise altered("end-of-text does not come exactly at the documents' ends")
-            found.add(ids, ends)
-            advance(found.tokens)
-    for name, value in {
-        "sha256": found.sha256(corpus.labels, info.labels),
-        "documents": found.documents,
-        "tokens": found.tokens,
-        "duplicates": found.duplicates(),
-    }.items():
-        if value != getattr(info, name):
-            raise altered(f"its content gives {name} = {value}, not {getattr(info, name)}")
+    if measured is not None and measured["length"].min() < 1:
+        raise damaged(f"{BYTES} holds a length of 0")
+    if not info.warning_codes:
+        info = info.changed(warning_codes=tuple(map(warning_code, info.warnings)))
+    return Corpus(tokens, offsets, labels, info, marks, measured)

@@ -4,14 +4,14 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from boundlm.corpus import tokenizer_files
-from boundlm.corpus.tokenizer_files import Definition
+from boundlm.corpus.tokenizer_files import Definition, TokenizerFiles
 from boundlm.errors import InputError
 from boundlm.files import write_atomically
 
@@ -27,6 +27,10 @@ class Tokenizer(ABC):
     """V, end-of-text included."""
     end_of_text: int
     is_local: bool
+    revision: str | None = None
+    """The Hub commit that it was loaded from."""
+    decoder_sha256: str = ""
+    """Of the rules that turn ids back into text, which `sha256` leaves out."""
 
     def encode(self, text: str) -> np.ndarray:
         """The ids of `text` alone: no end-of-text, and special tokens' names stay text."""
@@ -39,7 +43,12 @@ class Tokenizer(ABC):
     def decode(self, ids: ArrayLike) -> str:
         """The text of `ids`, in which end-of-text spells nothing."""
         ids = np.asarray(ids, dtype=np.int64)
-        return self._decode(ids[ids != self.end_of_text].tolist())
+        return self._decode([ids[ids != self.end_of_text].tolist()])[0]
+
+    def decode_spans(self, ids: np.ndarray, ends: np.ndarray) -> list[str]:
+        """The text of consecutive spans, each without the end marker that closes it."""
+        flat = ids.tolist()
+        return self._decode([flat[start : end - 1] for start, end in pairwise([0, *ends.tolist()])])
 
     def save(self, folder: Path | str) -> None:
         """Write the files that `load_tokenizer` and transformers' `AutoTokenizer` read."""
@@ -60,7 +69,7 @@ class Tokenizer(ABC):
         """The ids of all texts in one array, each followed by end-of-text."""
 
     @abstractmethod
-    def _decode(self, ids: list[int]) -> str: ...
+    def _decode(self, spans: list[list[int]]) -> list[str]: ...
 
     @abstractmethod
     def _saved(self) -> tuple[Definition, str]:
@@ -83,8 +92,8 @@ class ByteTokenizer(Tokenizer):
         ids[ids == 0xFF] = self.end_of_text
         return ids
 
-    def _decode(self, ids: list[int]) -> str:
-        return bytes(ids).decode(errors="replace")
+    def _decode(self, spans: list[list[int]]) -> list[str]:
+        return [bytes(ids).decode(errors="replace") for ids in spans]
 
     def _saved(self) -> tuple[Definition, str]:
         return tokenizer_files.byte_definition(), tokenizer_files.END_NAME
@@ -93,10 +102,11 @@ class ByteTokenizer(Tokenizer):
 class HuggingFaceTokenizer(Tokenizer):
     """A tokenizer.json, run by the `tokenizers` library."""
 
-    def __init__(self, name: str, is_local: bool, definition: Definition, end_name: str) -> None:
+    def __init__(self, files: TokenizerFiles) -> None:
         import tokenizers
 
-        self.name, self.is_local = name, is_local
+        definition, end_name = tokenizer_files.read(files)
+        self.name, self.is_local, self.revision = files.name, files.is_local, files.revision
         self._definition, self._end_name = definition, end_name
         self._backend = tokenizers.Tokenizer.from_str(
             json.dumps(tokenizer_files.out_of_reach(definition, end_name))
@@ -106,6 +116,7 @@ class HuggingFaceTokenizer(Tokenizer):
         self.size = max(vocabulary.values()) + 1
         self.end_of_text = vocabulary[tokenizer_files.UNREACHABLE_NAME]
         self.sha256 = tokenizer_files.digest(definition, end_name)
+        self.decoder_sha256 = tokenizer_files.decoder_digest(definition)
 
     def encode_documents(self, texts: Sequence[str]) -> np.ndarray:
         try:
@@ -125,15 +136,18 @@ class HuggingFaceTokenizer(Tokenizer):
             )
         return np.insert(ids, lengths.cumsum(), self.end_of_text)
 
-    def _decode(self, ids: list[int]) -> str:
-        return self._backend.decode(ids, skip_special_tokens=False)
+    def _decode(self, spans: list[list[int]]) -> list[str]:
+        return self._backend.decode_batch(spans, skip_special_tokens=False)
 
     def _saved(self) -> tuple[Definition, str]:
         return self._definition, self._end_name
 
 
-def load_tokenizer(name: str) -> Tokenizer:
-    """Load "bytes", a local folder or tokenizer.json, or a name on the Hugging Face Hub."""
+def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
+    """Load "bytes", a local folder or tokenizer.json, or a name on the Hugging Face Hub.
+
+    `revision` chooses among the Hub's commits, and does not apply to a local copy.
+    """
     if name == "bytes":
         return ByteTokenizer()
     path = os.path.expanduser(name)
@@ -141,8 +155,9 @@ def load_tokenizer(name: str) -> Tokenizer:
     if is_local:
         name = os.path.abspath(path)
     try:
-        definition, end_name = tokenizer_files.read(name, is_local)
-        tokenizer = HuggingFaceTokenizer(name, is_local, definition, end_name)
+        tokenizer = HuggingFaceTokenizer(
+            TokenizerFiles(name, is_local, None if is_local else revision)
+        )
     except InputError:
         raise
     except Exception as error:  # `tokenizers` raises a bare Exception for a malformed file.

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,15 +29,67 @@ _DEFAULTS = {
 _WITHOUT_EFFECT_ON_IDS = ("trim_offsets", "str_rep", "dropout")
 
 
-def read(name: str, is_local: bool) -> tuple[Definition, str]:
+@dataclass
+class TokenizerFiles:
+    """A folder, a tokenizer.json with the files beside it, or a repository on the Hub."""
+
+    name: str
+    is_local: bool
+    revision: str | None
+    """The first download pins it to a commit, so that all files come from the same one."""
+
+    def text(self, file: str) -> str | None:
+        path: Path | None = Path(self.name)
+        if not self.is_local:
+            path = self._download(file)
+        elif Path(self.name).is_dir():
+            path = Path(self.name, file)
+        elif file != "tokenizer.json":
+            path = Path(self.name).with_name(file)
+        return path.read_text("utf-8-sig") if path and path.is_file() else None
+
+    def json(self, file: str) -> dict[str, Any]:
+        """Empty if there is no such file."""
+        return json.loads(self.text(file) or "{}")
+
+    def _download(self, file: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download
+
+        try:
+            path = Path(hf_hub_download(self.name, file, revision=self.revision))
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except errors.RevisionNotFoundError:
+            raise InputError(
+                f"The tokenizer {self.name} has no revision {self.revision} on the Hugging Face "
+                "Hub. Give the path of a local copy."
+            ) from None
+        except (errors.HFValidationError, errors.RepositoryNotFoundError):
+            raise InputError(
+                f"There is no tokenizer {self.name!r} on this disk or, open to you, on the Hugging "
+                "Face Hub. Check the name; for a private or gated model, run `hf auth login`."
+            ) from None
+        except OSError:
+            # Offline, the cache cannot tell an optional file that is absent from one never fetched.
+            if file != "tokenizer.json":
+                return None
+            raise InputError(
+                f"The tokenizer {self.name!r} is not on this disk, and the Hugging Face Hub did "
+                "not supply it. Check the name and the network, or give the path of a local copy."
+            ) from None
+        self.revision = path.parent.name  # The cache keeps it in snapshots/COMMIT.
+        return path
+
+
+def read(files: TokenizerFiles) -> tuple[Definition, str]:
     """The tokenizer's definition and the name of its end-of-text, which is added if missing."""
-    definition = _load(name, is_local, "tokenizer.json") or _converted(name, is_local)
+    definition = files.json("tokenizer.json") or _converted(files)
     definition.update(truncation=None, padding=None)
     if "dropout" in definition["model"]:
         definition["model"]["dropout"] = None
     names = _names_by_id(definition)
     known = set(names.values())
-    for candidate in _end_candidates(name, is_local, names):
+    for candidate in _end_candidates(files, names):
         if candidate in known:
             return definition, candidate
     definition.setdefault("added_tokens", []).append(_special(END_NAME, max(names) + 1))
@@ -60,6 +113,14 @@ def digest(definition: Definition, end_name: str) -> str:
     steps = [definition.get("normalizer"), definition.get("pre_tokenizer"), settings]
     content = [end_name, _canonical(steps), added, vocabulary, merges]
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def decoder_digest(definition: Definition) -> str:
+    decoder = _canonical(definition.get("decoder"))
+    # A byte-level decoder has no use for its settings, and saving a file can change them.
+    if decoder and decoder["type"] == "ByteLevel":
+        decoder = "ByteLevel"
+    return hashlib.sha256(json.dumps(decoder, sort_keys=True).encode()).hexdigest()
 
 
 def out_of_reach(definition: Definition, end_name: str) -> Definition:
@@ -142,63 +203,31 @@ def _names_by_id(definition: Definition) -> dict[int, str]:
     return names | {token["id"]: token["content"] for token in definition.get("added_tokens", [])}
 
 
-def _end_candidates(name: str, is_local: bool, names: dict[int, str]) -> Iterator[str | None]:
+def _end_candidates(files: TokenizerFiles, names: dict[int, str]) -> Iterator[str | None]:
     """Best first, and lazily, as each file may be a download."""
 
     def declared(file: str) -> str | None:
-        token = _load(name, is_local, file).get("eos_token")
+        token = files.json(file).get("eos_token")
         return token["content"] if isinstance(token, dict) else token
 
     yield declared("tokenizer_config.json")
-    index = _load(name, is_local, "config.json").get("eos_token_id", [])
+    index = files.json("config.json").get("eos_token_id", [])
     for each in index if isinstance(index, list) else [index]:
         yield names.get(each)
     yield declared("special_tokens_map.json")
     yield from _USUAL_END_NAMES
 
 
-def _load(name: str, is_local: bool, file: str) -> dict[str, Any]:
-    """One of the tokenizer's JSON files; empty if there is none."""
-    path: Path | None = Path(name)
-    if not is_local:
-        path = _download(name, file)
-    elif Path(name).is_dir():
-        path = Path(name, file)
-    elif file != "tokenizer.json":
-        path = Path(name).with_name(file)
-    return json.loads(path.read_bytes()) if path and path.is_file() else {}
-
-
-def _download(name: str, file: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        return Path(hf_hub_download(name, file))
-    except errors.RemoteEntryNotFoundError:
-        return None
-    except (errors.HFValidationError, errors.RepositoryNotFoundError):
-        raise InputError(
-            f"There is no tokenizer {name!r} on this disk or, open to you, on the Hugging Face "
-            "Hub. Check the name; for a private or gated model, run `hf auth login`."
-        ) from None
-    except OSError:
-        # Offline, the cache cannot tell an optional file that is absent from one never fetched.
-        if file != "tokenizer.json":
-            return None
-        raise InputError(
-            f"The tokenizer {name!r} is not on this disk, and the Hugging Face Hub did not supply "
-            "it. Check the name and the network, or give the path of a local copy."
-        ) from None
-
-
-def _converted(name: str, is_local: bool) -> Definition:
+def _converted(files: TokenizerFiles) -> Definition:
     """Build the definition from older files, such as vocab.json with merges.txt."""
-    older = ("vocab*", "*.model")
-    if is_local and not any(file for pattern in older for file in Path(name).glob(pattern)):
+    name, older = files.name, ("vocab*", "*.model")
+    if files.is_local and not any(file for pattern in older for file in Path(name).glob(pattern)):
         raise InputError(f"{name} holds no tokenizer.json. Give a folder that has one.")
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    tokenizer = AutoTokenizer.from_pretrained(
+        name, revision=files.revision, trust_remote_code=False
+    )
     definition = json.loads(tokenizer.backend_tokenizer.to_str())
     # Finding no vocabulary, transformers returns a tokenizer of special tokens alone.
     if len(_names_by_id(definition)) <= len(definition["added_tokens"]):

@@ -76,7 +76,7 @@ def choose(names: Sequence[str], sample: Sequence[Row], source: object, intake: 
             return wanted
         if folded(wanted) in known:
             return known[folded(wanted)]
-        if intake.is_recheck:
+        if intake.drops(option):
             return known.get("label") if option == "label" else None
         raise InputError(
             f"{source} has no column {wanted!r} for --{option}. Its columns are {listed(names)}."

@@ -58,7 +58,13 @@ class Intake:
     So options that do not fit these files are dropped instead of refused."""
     empty_rows: int = 0
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: dict[str, str] = field(default_factory=dict)
+    """By their codes."""
+    name: str | None = None
+    unscored_documents: int = 0
+    bad_rows: int = 0
+    unapplied: set[str] = field(default_factory=set)
+    mended: list[str] = field(default_factory=list)
     _finished_bytes: int = 0
     _current: BinaryIO | None = None
 
@@ -66,9 +72,14 @@ class Intake:
         if text not in self.notes:
             self.notes.append(text)
 
-    def warn(self, text: str) -> None:
-        if text not in self.warnings:
-            self.warnings.append(text)
+    def warn(self, code: str, text: str) -> None:
+        self.warnings.setdefault(code, text)
+
+    def drops(self, option: str) -> bool:
+        """Whether to go on without an option that these files cannot honour."""
+        if self.is_recheck:
+            self.unapplied.add(option)
+        return self.is_recheck
 
     def bytes_read(self) -> int:
         return self._finished_bytes + (self._current.tell() if self._current else 0)
@@ -76,7 +87,7 @@ class Intake:
     def without_columns(self, source: object) -> None:
         """Refuse the options that only a table can honour."""
         for option in ("text", "label", "group"):
-            if getattr(self.reading, option) and not self.is_recheck:
+            if getattr(self.reading, option) and not self.drops(option):
                 raise InputError(
                     f"{source} has no columns, so --{option} does not apply. "
                     "A table's name must end in .csv, .tsv, .jsonl, .json or .parquet."
@@ -88,6 +99,7 @@ class Intake:
             self.note(f"each {unit} is a document")
         if self.reading.separator or self.reading.split not in (None, "sequence"):
             self.note(f"--split applies to plain text, and cuts no {unit}")
+            self.drops("separator" if self.reading.separator else "split")
 
     def check_text(self, text: str, source: object, place: object) -> None:
         if len(text) > MAX_DOCUMENT_CHARACTERS:

@@ -22,7 +22,7 @@ def read(items: Iterable[Any], intake: Intake) -> Iterator[Document]:
         return columns.documents_of(rows, _SOURCE, "item", intake)
     if not has_pairs:
         intake.without_columns("An iterable of strings")
-    elif intake.reading.split == "sequence" or (intake.reading.group and not intake.is_recheck):
+    elif intake.reading.split == "sequence" or (intake.reading.group and not intake.drops("group")):
         raise InputError("(text, label) pairs can be neither grouped nor cut into sequences.")
     intake.one_document_per("item")
     chosen = columns.Columns(("text",), "label" if has_pairs else None, None)

@@ -5,11 +5,13 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from boundlm.corpus import store
+from boundlm.corpus.checking import check_content
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
@@ -52,18 +54,29 @@ def open_corpus(
     if names and len(names) == 1 and names[0] != sources.DEMO:
         folder = Path(os.path.expanduser(names[0]))
         if store.is_store(folder):
-            source = store.open_store(folder, VerificationError if rehash else InputError)
-    if isinstance(source, Corpus):
+            source = _prepared(folder, tokenizer, rehash)
+    elif isinstance(source, Corpus):
         _check_tokenizer(source.info, tokenizer)
         if rehash:
-            store.check_content(source)
-        else:
-            _check_reading(source.info.reading, reading)
+            check_content(source, tokenizer)
+    if isinstance(source, Corpus):
+        source = _read_as(source, reading, rehash)
         return source if out is None else _stored(partial(copy_store, corpus=source), out)
     intake = Intake(reading, tokenizer or ByteTokenizer(), tokenizer is not None, rehash)
     corpus = _stored(partial(_tokenise, source, names, intake), out)
     _describe(corpus.info)
     return corpus
+
+
+def _prepared(folder: Path, tokenizer: Tokenizer | None, is_recheck: bool) -> Corpus:
+    corpus = store.open_store(folder, VerificationError if is_recheck else InputError)
+    _check_tokenizer(corpus.info, tokenizer)
+    try:
+        check_content(corpus, tokenizer if is_recheck else None, is_thorough=is_recheck)
+    except VerificationError as error:
+        raise (error if is_recheck else InputError(f"{error} Prepare {folder} again.")) from None
+    info = corpus.info.changed(name=corpus.info.name or folder.resolve().name)
+    return replace(corpus, info=info, is_prepared=True)
 
 
 def _describe(info: store.CorpusInfo) -> None:
@@ -78,6 +91,7 @@ def _tokenise(source: Any, names: list[Name] | None, intake: Intake, folder: Pat
         parts, size_bytes = objects.read(source, intake), None
     else:
         origins = sources.origins_of(names, intake)
+        intake.name = sources.display_name(origins)
         parts, size_bytes = sources.read_origins(origins, intake), sources.size_bytes(origins)
     if intake.reading.group is not None:
         parts = groups.joined(parts, intake)
@@ -128,10 +142,12 @@ def _check_tokenizer(info: store.CorpusInfo, tokenizer: Tokenizer | None) -> Non
         )
 
 
-def _check_reading(own: Reading, asked: Reading) -> None:
-    for option, value in asked:
-        if value and value != getattr(own, option):
-            raise InputError(
-                f"This corpus is already prepared, so --{option.replace('_', '-')} cannot change "
-                "it. Leave the option out, or prepare the original files with it."
-            )
+def _read_as(corpus: Corpus, asked: Reading, is_recheck: bool) -> Corpus:
+    own, unset = dict(corpus.info.reading), dict(Reading())
+    others = tuple(option for option, value in asked if value not in (unset[option], own[option]))
+    if others and not is_recheck:
+        raise InputError(
+            f"This corpus is already prepared, so --{others[0].replace('_', '-')} cannot change "
+            "it. Leave the option out, or prepare the original files with it."
+        )
+    return replace(corpus, info=corpus.info.changed(unapplied=others)) if is_recheck else corpus

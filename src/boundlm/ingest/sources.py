@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -141,6 +141,12 @@ def _files_in(folder: Path, intake: Intake) -> list[Path]:
         examples = ", ".join(map(repr, sorted(others)[:3]))
         intake.note(f"not read, as they are not corpus files: {examples} ({len(others):,} in all)")
     return sorted(files, key=_order)
+
+
+def display_name(origins: Sequence[Origin]) -> str:
+    names = [each.name if isinstance(each, Path) else each for each in origins[:2]]
+    name = " and ".join(names) if len(origins) <= 2 else f"{names[0]} and {len(origins) - 1:,} more"
+    return name.encode(errors="replace").decode()
 
 
 def size_bytes(origins: Iterable[Origin]) -> int | None:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
+from boundlm.corpus.store import BYTES_TYPE
+from boundlm.corpus.tokenizer import ByteTokenizer
 from boundlm.errors import InputError
 from boundlm.ingest.intake import Document, Intake, Part
 
@@ -18,6 +20,7 @@ _BATCH_DOCUMENTS = 2**13
 class Batch(NamedTuple):
     ids: np.ndarray
     labels: Sequence[str] = ()
+    measured_bytes: np.ndarray | None = None
 
 
 def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
@@ -26,11 +29,12 @@ def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
     if piece_length:
         intake.note(f"each piece of up to {piece_length:,} tokens is a document")
         intake.warn(
+            "cut-sequences",
             f"The text was cut into sequences of {piece_length:,} tokens. Pieces of one text are "
-            "not independent, so the bound need not hold for a new text."
+            "not independent, so the bound need not hold for a new text.",
         )
     unfinished = np.empty(0, np.uint16)
-    for ids, labels in _tokenised(parts, intake):
+    for ids, labels, measured in _tokenised(parts, intake):
         if len(unfinished):
             ids = np.concatenate([unfinished, ids])
         if piece_length:
@@ -44,7 +48,7 @@ def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
         finished = ends[-1] if len(ends) else 0
         unfinished = ids[finished:]
         if finished:
-            yield Batch(ids[:finished], labels)
+            yield Batch(ids[:finished], labels, measured)
     assert not len(unfinished), "a reader ends its last document"
 
 
@@ -65,10 +69,13 @@ def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
     def encode(batch: list[Document] | np.ndarray) -> Batch:
         if isinstance(batch, np.ndarray):
             return Batch(batch)
-        return Batch(
-            intake.tokenizer.encode_documents([document.text for document in batch]),
-            [document.label for document in batch if document.label is not None],
-        )
+        tokenizer, texts = intake.tokenizer, [document.text for document in batch]
+        ids, measured = tokenizer.encode_documents(texts), None
+        if not (intake.reading.piece_length or isinstance(tokenizer, ByteTokenizer)):
+            spelled = tokenizer.decode_spans(ids, np.flatnonzero(ids == tokenizer.end_of_text) + 1)
+            pairs = zip(texts, spelled, strict=True)
+            measured = np.array([(len(a.encode()) + 1, a == b) for a, b in pairs], BYTES_TYPE)
+        return Batch(ids, [each.label for each in batch if each.label is not None], measured)
 
     # The tokenizer runs without the GIL, so it can work while this thread reads and writes.
     with ThreadPoolExecutor(2) as pool:

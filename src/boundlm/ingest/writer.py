@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from boundlm.corpus import store
-from boundlm.corpus.fingerprint import Fingerprint
+from boundlm.corpus.fingerprint import Fingerprint, bytes_sha256
 from boundlm.corpus.limits import MAX_LABELS
 from boundlm.errors import InputError
 from boundlm.files import write_atomically
@@ -22,6 +22,7 @@ def write_store(folder: Path, batches: Iterable[Batch], intake: Intake) -> None:
     tokenizer = intake.tokenizer
     found = Fingerprint()
     classes = _Classes()
+    measures = [np.empty(0, store.BYTES_TYPE)]
     with (folder / store.IDS).open("wb") as ids, (folder / store.OFFSETS).open("wb") as offsets:
         offsets.write(np.zeros(1, store.OFFSET_TYPE).data)
         for batch in batches:
@@ -30,6 +31,8 @@ def write_store(folder: Path, batches: Iterable[Batch], intake: Intake) -> None:
             offsets.write((ends + found.tokens).astype(store.OFFSET_TYPE).data)
             found.add(batch.ids, ends)
             classes.add(batch.labels)
+            if batch.measured_bytes is not None:
+                measures.append(batch.measured_bytes)
         _sync(ids)
         _sync(offsets)
     if not found.documents:
@@ -55,8 +58,23 @@ def write_store(folder: Path, batches: Iterable[Batch], intake: Intake) -> None:
         labels=names,
         reading=intake.reading,
         notes=tuple(intake.notes),
-        warnings=tuple(intake.warnings),
+        warnings=tuple(intake.warnings.values()),
+        warning_codes=tuple(intake.warnings),
+        name=intake.name,
+        scored_tokens=found.scored_tokens,
+        unscored_documents=intake.unscored_documents,
+        bad_rows=intake.bad_rows,
+        unapplied=tuple(sorted(intake.unapplied)),
+        mended=tuple(intake.mended),
     )
+    # Token files come without their text.
+    if len(measured := np.concatenate(measures)) == found.documents:
+        write_atomically(folder / store.BYTES, measured.tobytes())
+        info = info.changed(
+            bytes_sha256=bytes_sha256(measured, tokenizer.decoder_sha256),
+            decoder_sha256=tokenizer.decoder_sha256,
+            undecodable=int(np.count_nonzero(~measured["decodes_back"])),
+        )
     _write_manifest(folder, info)
 
 
@@ -65,6 +83,8 @@ def copy_store(folder: Path, corpus: store.Corpus) -> None:
         (store.IDS, corpus.tokens, store.id_type(corpus.info.vocabulary)),
         (store.OFFSETS, corpus.offsets, store.OFFSET_TYPE),
         (store.LABELS, corpus.labels, store.LABEL_TYPE),
+        (store.MARKS, corpus.marks, store.MARK_TYPE),
+        (store.BYTES, corpus.measured_bytes, store.BYTES_TYPE),
     ):
         if values is not None:
             with (folder / name).open("wb") as file:
@@ -102,5 +122,5 @@ def _sync(file: BinaryIO) -> None:
 
 
 def _write_manifest(folder: Path, info: store.CorpusInfo) -> None:
-    manifest = store.Manifest(format=1, corpus=info)
+    manifest = store.Manifest(format=2, corpus=info)
     write_atomically(folder / store.MANIFEST, manifest.model_dump_json(indent=2) + "\n")

@@ -79,7 +79,6 @@ def derive(
             copy_store(draft, corpus)
             return
         intake = Intake(Reading(), tokenizer)
-        for warning in corpus.info.warnings:
-            intake.warn(warning)
+        intake.warnings.update(zip(corpus.info.warning_codes, corpus.info.warnings, strict=False))
         documents = np.arange(count, dtype=np.int64) * len(corpus) // count
         write_store(draft, _batches(corpus, tokenizer, variant, documents, seed), intake)

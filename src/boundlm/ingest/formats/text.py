@@ -88,8 +88,9 @@ def _announce(split: str, separator: str, intake: Intake) -> None:
     if split in ("line", "paragraph") or (split == "separator" and separator != END_NAME):
         pieces = f"at every {separator!r}" if split == "separator" else f"into {split}s"
         intake.warn(
+            "cut-text",
             f"Plain text was cut {pieces}. If these are parts of a longer text, they are not "
-            "independent, and the bound need not hold for a new text."
+            "independent, and the bound need not hold for a new text.",
         )
 
 
