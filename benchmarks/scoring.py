@@ -13,16 +13,17 @@ from transformers import AutoModelForCausalLM
 
 from boundlm.certificate.scoring import TOP_K, score_documents
 from boundlm.certificate.sharing import SharedWork
+from boundlm.codec.builder import Builder, given_by
 from boundlm.codec.container import ModelFile
-from boundlm.codec.loading import Builder, Decoded, decode, given_by
-from boundlm.codec.sections import encode_network
+from boundlm.codec.loading import Decoded, decode
+from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.devices import Processes, pick_device
 from boundlm.ingest.prepare import open_corpus
 from boundlm.models.hub import ModelFiles
-from boundlm.models.mixture import default_halvings
 from boundlm.models.specs import NetworkSpec
+from boundlm.models.weights import default_halvings
 
 DOCUMENTS = 600
 SLOW_DOCUMENTS = 60

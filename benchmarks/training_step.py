@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 
 from boundlm.certificate.question import Question
 from boundlm.certificate.sharing import SharedWork
-from boundlm.codec.loading import Builder, given_by
+from boundlm.codec.builder import Builder, given_by
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.devices import Processes, pick_device

@@ -10,21 +10,23 @@ from boundlm.certificate.issuing import issue
 from boundlm.certificate.question import Question
 from boundlm.certificate.record import Holdout
 from boundlm.certificate.sharing import SharedWork, pack
-from boundlm.codec.container import MAGIC, VERSION, Given, ModelFile
-from boundlm.codec.loading import Builder, decode
-from boundlm.codec.sections import encode_network, encode_table
+from boundlm.codec.builder import Builder
+from boundlm.codec.container import MAGIC, VERSION, ModelFile
+from boundlm.codec.loading import decode, text_rungs
+from boundlm.codec.message import Given
 from boundlm.codec.tensors import Quantised
+from boundlm.codec.v2.sections import encode_network, encode_table
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.reading import Reading
 from boundlm.devices import Processes
 from boundlm.ingest.prepare import open_corpus
 from boundlm.models.layout import tensor_sizes
-from boundlm.models.mixture import default_halvings
 from boundlm.models.phrases import PhraseTable
 from boundlm.models.seeded import Stream
 from boundlm.models.specs import ROLES, Architecture, NetworkSpec, Parameterisation
 from boundlm.models.transformer import scratch_sites
 from boundlm.models.trie import Trie
+from boundlm.models.weights import default_halvings
 
 CPU = torch.device("cpu")
 WORDS = ("the", "cat", "sat", "on", "a", "mat", "that", "rat")
@@ -90,7 +92,7 @@ def table_sections(*tables):
 
 def rungs_of(sections, vocabulary):
     """Decoded rungs over a vocabulary that no tokenizer has to match."""
-    return Builder(Given(vocabulary=vocabulary), CPU).text_rungs(sections)
+    return text_rungs(Builder(Given(vocabulary=vocabulary), CPU), sections)
 
 
 def file_of(sections, halvings=None, alpha=0.1, **given):

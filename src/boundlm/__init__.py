@@ -11,10 +11,10 @@ from boundlm.errors import BoundlmError, InputError, VerificationError
 
 if TYPE_CHECKING:
     from boundlm.certificate.record import Certificate
-    from boundlm.codec.opening import inspect, load
     from boundlm.interop.compress import compress
     from boundlm.interop.export import export
     from boundlm.pipeline.certifying import certify
+    from boundlm.pipeline.opening import inspect, load
     from boundlm.pipeline.preparing import prepare
     from boundlm.pipeline.running import demo, run, train
     from boundlm.pipeline.verifying import verify
@@ -44,8 +44,8 @@ _HOMES = {
     "compress": "interop.compress",
     "demo": "pipeline.running",
     "export": "interop.export",
-    "inspect": "codec.opening",
-    "load": "codec.opening",
+    "inspect": "pipeline.opening",
+    "load": "pipeline.opening",
     "prepare": "pipeline.preparing",
     "run": "pipeline.running",
     "study": "studies.running",

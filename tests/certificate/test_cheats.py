@@ -18,7 +18,7 @@ from handmade import (
 
 from boundlm import InputError
 from boundlm.codec.loading import Decoded
-from boundlm.models.rungs import NetworkRung
+from boundlm.models.network import Network
 from boundlm.models.specs import NetworkSpec
 from boundlm.models.transformer import Transformer
 
@@ -57,6 +57,6 @@ def test_no_improvement_is_claimed_over_a_handicapped_base(handicap, compared):
     tuned = NetworkSpec(start="base", context=8, stride=4, parameterisation={"roles": ("mlp",)})
     base = NetworkSpec(**{"start": "base", "context": 8, "stride": 4, **handicap})
     backbone = Transformer(scratch_spec().architecture, 257, 8, seed=0)
-    rungs = [NetworkRung(spec, backbone, {}, 257) for spec in (base, tuned)]
+    rungs = [Network(spec, backbone, {}, 257) for spec in (base, tuned)]
     model = Decoded(None, None, CPU, ["base", "fine-tune"], rungs, None)
     assert model.tunes_its_base == compared

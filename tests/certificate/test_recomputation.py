@@ -21,7 +21,8 @@ from handmade import (
 from boundlm.certificate import sharing
 from boundlm.certificate.issuing import draw
 from boundlm.certificate.record import Holdout
-from boundlm.codec.container import Given, ModelFile
+from boundlm.codec.container import ModelFile
+from boundlm.codec.message import Given
 from boundlm.corpus.batches import Batch
 from boundlm.models.language_model import score_rungs
 

@@ -3,16 +3,14 @@
 import constriction
 import numpy as np
 import pytest
-from handmade import integers, random_phrases, table_of, table_sections, weights_of
+from handmade import integers, random_phrases, rungs_of, table_of, table_sections, weights_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from boundlm import InputError
 from boundlm.codec import lanes
 from boundlm.codec.arithmetic import Decoder, Encoder
-from boundlm.codec.container import Given
-from boundlm.codec.network import code_spec
-from boundlm.codec.sections import decode_sections
+from boundlm.codec.network_spec import code_spec
 from boundlm.codec.tensors import LARGEST_INTEGER, Quantised, decode_tensor, encode_tensor
 from boundlm.models.specs import ROLES, Architecture, NetworkSpec, Parameterisation
 
@@ -124,7 +122,7 @@ def test_stacked_tables_come_back(seed, vocabulary, step, repeats):
         weights[(vocabulary - 1,) * 12 * rung] = -step
         coefficients = integers(seed + rung, 16, 40).reshape(8, 2) if repeats else None
         tables.append(table_of(weights, vocabulary, coefficients))
-    found = decode_sections(Given(vocabulary=vocabulary), table_sections(*tables))
+    found = rungs_of(table_sections(*tables), vocabulary)
     for table, back in zip(tables, found, strict=True):
         assert weights_of(back) == weights_of(table)
         np.testing.assert_array_equal(back.repeat_coefficients, table.repeat_coefficients)

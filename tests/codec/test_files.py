@@ -20,11 +20,12 @@ from handmade import (
 
 import boundlm
 from boundlm import InputError
-from boundlm.codec import memory
+from boundlm.codec import footprint
 from boundlm.codec.arithmetic import Encoder
-from boundlm.codec.container import Given, ModelFile, Section
-from boundlm.codec.loading import Builder
-from boundlm.codec.sections import encode_network
+from boundlm.codec.builder import Builder
+from boundlm.codec.container import ModelFile
+from boundlm.codec.message import Given, Section
+from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import ByteTokenizer
 from boundlm.models.language_model import score_rungs
@@ -55,7 +56,7 @@ def test_a_message_cut_after_a_rung_decodes_the_same_rungs_whatever_follows(kept
     spliced, whole = decoded(ModelFile.from_bytes(sealed(cut + b"".join(others)))), decoded(FILE)
     assert spliced.file.weights == FILE.weights
     assert spliced.file.rung_bits[:kept] == FILE.rung_bits[:kept]
-    assert weights_of(spliced.rungs[kept - 1].table) == weights_of(whole.rungs[kept - 1].table)
+    assert weights_of(spliced.rungs[kept - 1]) == weights_of(whole.rungs[kept - 1])
     scores = [score_rungs(model.rungs, BATCH, 257, ranked=False)[0] for model in (spliced, whole)]
     np.testing.assert_array_equal(scores[0][:, : kept + 1], scores[1][:, : kept + 1])
     assert (scores[0][:, kept + 1] != scores[1][:, kept + 1]).all()
@@ -178,7 +179,7 @@ def unchecked(**fields):
     ],
 )
 def test_absurd_models_are_refused_before_any_weight_is_drawn(monkeypatch, sections, reason):
-    monkeypatch.setattr(memory, "machine_bytes", lambda: 2**33)
+    monkeypatch.setattr(footprint, "machine_bytes", lambda: 2**33)
     monkeypatch.setattr(Transformer, "_draw", lambda *_: pytest.fail("weights were drawn"))
     with pytest.raises(InputError, match=reason):
         decoded(file_of(sections()))

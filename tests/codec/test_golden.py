@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import second_decoder
 import second_network
-from handmade import decoded, table_sections, weights_of
+from handmade import decoded, weights_of
 
 from boundlm.codec.container import ModelFile
-from boundlm.codec.sections import CodedNetwork, decode_sections, encode_network
-from boundlm.codec.tensors import Quantised
+from boundlm.codec.loading import read_blueprints
+from boundlm.codec.network import CodedNetwork
 from boundlm.corpus.batches import Batch
 from boundlm.models.language_model import score_rungs
 
@@ -46,22 +46,17 @@ def test_golden_classifier():
 
 
 @pytest.mark.parametrize("name", EXPECTED["files"])
-def test_a_second_decoder_reads_the_same_integers_and_they_encode_to_the_same_bytes(name):
+def test_a_second_decoder_reads_the_same_integers(name):
     file = ModelFile.from_bytes(content(name))
     weights, bits, rungs = second_decoder.read(content(name))
     assert (tuple(weights), bits) == (file.weights, file.rung_bits)
-    tables = []
-    for own, other in zip(decode_sections(file.given, file.sections), rungs, strict=True):
+    for own, other in zip(read_blueprints(file).rungs, rungs, strict=True):
         if isinstance(own, CodedNetwork):
             found = own.tensors([len(tensor[0]) for tensor in other["tensors"]])
             assert [(t.integers.tolist(), t.step_code, t.levels) for t in found] == other["tensors"]
-            tensors = [Quantised(np.array(values), *rest) for values, *rest in other["tensors"]]
-            assert encode_network(own.spec, tensors) == own.section
         else:
-            assert weights_of(own) == other[0]
-            np.testing.assert_array_equal(own.repeat_coefficients, other[1])
-            tables.append(own)
-    assert tuple(table_sections(*tables)) == file.sections[: len(tables)]
+            assert weights_of(own.predictor) == other[0]
+            np.testing.assert_array_equal(own.predictor.repeat_coefficients, other[1])
 
 
 def second_log2_probs(logits_after):

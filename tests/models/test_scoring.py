@@ -20,12 +20,12 @@ from handmade import (
 )
 
 from boundlm import InputError
-from boundlm.codec.sections import encode_network
+from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch, Windows
 from boundlm.corpus.tokenizer import ByteTokenizer
 from boundlm.models import head
 from boundlm.models.language_model import LanguageModel, score_rungs
-from boundlm.models.rungs import Text
+from boundlm.models.predictor import Text
 
 STYLES = ["gpt2", "rotary"]
 

@@ -8,8 +8,9 @@ from second_decoder import last_repeat, table_logits
 from boundlm import InputError
 from boundlm.corpus.batches import Batch
 from boundlm.models import phrases, trie
+from boundlm.models.phrases import PhraseTable
+from boundlm.models.predictor import Text
 from boundlm.models.repeats import LONGEST_MATCH, Repeats
-from boundlm.models.rungs import TableRung, Text
 
 VOCABULARY, END = 4, 3
 
@@ -53,7 +54,7 @@ def test_probabilities_ranks_and_rows_against_brute_force(monkeypatch, seed, rep
     own = logits[places, tokens]
     assert ((logits == own[:, None]).sum(axis=1) > 1).any(), "the case must have ties"
 
-    log_probs, ranks = TableRung(table).score(text, ranked=True)
+    log_probs, ranks = PhraseTable(table).score(text, ranked=True)
     np.testing.assert_allclose(log_probs, own - np.logaddexp.reduce(logits, axis=1), atol=1e-6)
     order = np.argsort(-logits, axis=1, kind="stable")
     np.testing.assert_array_equal(ranks, (order == tokens[:, None]).argmax(axis=1))
@@ -78,4 +79,4 @@ def test_next_tokens_never_sum_to_more_than_one_even_when_normalisers_cancel(see
 def test_a_logit_that_could_overflow_is_refused():
     table = table_of({(0,): 2000, (1, 0): 2000}, VOCABULARY)
     with pytest.raises(InputError, match="beyond 256 nats"):
-        TableRung(table).score(Text(all_documents(VOCABULARY, 1)), ranked=False)
+        PhraseTable(table).score(Text(all_documents(VOCABULARY, 1)), ranked=False)

@@ -3,17 +3,18 @@ import pytest
 import torch
 from tiny_bases import CONTEXT, tiny_base
 
+from boundlm.codec.builder import Builder, given_by
 from boundlm.codec.container import ModelFile
-from boundlm.codec.loading import Builder, decode, given_by
-from boundlm.codec.sections import encode_network
+from boundlm.codec.loading import decode
 from boundlm.codec.tensors import Quantised, step_code
+from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.models.hub import ModelFiles
 from boundlm.models.layout import Layout
-from boundlm.models.mixture import default_halvings
-from boundlm.models.rungs import Text
+from boundlm.models.predictor import Text
 from boundlm.models.specs import NetworkSpec, Parameterisation
+from boundlm.models.weights import default_halvings
 
 CPU = torch.device("cpu")
 

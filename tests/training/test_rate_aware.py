@@ -6,9 +6,10 @@ import torch
 from sources import markov, network_only
 
 import boundlm
+from boundlm.codec.builder import Builder
 from boundlm.codec.container import ModelFile
-from boundlm.codec.loading import Builder, decode
-from boundlm.codec.sections import encode_network
+from boundlm.codec.loading import decode
+from boundlm.codec.v2.sections import encode_network
 from boundlm.models.specs import NetworkSpec
 from boundlm.training import loop, tables
 from boundlm.training.cross_entropy import head_loss

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 
 from boundlm.certificate.question import Question
 from boundlm.certificate.record import CorpusSummary
-from boundlm.codec.container import Given
+from boundlm.codec.message import Given
 
 
 def _is_local(name: str) -> bool:

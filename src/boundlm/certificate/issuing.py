@@ -20,8 +20,8 @@ from boundlm.certificate.record import (
 from boundlm.certificate.scoring import leading_tables, score_documents, sum_table_gains
 from boundlm.certificate.sharing import Scores, SharedWork
 from boundlm.certificate.steadiness import check_steady
-from boundlm.codec.container import Given
 from boundlm.codec.loading import Decoded
+from boundlm.codec.message import Given
 from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
 from boundlm.corpus.splits import split
 from boundlm.corpus.store import Corpus, CorpusInfo

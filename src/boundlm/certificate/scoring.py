@@ -12,7 +12,7 @@ from boundlm.corpus.batches import Batch, Ints, lengths_of
 from boundlm.corpus.store import Corpus
 from boundlm.errors import InputError
 from boundlm.models.language_model import score_rungs
-from boundlm.models.rungs import TableRung
+from boundlm.models.phrases import PhraseTable
 
 TOP_K = (1, 10, 100)
 
@@ -42,11 +42,11 @@ def score_text(model: Decoded, batch: Batch, per_token: bool) -> Scores:
     return scores
 
 
-def leading_tables(model: Decoded) -> list[TableRung]:
+def leading_tables(model: Decoded) -> list[PhraseTable]:
     """The rungs that are cheap enough to score on every document."""
     tables = []
     for rung in model.rungs:
-        if not isinstance(rung, TableRung):
+        if not isinstance(rung, PhraseTable):
             break
         tables.append(rung)
     return tables

@@ -12,7 +12,7 @@ from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
 from boundlm.corpus.store import Corpus
 from boundlm.devices import Processes
 from boundlm.files import write_atomically
-from boundlm.models.rungs import NetworkRung
+from boundlm.models.network import Network
 from boundlm.progress import progress_bar
 
 Scores = dict[str, np.ndarray]
@@ -32,7 +32,7 @@ def unpack(content: bytes) -> Scores:
     return dict(np.load(io.BytesIO(content), allow_pickle=False))
 
 
-def _chunk_tokens(networks: Sequence[NetworkRung]) -> int:
+def _chunk_tokens(networks: Sequence[Network]) -> int:
     """Some seconds of work, so that little is lost to an interruption."""
     cost = sum(n.backbone.size // (1 if n.backbone.device.type == "cpu" else 32) for n in networks)
     return min(_CHUNK_TOKENS, max(2048, _CHUNK_MULTIPLICATIONS // max(cost, 1)))
@@ -55,7 +55,7 @@ class SharedWork:
         corpus: Corpus,
         documents: Ints,
         score: Callable[[Batch], Scores],
-        networks: Sequence[NetworkRung] = (),
+        networks: Sequence[Network] = (),
     ) -> Scores:
         """`score` of the documents, chunk after chunk, with the rows joined."""
         processes, size = self.processes, _chunk_tokens(networks)
@@ -87,7 +87,7 @@ class SharedWork:
         corpus: Corpus,
         documents: Ints,
         score: Callable[[Batch], Scores],
-        networks: Sequence[NetworkRung],
+        networks: Sequence[Network],
     ) -> Scores:
         """One row per entry of `documents`. A repeated one is scored once."""
         distinct, inverse = np.unique(documents, return_inverse=True)

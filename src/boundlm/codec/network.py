@@ -1,66 +1,116 @@
-"""A network's description in the message."""
+"""A network's section: its description, then its numbers."""
 
-from typing import Any, get_args
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Self
 
-from boundlm.codec.arithmetic import Coder
-from boundlm.codec.tensors import code_text
+from boundlm.codec.arithmetic import Decoder, Encoder
+from boundlm.codec.blueprint import Blueprint, refusing
+from boundlm.codec.builder import Builder
+from boundlm.codec.footprint import check_scratch_networks_fit
+from boundlm.codec.message import Given, Section
+from boundlm.codec.network_spec import code_spec
+from boundlm.codec.tensors import Quantised, decode_tensor, encode_tensor
+from boundlm.devices import exact_float32
 from boundlm.errors import InputError
-from boundlm.models.specs import ROLES, NetworkSpec, Start
-from boundlm.models.structures import STRUCTURES
-
-_STARTS = get_args(Start)
-_STYLES = ("gpt2", "rotary")
-
-
-class _Fields:
-    """Codes the fields of a record, given as a dictionary that is empty when decoding."""
-
-    def __init__(self, coder: Coder, known: dict[str, Any] | None) -> None:
-        self.coder, self.values = coder, dict(known or {})
-
-    def choice(self, name: str, options: tuple[Any, ...], bits: int) -> Any:
-        index = self.coder.fixed(options.index(self.values.get(name, options[0])), bits)
-        if index >= len(options):
-            raise InputError(f"it has an unknown {name}")
-        self.values[name] = options[index]
-        return options[index]
-
-    def natural(self, name: str) -> int:
-        self.values[name] = self.coder.natural(self.values.get(name) or 0)
-        return int(self.values[name])
-
-    def size(self, name: str) -> None:
-        """A positive number as odd x 2**k, since sizes are mostly round."""
-        value = self.values.get(name, 1)
-        twos = self.coder.natural((value & -value).bit_length() - 1)
-        odd = 2 * self.coder.natural(value >> (twos + 1)) + 1
-        self.values[name] = odd << min(twos, 64)
+from boundlm.models.classifier import ClassifierRung, Labeller
+from boundlm.models.layout import Layout, tensor_sizes
+from boundlm.models.network import Network
+from boundlm.models.predictor import Predictor
+from boundlm.models.specs import NetworkSpec
+from boundlm.models.transformer import scratch_sites
 
 
-def code_spec(coder: Coder, spec: NetworkSpec | None) -> NetworkSpec:
-    """A decoder passes None."""
-    top = _Fields(coder, None if spec is None else spec.model_dump())
-    start = top.choice("start", _STARTS, 2)
-    if start == "scratch":
-        shape = _Fields(coder, top.values.get("architecture"))
-        shape.choice("style", _STYLES, 1)
-        for name in ("layers", "width", "heads"):
-            shape.size(name)
-        top.values["architecture"] = shape.values
-    if start == "checkpoint":
-        top.values["config"] = code_text(coder, top.values.get("config", ""))
-    top.natural("depth")
-    top.size("context")
-    top.size("stride")
-    top.natural("seed")
-    top.choice("on_table", (False, True), 1)
-    form = _Fields(coder, top.values.get("parameterisation"))
-    chosen = form.values.get("roles", ())
-    if coder.flag(chosen):
-        form.values["roles"] = tuple(role for role in ROLES if coder.flag(role in chosen))
-        if form.choice("structure", tuple(STRUCTURES), 3) not in ("dense", "monarch"):
-            form.size("rank")
-        if coder.flag(form.values.get("dimension")):
-            form.size("dimension")
-    top.values["parameterisation"] = form.values
-    return NetworkSpec.checked(top.values, "its network")
+def write_network(encoder: Encoder, spec: NetworkSpec, tensors: Sequence[Quantised]) -> Section:
+    code_spec(encoder, spec)
+    bulk = [encode_tensor(encoder, tensor, index) for index, tensor in enumerate(tensors)]
+    return Section(encoder.finish(), b"".join(bulk))
+
+
+@dataclass(frozen=True)
+class CodedNetwork(Blueprint):
+    """A network whose numbers can be read once its backbone has given their sizes."""
+
+    spec: NetworkSpec
+    section: Section
+    given: Given
+    version: int
+    decoder: Decoder
+    """Where the numbers begin."""
+
+    @classmethod
+    def read(
+        cls,
+        decoder: Decoder,
+        section: Section,
+        given: Given,
+        below: Sequence[Blueprint],
+        version: int,
+    ) -> Self:
+        spec, networks = code_spec(decoder, None), [x for x in below if isinstance(x, cls)]
+        if spec.start in ("base", "random") and given.base is None:
+            raise InputError("a rung needs a base, and the preamble names none")
+        if spec.on_table and len(networks) == len(below):
+            raise InputError("a network builds on a table that is not there")
+        if spec.depth and not (given.labels and spec.start in ("base", "random")):
+            raise InputError("only a classifier can drop blocks, and only its base's")
+        return cls(spec, section, given, version, decoder)
+
+    @property
+    def uses_base(self) -> bool:
+        return self.spec.start in ("base", "random")
+
+    def tensors(self, sizes: Sequence[int]) -> list[Quantised]:
+        decoder, bulk, tensors = deepcopy(self.decoder), memoryview(self.section.bulk), []
+        with refusing():
+            for index, size in enumerate(sizes):
+                tensor, bulk = decode_tensor(decoder, bulk, size, index)
+                tensors.append(tensor)
+            decoder.finish()
+            if len(bulk):
+                raise InputError("a section has bytes left over")
+        return tensors
+
+    def build(self, builder: Builder, below: Sequence[Predictor]) -> Predictor | Labeller:
+        spec, classes, vocabulary = self.spec, len(self.given.labels), self.given.vocabulary
+        earlier = [rung.spec for rung in below if isinstance(rung, Network)]
+        check_scratch_networks_fit([*earlier, spec], vocabulary)
+        # The numbers are read before any weight is drawn, so that a bad section fails quickly.
+        if spec.architecture is None:
+            sites, width = builder.backbone(spec).sites, builder.backbone(spec).head.shape[1]
+        else:
+            sites = scratch_sites(spec.architecture, vocabulary, spec.context)
+            width = spec.architecture.width
+        sizes = tensor_sizes(sites, spec.parameterisation)
+        head_sizes = [classes * width, classes] if classes else []
+        values = [tensor.values() for tensor in self.tensors([*sizes, *head_sizes])]
+        backbone = builder.backbone(spec)
+        with exact_float32(builder.device):
+            layout = Layout(backbone, spec.parameterisation, spec.seed)
+            changes = layout.changes([x.to(builder.device) for x in values[: len(sizes)]])
+        tables = [rung for rung in below if not isinstance(rung, Network)]
+        network = Network(
+            spec, backbone, changes, vocabulary, tables[-1] if spec.on_table else None
+        )
+        if classes:
+            return ClassifierRung(network, values[-2].view(classes, -1), values[-1])
+        return network
+
+    def describe(self) -> tuple[str, str]:
+        spec, shape = self.spec, self.spec.architecture
+        start = {
+            "scratch": shape and f"{shape.style}, {shape.layers} layers of width {shape.width}",
+            "base": str(self.given.base),
+            "random": f"the architecture of {self.given.base} from random weights",
+            "checkpoint": "a whole checkpoint",
+        }[spec.start]
+        parts: list[object] = [start, spec.depth and f"its first {spec.depth} blocks"]
+        parts += [spec.on_table and "on the table's logits"]
+        parts += [spec.parameterisation.roles and spec.parameterisation.label]
+        text = "; ".join(str(part) for part in parts if part)
+        if self.given.labels:
+            return "classifier", text
+        if spec.start == "base":
+            return "fine-tune" if spec.parameterisation.roles else "base", text
+        return "checkpoint" if spec.start == "checkpoint" else "network", text

@@ -9,7 +9,7 @@ from torch import Tensor
 from boundlm.interop.adapter_reading import ADAPTER_WEIGHTS, PREFIX
 from boundlm.models.backbone import LowRank, Site, tensors_of
 from boundlm.models.hub import ADAPTER_CONFIG
-from boundlm.models.rungs import NetworkRung
+from boundlm.models.network import Network
 
 
 def _layer(site: Site) -> str:
@@ -20,7 +20,7 @@ def _is_zero(change: Tensor | LowRank) -> bool:
     return not all(part.any() for part in tensors_of(change))
 
 
-def whole_layers(rung: NetworkRung) -> list[str]:
+def whole_layers(rung: Network) -> list[str]:
     """The changed layers that an adapter must hold whole, as `modules_to_save`.
 
     A tied head or embedding is among them: peft would merge factors into the matrix that both
@@ -36,7 +36,7 @@ def whole_layers(rung: NetworkRung) -> list[str]:
     return sorted(set(map(_layer, sites)))
 
 
-def low_rank_layers(rung: NetworkRung) -> dict[Site, LowRank]:
+def low_rank_layers(rung: Network) -> dict[Site, LowRank]:
     """Empty if the rung cannot be an adapter."""
     backbone, whole = rung.backbone, whole_layers(rung)
     # Saving a block whole would swallow the layers inside it.
@@ -50,7 +50,7 @@ def low_rank_layers(rung: NetworkRung) -> dict[Site, LowRank]:
     }
 
 
-def write_adapter(rung: NetworkRung, base: str, folder: Path) -> None:
+def write_adapter(rung: Network, base: str, folder: Path) -> None:
     factors, whole = low_rank_layers(rung), whole_layers(rung)
     tensors = {
         site.name: rung.adapted.weight(site)

@@ -7,10 +7,13 @@ from typing import Any, Literal, Unpack
 import torch
 
 from boundlm.certificate.record import CorpusSummary
-from boundlm.codec.container import ModelFile, Section, header_bits
-from boundlm.codec.loading import Builder, decode, given_by
-from boundlm.codec.sections import encode_network
+from boundlm.codec.builder import Builder, given_by
+from boundlm.codec.container import ModelFile
+from boundlm.codec.loading import decode
+from boundlm.codec.message import Section
 from boundlm.codec.tensors import Quantised
+from boundlm.codec.v2.layout import header_bits
+from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.reading import ReadingOptions, reading_from
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
 from boundlm.errors import InputError
@@ -24,9 +27,9 @@ from boundlm.interop.sensitivity import sensitivities
 from boundlm.models.backbone import Changes, tensors_of
 from boundlm.models.hub import ModelFiles
 from boundlm.models.layout import Layout
-from boundlm.models.mixture import default_halvings
 from boundlm.models.pretrained import Pretrained, load_pretrained
 from boundlm.models.specs import NetworkSpec
+from boundlm.models.weights import default_halvings
 from boundlm.progress import progress_bar, remark
 from boundlm.records import Record
 

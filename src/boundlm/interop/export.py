@@ -5,16 +5,17 @@ from typing import Literal
 
 import torch
 
+from boundlm.codec.builder import Builder
 from boundlm.codec.container import ModelFile
-from boundlm.codec.loading import Builder
-from boundlm.codec.sections import CodedNetwork, decode_sections
+from boundlm.codec.loading import read_blueprints
+from boundlm.codec.network import CodedNetwork
 from boundlm.errors import InputError
 from boundlm.files import folder_atomically, refuse_overwrite
 from boundlm.interop.adapter_reading import ADAPTER_WEIGHTS
 from boundlm.interop.adapter_writing import low_rank_layers, whole_layers, write_adapter
 from boundlm.interop.folder_writing import write_folder
 from boundlm.models.hub import ADAPTER_CONFIG
-from boundlm.models.rungs import NetworkRung
+from boundlm.models.network import Network
 from boundlm.records import Record
 
 _OF_AN_EXPORT = (
@@ -35,7 +36,7 @@ class Exported(Record):
 
 
 def _check_exportable(file: ModelFile) -> None:
-    top = decode_sections(file.given, file.sections)[-1]
+    top = read_blueprints(file).rungs[-1]
     if file.given.labels:
         reason = "is a classifier, which only boundlm.load(...).predict runs"
     elif not isinstance(top, CodedNetwork):
@@ -52,7 +53,7 @@ def _check_exportable(file: ModelFile) -> None:
     )
 
 
-def _notes(file: ModelFile, rung: NetworkRung, is_adapter: bool) -> list[str]:
+def _notes(file: ModelFile, rung: Network, is_adapter: bool) -> list[str]:
     notes = [
         "This is the top rung alone. The bound on bits per token is for the mixture of all the "
         "rungs (with Hoeffding's inequality, for the smoothed top rung), which boundlm.load "
@@ -95,8 +96,8 @@ def export(
     builder = Builder(file.given, torch.device("cpu"), base, tokenizer)
     if file.given.base is not None and out.resolve() == builder.base.folder.resolve():
         raise InputError(f"{out} is the base, which the model file needs as it is. Change --out.")
-    (rung,) = builder.text_rungs(file.sections[-1:])
-    assert isinstance(rung, NetworkRung)
+    rung = read_blueprints(file).rungs[-1].build(builder, ())
+    assert isinstance(rung, Network)
     is_adapter = rung.spec.start == "base" and bool(low_rank_layers(rung))
     with folder_atomically(out) as draft:
         if is_adapter:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from boundlm.models.network import Network
 from boundlm.models.pretrained import Pretrained, quiet_transformers
-from boundlm.models.rungs import NetworkRung
 
 _GPT2_LAYERS = {
     "ln_1": ["attention_norm"],
@@ -20,7 +20,7 @@ _GPT2_LAYERS = {
 }
 
 
-def _as_gpt2(rung: NetworkRung, weights: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
+def _as_gpt2(rung: Network, weights: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
     """A from-scratch network in transformers' GPT-2, whose biases it leaves at zero."""
     from transformers import GPT2Config
 
@@ -49,7 +49,7 @@ def _as_gpt2(rung: NetworkRung, weights: dict[str, Tensor]) -> tuple[Any, dict[s
     }
 
 
-def write_folder(rung: NetworkRung, end_of_text: int, folder: Path) -> None:
+def write_folder(rung: Network, end_of_text: int, folder: Path) -> None:
     from transformers import AutoModelForCausalLM
 
     backbone = rung.backbone

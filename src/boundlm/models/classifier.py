@@ -1,5 +1,6 @@
 """A linear head on the mean of a network's features."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from boundlm.corpus.batches import Batch, Ints, chunks
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.devices import exact_float32
 from boundlm.errors import InputError
-from boundlm.models.rungs import NetworkRung
+from boundlm.models.network import Network
 
 
 def pooling_weights(batch: Batch) -> Floats:
@@ -22,7 +23,7 @@ def pooling_weights(batch: Batch) -> Floats:
     return weights
 
 
-def pooled_features(network: NetworkRung, batch: Batch) -> Tensor:
+def pooled_features(network: Network, batch: Batch) -> Tensor:
     """[documents, width], in float64 on the CPU."""
     owners = torch.from_numpy(batch.owners)
     weights = torch.from_numpy(pooling_weights(batch))
@@ -33,9 +34,20 @@ def pooled_features(network: NetworkRung, batch: Batch) -> Tensor:
     return pooled
 
 
+class Labeller(ABC):
+    """What scoring needs of a classifier. A document's class depends on that document alone."""
+
+    @abstractmethod
+    def classes(self, batch: Batch) -> Ints: ...
+
+    @abstractmethod
+    def nominal_seconds(self) -> float:
+        """About how long a token takes on two CPU cores."""
+
+
 @dataclass(frozen=True, eq=False)
-class ClassifierRung:
-    network: NetworkRung
+class ClassifierRung(Labeller):
+    network: Network
     matrix: Tensor  # [classes, width]
     bias: Tensor
 
@@ -46,11 +58,14 @@ class ClassifierRung:
             raise InputError("The classifier gives a score that is not finite.")
         return logits.numpy().argmax(axis=1)
 
+    def nominal_seconds(self) -> float:
+        return self.network.nominal_seconds(ranked=False)
+
 
 class Classifier:
     """What `boundlm.load` gives for a model trained with labels."""
 
-    def __init__(self, rung: ClassifierRung, labels: tuple[str, ...], tokenizer: Tokenizer) -> None:
+    def __init__(self, rung: Labeller, labels: tuple[str, ...], tokenizer: Tokenizer) -> None:
         self._rung, self._tokenizer = rung, tokenizer
         self.labels = labels
 

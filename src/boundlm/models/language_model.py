@@ -9,11 +9,11 @@ from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.errors import InputError
-from boundlm.models.rungs import Rung, Text
+from boundlm.models.predictor import Predictor, Text
 
 
 def score_rungs(
-    rungs: Sequence[Rung], batch: Batch, vocabulary: int, ranked: bool
+    rungs: Sequence[Predictor], batch: Batch, vocabulary: int, ranked: bool
 ) -> tuple[Floats, Ints]:
     """Each token's log2 probability per rung, uniform first, and its rank under the last rung."""
     text = Text(batch)
@@ -31,7 +31,7 @@ class LanguageModel:
     """What `boundlm.load` gives for a model of text."""
 
     def __init__(
-        self, rungs: Sequence[Rung], weights: Sequence[float], tokenizer: Tokenizer
+        self, rungs: Sequence[Predictor], weights: Sequence[float], tokenizer: Tokenizer
     ) -> None:
         self._rungs, self._weights, self._tokenizer = rungs, np.array(weights), tokenizer
 
@@ -68,7 +68,9 @@ class LanguageModel:
         for _ in range(tokens):
             logits = np.zeros(size)
             if writer:
-                logits = self._rungs[writer - 1].last_logits(Text(Batch.of([ids], end))).numpy()
+                logits = self._rungs[writer - 1].logits(
+                    Text(Batch.of([ids], end)), np.array([len(ids)])
+                )[0]
             if (token := pick(logits)) == end:
                 break
             ids = np.append(ids, token)

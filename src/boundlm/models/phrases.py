@@ -12,6 +12,7 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints
 from boundlm.errors import InputError
+from boundlm.models.predictor import Predictor, Text
 from boundlm.models.repeats import Repeats
 from boundlm.models.trie import ROOT, Trie
 
@@ -21,6 +22,7 @@ UNIT_NATS = 1 / 8
 MAX_LOGIT_NATS = 256
 _ROUNDING_ALLOWANCE = 2.0**-30
 _KEPT_LOGITS = 1 << 25
+_RANKED_AT_ONCE = 2048
 _SUREST = 1 - 2.0**-12
 
 
@@ -56,7 +58,7 @@ def guess_logits(guess_probs: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class PhraseTable:
+class PhraseTable(Predictor):
     trie: Trie
     weights: Ints
     """One per node, in units of `UNIT_NATS`."""
@@ -64,7 +66,7 @@ class PhraseTable:
     """A row (offset, slope) per match length, for the bonus of the token that `Repeats` guesses."""
 
     @cached_property
-    def logits(self) -> Floats:
+    def node_logits(self) -> Floats:
         logits = total_weights(self.trie, self.weights).astype(np.float64) * UNIT_NATS
         if np.abs(logits).max() > MAX_LOGIT_NATS:
             raise InputError(f"A phrase table has a logit beyond {MAX_LOGIT_NATS} nats.")
@@ -72,11 +74,32 @@ class PhraseTable:
 
     @cached_property
     def _log_normalisers(self) -> Floats:
-        return np.log(normalisers(self.trie, np.exp(self.logits)))
+        return np.log(normalisers(self.trie, np.exp(self.node_logits)))
+
+    def contexts(self, text: Text) -> tuple[Ints, Repeats]:
+        states = text.shared(self, lambda: self.trie.states(text.batch))
+        return states, text.shared(Repeats, lambda: Repeats.find(text.batch))
+
+    def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
+        (states, repeats), tokens = self.contexts(text), text.batch.tokens
+        ranks = np.zeros_like(tokens)
+        for start in range(0, len(tokens) if ranked else 0, _RANKED_AT_ONCE):
+            part = slice(start, start + _RANKED_AT_ONCE)
+            ranks[part] = self.ranks(states[part], repeats.at(part), tokens[part])
+        return self.log_probs(states, repeats, tokens), ranks
+
+    def logits(self, text: Text, places: Ints) -> np.ndarray:
+        states, repeats = self.contexts(text)
+        rows, repeats = self.rows(states[places]), repeats.at(places)
+        rows[np.arange(len(rows)), repeats.guesses] += self.bonuses(states[places], repeats)[0]
+        return rows
+
+    def nominal_seconds(self, ranked: bool) -> float:
+        return 3e-6 if ranked else 4e-7
 
     def plain_log_probs(self, states: Ints, tokens: Ints) -> Floats:
         """Natural log-probabilities before the repeat bonus."""
-        return self.logits[self.trie.advance(states, tokens)] - self._log_normalisers[states]
+        return self.node_logits[self.trie.advance(states, tokens)] - self._log_normalisers[states]
 
     def bonuses(self, states: Ints, repeats: Repeats) -> tuple[Floats, Floats]:
         """What is added to each guess's logit, and the guess's probability before that."""
@@ -101,21 +124,26 @@ class PhraseTable:
         phrase or the repeat bonus replaces. Ties go to the lower token id.
         """
         bonuses, _ = self.bonuses(states, repeats)
-        own = self.logits[self.trie.advance(states, tokens)] + bonuses * (repeats.guesses == tokens)
+        own = self.node_logits[self.trie.advance(states, tokens)] + bonuses * (
+            repeats.guesses == tokens
+        )
 
         def ahead(rows: Ints | slice, logits: Floats, rivals: Ints) -> Ints:
             tied = (logits == own[rows]) & (rivals < tokens[rows])
             return (((logits > own[rows]) | tied) & (rivals != tokens[rows])).astype(np.int64)
 
-        singles = self.logits[self.trie.levels[0]]
+        singles = self.node_logits[self.trie.levels[0]]
         # Complex numbers sort by their real part, then by their imaginary part.
         order = np.sort(-singles + 1j * np.arange(len(singles)))
         ranks = np.searchsorted(order, -own + 1j * tokens) - (singles[tokens] > own)
         for rows, children in self.trie.continuations(states):
-            rivals, replaced = self.trie.tokens[children], self.logits[self.trie.suffixes[children]]
-            change = ahead(rows, self.logits[children], rivals) - ahead(rows, replaced, rivals)
+            rivals, replaced = (
+                self.trie.tokens[children],
+                self.node_logits[self.trie.suffixes[children]],
+            )
+            change = ahead(rows, self.node_logits[children], rivals) - ahead(rows, replaced, rivals)
             np.add.at(ranks, rows, change)
-        guessed, every = self.logits[self.trie.advance(states, repeats.guesses)], slice(None)
+        guessed, every = self.node_logits[self.trie.advance(states, repeats.guesses)], slice(None)
         ranks += ahead(every, guessed + bonuses, repeats.guesses)
         return ranks - ahead(every, guessed, repeats.guesses)
 
@@ -130,7 +158,7 @@ class PhraseTable:
         return self._rows(np.arange(len(self.trie)))
 
     def _rows(self, states: Ints) -> np.ndarray:
-        rows = np.tile(self.logits[self.trie.levels[0]].astype(np.float32), (len(states), 1))
+        rows = np.tile(self.node_logits[self.trie.levels[0]].astype(np.float32), (len(states), 1))
         for row, children in self.trie.continuations(states):
             rows[row, self.trie.tokens[children]] += self.weights[children] * UNIT_NATS
         return rows

@@ -8,8 +8,9 @@ from boundlm.certificate.issuing import issue
 from boundlm.certificate.question import Inequality, Question, Unit
 from boundlm.certificate.record import Certificate, Holdout
 from boundlm.certificate.sharing import SharedWork, pack
+from boundlm.codec.builder import Builder
 from boundlm.codec.container import MODEL, ModelFile
-from boundlm.codec.loading import Builder, decode
+from boundlm.codec.loading import decode
 from boundlm.corpus.reading import ReadingOptions, reading_from
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer

@@ -13,8 +13,8 @@ from boundlm.certificate.issuing import check_fit
 from boundlm.certificate.question import Inequality, Question, Unit
 from boundlm.certificate.record import Certificate
 from boundlm.certificate.sharing import SharedWork
+from boundlm.codec.builder import Builder, given_by
 from boundlm.codec.container import MODEL, ModelFile
-from boundlm.codec.loading import Builder, given_by
 from boundlm.corpus.reading import Reading, ReadingOptions, reading_from
 from boundlm.corpus.splits import default_holdout, split
 from boundlm.corpus.tokenizer import load_tokenizer

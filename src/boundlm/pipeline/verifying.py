@@ -12,8 +12,9 @@ from boundlm.certificate.issuing import issue
 from boundlm.certificate.question import Question
 from boundlm.certificate.record import Certificate
 from boundlm.certificate.sharing import SharedWork
+from boundlm.codec.builder import Builder
 from boundlm.codec.container import MODEL, ModelFile
-from boundlm.codec.loading import Builder, Decoded, decode
+from boundlm.codec.loading import Decoded, decode
 from boundlm.corpus.store import Corpus
 from boundlm.devices import Processes, pick_device
 from boundlm.errors import InputError, VerificationError

@@ -9,7 +9,7 @@ from boundlm.report.explanation import Explanation
 from boundlm.report.figures import Table, aligned, at_most, size, title, wrapped
 
 if TYPE_CHECKING:
-    from boundlm.codec.opening import Contents
+    from boundlm.pipeline.opening import Contents
 
 _KEPT_SHARES = (0.99, 0.9, 0.5)
 _LISTED_LABELS = 12

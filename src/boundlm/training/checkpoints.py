@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from boundlm.certificate.sharing import SharedWork, pack, unpack
-from boundlm.codec.container import Section
+from boundlm.codec.message import Section
 from boundlm.errors import InputError
 from boundlm.files import write_atomically
 

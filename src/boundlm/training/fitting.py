@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from boundlm.certificate.question import Question
-from boundlm.codec.container import ModelFile, Section
-from boundlm.codec.loading import Builder
-from boundlm.codec.sections import encode_network
+from boundlm.codec.builder import Builder
+from boundlm.codec.container import ModelFile
+from boundlm.codec.loading import text_rungs
+from boundlm.codec.message import Section
 from boundlm.codec.tensors import Quantised
+from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch
 from boundlm.errors import InputError
 from boundlm.models.backbone import Backbone
 from boundlm.models.layout import factor_count
-from boundlm.models.rungs import TableRung
+from boundlm.models.phrases import PhraseTable
 from boundlm.models.specs import NetworkSpec
 from boundlm.progress import remark
 from boundlm.training import sizing
@@ -157,11 +159,11 @@ class Fitting:
         sections = self._lower_sections(planned and planned[0])
         sample = self._probe_sample(planned and planned[1])
         objective = Objective.on(sample, self.data, self.question)
-        rungs = self.builder.text_rungs(sections)
+        rungs = text_rungs(self.builder, sections)
         for rung, section in zip(rungs, sections, strict=True):
             objective = objective.with_rung(rung, section)
         if planned is not None:
-            tables = [rung.table for rung in rungs if isinstance(rung, TableRung)]
+            tables = [rung for rung in rungs if isinstance(rung, PhraseTable)]
             task = TextTask(objective, *planned, tables[-1] if tables else None)
             tensors = self._train(task, sample, 1 + len(rungs) - len(tables), len(tables))
             topped = task.objective(tensors)

@@ -11,8 +11,8 @@ from boundlm.bounds.betting import Evidence, softened_sum
 from boundlm.bounds.hoeffding import hoeffding_bound
 from boundlm.certificate.question import Question
 from boundlm.certificate.sharing import SharedWork
-from boundlm.codec.sections import encode_network
 from boundlm.codec.tensors import Quantised, step_code, step_of
+from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.models.backbone import Adapted, Backbone
 from boundlm.models.classifier import pooled_features, pooling_weights

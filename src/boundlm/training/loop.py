@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from boundlm.codec.sections import encode_network
 from boundlm.codec.tensors import Quantised
+from boundlm.codec.v2.sections import encode_network
 from boundlm.errors import InputError
 from boundlm.progress import progress_bar
 from boundlm.training.checkpoints import Checkpoint

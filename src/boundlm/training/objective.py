@@ -12,10 +12,11 @@ from boundlm.bounds.betting import SHIFTS, Evidence, Floats, softened_sum
 from boundlm.bounds.hoeffding import hoeffding_terms, smoothed_range
 from boundlm.certificate.question import Question
 from boundlm.certificate.scoring import smoothed_log2_probs
-from boundlm.codec.container import ALPHAS, Section, header_bits
+from boundlm.codec.message import ALPHAS, Section
+from boundlm.codec.v2.layout import header_bits
 from boundlm.corpus.batches import Batch, Ints
-from boundlm.models.mixture import LARGEST_HALVINGS, REST, default_halvings, mixture_weights
-from boundlm.models.rungs import Rung, Text
+from boundlm.models.predictor import Predictor, Text
+from boundlm.models.weights import LARGEST_HALVINGS, REST, default_halvings, mixture_weights
 from boundlm.training.sampling import TrainingData
 
 _COARSE_SHIFTS = SHIFTS[::3]
@@ -40,7 +41,7 @@ class Objective:
         uniform = np.full((len(sample.tokens), 1), -math.log2(data.vocabulary))
         return cls(data, question, Text(sample), uniform)
 
-    def with_rung(self, rung: Rung, section: Section) -> "Objective":
+    def with_rung(self, rung: Predictor, section: Section) -> "Objective":
         log2_probs = rung.score(self.text, ranked=False)[0] / math.log(2)
         return replace(
             self,

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boundlm.bounds.betting import Floats
-from boundlm.codec.phrases import id_band
+from boundlm.codec.v1.phrases import id_band
 from boundlm.corpus.batches import Ints
 from boundlm.models.phrases import UNIT_NATS
 from boundlm.training.phrase_counts import PhraseCounts

@@ -6,11 +6,11 @@ import time
 import numpy as np
 
 from boundlm.certificate.question import Question
-from boundlm.codec.container import Section
-from boundlm.codec.loading import Builder
-from boundlm.codec.sections import encode_table
+from boundlm.codec.builder import Builder
+from boundlm.codec.loading import text_rungs
+from boundlm.codec.message import Section
+from boundlm.codec.v2.sections import encode_table
 from boundlm.models.phrases import PhraseTable
-from boundlm.models.rungs import TableRung
 from boundlm.progress import progress_bar
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.objective import Objective
@@ -54,7 +54,7 @@ def _variants(search: PhraseSearch, objective: Objective, is_first: bool) -> lis
     if is_first:
         return [table]
     text = objective.text
-    coefficients = fit_repeats(table, text.states(table), text.repeats, text.batch.tokens)
+    coefficients = fit_repeats(table, *table.contexts(text), text.batch.tokens)
     return [table, PhraseTable(table.trie, table.weights, coefficients)]
 
 
@@ -73,10 +73,10 @@ def fit_tables(
         sample = data.sample(_TUNING_TOKENS, purpose=1, documents=_TUNING_DOCUMENTS)
         objective, below = Objective.on(sample, data, question), None
         for rung, section in zip(
-            builder.text_rungs(checkpoint.sections), checkpoint.sections, strict=True
+            text_rungs(builder, checkpoint.sections), checkpoint.sections, strict=True
         ):
-            assert isinstance(rung, TableRung)
-            objective, below = objective.with_rung(rung, section), rung.table
+            assert isinstance(rung, PhraseTable)
+            objective, below = objective.with_rung(rung, section), rung
         for stage in range(notes.get("stage", 0), len(prices)):
             advance(1 + stage)
             stage_began = time.monotonic()
@@ -88,7 +88,7 @@ def fit_tables(
                 search.refine(4 * prices[stage], prices[stage], _STEP, _SWEEPS)
             tables = _variants(search, objective, is_first=below is None)
             sections = [encode_table(table, below) for table in tables]
-            trials = list(map(objective.with_rung, map(TableRung, tables), sections))
+            trials = list(map(objective.with_rung, tables, sections))
             best = int(np.argmin([trial.bound for trial in trials]))
             if below is None or trials[best].bound < objective.bound - LEAST_GAIN:
                 objective, below = trials[best], tables[best]

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boundlm.codec.sections import encode_network
 from boundlm.codec.tensors import Quantised
+from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch, Ints, chunks
 from boundlm.devices import has_fast_bfloat16
 from boundlm.models.backbone import Adapted, Backbone, Changes, LowRank, dense
 from boundlm.models.layout import Layout
-from boundlm.models.phrases import PhraseTable
-from boundlm.models.rungs import NetworkRung, Text
+from boundlm.models.network import Network
+from boundlm.models.predictor import Predictor, Text
 from boundlm.models.specs import NetworkSpec
 from boundlm.training.cross_entropy import head_loss
 from boundlm.training.objective import Objective
@@ -65,10 +65,10 @@ class Task(ABC):
         """The tensors as the message holds them."""
         return tensors
 
-    def rung(self, tensors: Sequence[Quantised], table: PhraseTable | None = None) -> NetworkRung:
+    def rung(self, tensors: Sequence[Quantised], table: Predictor | None = None) -> Network:
         values = [tensor.values().to(self.device) for tensor in tensors[: len(self.layout.sizes)]]
         changes = self.layout.changes(values)
-        return NetworkRung(self.spec, self.backbone, changes, self.data.vocabulary, table)
+        return Network(self.spec, self.backbone, changes, self.data.vocabulary, table)
 
     def first_steps(self, relative_step: float) -> list[float]:
         """Steps at which one number moves its matrix by `relative_step` typical weights."""
@@ -143,7 +143,7 @@ class Task(ABC):
 
 class TextTask(Task):
     def __init__(
-        self, below: Objective, spec: NetworkSpec, backbone: Backbone, table: PhraseTable | None
+        self, below: Objective, spec: NetworkSpec, backbone: Backbone, table: Predictor | None
     ) -> None:
         super().__init__(below.data, spec, backbone)
         self.below, self.table = below, table if spec.on_table else None
@@ -194,4 +194,4 @@ class TextTask(Task):
         if (table := self.table) is None:
             return None
         text, places = Text(pieces), np.arange(len(pieces.tokens))
-        return lambda block: text.table_logits(table, places[block]).to(self.device)
+        return lambda block: self.tensor(table.logits(text, places[block]))

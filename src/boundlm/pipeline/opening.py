@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from boundlm.codec.builder import Builder
 from boundlm.codec.container import ModelFile
-from boundlm.codec.loading import Builder, decode
-from boundlm.codec.sections import decode_sections, describe
+from boundlm.codec.loading import decode, read_blueprints
 from boundlm.devices import pick_device
 from boundlm.models.classifier import Classifier
 from boundlm.models.language_model import LanguageModel
@@ -61,20 +61,20 @@ def inspect(model: str | Path) -> Contents:
         rungs.append(
             RungContents(name="uniform", description="", weight=uniform, bits=0, own_bits=0)
         )
-    decoded = decode_sections(given, file.sections)
+    decoded = read_blueprints(file).rungs
     for rung, section, weight, bits in zip(
         decoded, file.sections, weights, file.rung_bits, strict=True
     ):
-        name, text = describe(file, rung)
+        name, text = rung.describe()
         own = section.size_bits
         rungs.append(
             RungContents(name=name, description=text, weight=weight, bits=bits, own_bits=own)
         )
     return Contents(
         sha256=file.sha256,
-        bits=file.rung_bits[-1],
+        bits=file.size_bits,
         header_bits=file.header_bits,
-        preamble_bytes=len(file.to_bytes()) - file.rung_bits[-1] // 8,
+        preamble_bytes=len(file.to_bytes()) - file.size_bits // 8,
         tokenizer=given.tokenizer,
         vocabulary=given.vocabulary,
         base=given.base,

@@ -1,7 +1,7 @@
-"""The two kinds of rung: a phrase table, and a network that may build on one."""
+"""A network as a predictor. It may add its logits to those of a table."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,40 +13,13 @@ from boundlm.corpus.batches import Batch, Ints, Windows
 from boundlm.devices import exact_float32
 from boundlm.models.backbone import Adapted, Backbone, Changes
 from boundlm.models.head import score_in_tiles, score_logits
-from boundlm.models.phrases import PhraseTable
-from boundlm.models.repeats import Repeats
+from boundlm.models.predictor import Predictor, Text
 from boundlm.models.specs import NetworkSpec
 
 _TILED_FROM_VOCABULARY = 4096
 _CPU_LOGITS, _GPU_LOGITS = 1 << 20, 1 << 27
-_RANKED_AT_ONCE = 2048
+_MULTIPLICATIONS_PER_SECOND = 6e10
 _HELD_FEATURES = 1 << 24
-
-
-@dataclass(eq=False)
-class Text:
-    """A batch, with what several rungs would each work out from it."""
-
-    batch: Batch
-    _states: dict[PhraseTable, Ints] = field(default_factory=dict)
-
-    @cached_property
-    def repeats(self) -> Repeats:
-        return Repeats.find(self.batch)
-
-    def states(self, table: PhraseTable) -> Ints:
-        if table not in self._states:
-            self._states[table] = table.trie.states(self.batch)
-        return self._states[table]
-
-    def table_logits(self, table: PhraseTable, places: Ints) -> Tensor:
-        """[places, V]"""
-        states = self.states(table)[places]
-        rows = table.rows(states)
-        if table.repeat_coefficients is not None:
-            repeats = self.repeats.at(places)
-            rows[np.arange(len(rows)), repeats.guesses] += table.bonuses(states, repeats)[0]
-        return torch.from_numpy(rows)
 
 
 def _in_blocks(
@@ -58,36 +31,13 @@ def _in_blocks(
     return torch.cat([part[0] for part in scores]), torch.cat([part[1] for part in scores])
 
 
-@dataclass(frozen=True)
-class TableRung:
-    table: PhraseTable
-
-    def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
-        """Each token's natural log-probability and, if `ranked`, its rank from 0."""
-        table, tokens = self.table, text.batch.tokens
-        states = text.states(table)
-        if table.repeat_coefficients is None:
-            log_probs = table.plain_log_probs(states, tokens)
-        else:
-            log_probs = table.log_probs(states, text.repeats, tokens)
-        ranks = np.zeros_like(tokens)
-        for start in range(0, len(tokens) if ranked else 0, _RANKED_AT_ONCE):
-            part = slice(start, start + _RANKED_AT_ONCE)
-            ranks[part] = table.ranks(states[part], text.repeats.at(part), tokens[part])
-        return log_probs, ranks
-
-    def last_logits(self, text: Text) -> Tensor:
-        """The logits of the last token of a batch of one document."""
-        return text.table_logits(self.table, text.batch.lengths - 1)[0]
-
-
 @dataclass(frozen=True, eq=False)
-class NetworkRung:
+class Network(Predictor):
     spec: NetworkSpec
     backbone: Backbone
     changes: Changes
     vocabulary: int
-    table: PhraseTable | None = None
+    table: Predictor | None = None
     """The table whose logits are added, if the spec asks for one."""
 
     @cached_property
@@ -125,7 +75,7 @@ class NetworkRung:
         else:
             logits = features[:, : self.vocabulary]
         if self.table is not None:
-            logits = logits + text.table_logits(self.table, places).to(logits.device)
+            logits = logits + torch.from_numpy(self.table.logits(text, places)).to(logits)
         return logits
 
     def _score(self, text: Text, places: Ints, features: Tensor, ranked: bool) -> list[np.ndarray]:
@@ -150,12 +100,12 @@ class NetworkRung:
                 log_probs[places], ranks[places] = self._score(text, places, features, ranked)
         return log_probs, ranks
 
-    def last_logits(self, text: Text) -> Tensor:
-        start = Windows.over(text.batch, self.spec.context, self.spec.stride).starts[-1]
-        ids = torch.from_numpy(text.batch.inputs[None, start:]).to(self.backbone.device)
+    def logits(self, text: Text, places: Ints) -> np.ndarray:
         with exact_float32(self.backbone.device):
-            features = self.adapted.features(ids)[:, -1]
-            return self._logits(text, text.batch.lengths - 1, features)[0].cpu()
+            found, features = zip(*self.features(text.batch), strict=True)
+            rows = torch.from_numpy(np.argsort(np.concatenate(found))[places])
+            return self._logits(text, places, torch.cat(features)[rows]).cpu().numpy()
 
-
-Rung = TableRung | NetworkRung
+    def nominal_seconds(self, ranked: bool) -> float:
+        multiplications = self.backbone.size + 100 * self.vocabulary
+        return multiplications / _MULTIPLICATIONS_PER_SECOND + 4e-6

@@ -1,0 +1,1 @@
+"""From scores to the lines of a certificate. NumPy only; `docs/theory.md` has the proofs."""

@@ -1,0 +1,124 @@
+"""What a model file takes as given, found and checked: its tokenizer, its base, backbones."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from boundlm.codec.message import Given
+from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
+from boundlm.errors import InputError
+from boundlm.models.backbone import Backbone
+from boundlm.models.checkpoint import empty_checkpoint
+from boundlm.models.hub import ModelFiles
+from boundlm.models.pretrained import Pretrained, load_pretrained
+from boundlm.models.specs import NetworkSpec
+from boundlm.models.transformer import Transformer
+
+
+def given_by(tokenizer: Tokenizer, base: ModelFiles | None, labels: Sequence[str] = ()) -> Given:
+    fields = {
+        "tokenizer": tokenizer.name,
+        "tokenizer_sha256": tokenizer.sha256,
+        "vocabulary": tokenizer.size,
+        "base": base and base.name,
+        "base_sha256": base and base.sha256(),
+        "labels": tuple(labels),
+    }
+    return Given.checked(fields, "This cannot go in a model file")
+
+
+def _named_by_file(name: str, flag: str) -> str:
+    """A certificate warns of absolute paths only, so a folder must not pose as a public name."""
+    if name != "bytes" and not os.path.isabs(name) and os.path.exists(os.path.expanduser(name)):
+        raise InputError(
+            f"The model file gives {name} as a public name, but here that is a local path. "
+            f"Work in another folder or, if you trust that copy, name it with {flag}."
+        )
+    return name
+
+
+class Builder:
+    """Builds rungs from what a file takes as given. `base` and `tokenizer` name local copies."""
+
+    def __init__(
+        self,
+        given: Given,
+        device: torch.device,
+        base: str | Path | None = None,
+        tokenizer: str | Path | None = None,
+    ) -> None:
+        if base is not None and given.base is None:
+            raise InputError("This model file has no base. Leave out --base.")
+        self.given, self.device = given, device
+        self._local_base = base
+        shared = given.tokenizer == given.base
+        self._local_tokenizer = tokenizer or (base if shared else None)
+        self._backbones: dict[tuple[object, ...], Backbone] = {}
+        self._unused: Pretrained | None = None
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        name = self._local_tokenizer or _named_by_file(self.given.tokenizer, "--tokenizer")
+        tokenizer = load_tokenizer(str(name))
+        if (tokenizer.sha256, tokenizer.size) != (
+            self.given.tokenizer_sha256,
+            self.given.vocabulary,
+        ):
+            raise InputError(
+                f"The tokenizer {tokenizer.name} differs from the one that the model file pins, "
+                f"{self.given.tokenizer}. Point --tokenizer or --base to an exact copy."
+            )
+        return tokenizer
+
+    @cached_property
+    def base(self) -> ModelFiles:
+        name = self._local_base or _named_by_file(str(self.given.base), "--base")
+        files = ModelFiles.find(str(name))
+        if files.sha256() != self.given.base_sha256:
+            raise InputError(
+                f"The weights or configuration of {files.name} differ from those that the model "
+                f"file pins. Point --base to an exact copy of {self.given.base}."
+            )
+        return files
+
+    def backbone(self, spec: NetworkSpec) -> Backbone:
+        """Shared between rungs that start alike, such as a base and its fine-tune."""
+        seed = spec.seed if spec.start in ("scratch", "random") else 0
+        key = (spec.start, spec.architecture, spec.config, spec.depth, spec.context, seed)
+        if key not in self._backbones:
+            self._backbones[key] = self._new_backbone(spec).to(self.device)
+        return self._backbones[key]
+
+    def pretrained(self) -> Pretrained:
+        """The base as published, to look at. The next backbone takes it over, and may alter it."""
+        if self._unused is None:
+            self._unused = load_pretrained(self.base)
+        return self._unused
+
+    def _new_backbone(self, spec: NetworkSpec) -> Backbone:
+        vocabulary = self.given.vocabulary
+        if spec.architecture is not None:
+            return Transformer(spec.architecture, vocabulary, spec.context, spec.seed)
+        if spec.config is not None:
+            backbone = empty_checkpoint(spec.config)
+        else:
+            backbone, self._unused = self.pretrained(), None
+        if spec.context > backbone.longest_context:
+            raise InputError(
+                f"The context is {spec.context}, but the network takes at most "
+                f"{backbone.longest_context} tokens."
+            )
+        if backbone.known_tokens < vocabulary:
+            raise InputError(
+                f"The tokenizer has {vocabulary:,} tokens, more than the network knows. "
+                "Use the network's own tokenizer."
+            )
+        if spec.start == "random":
+            backbone.randomise(spec.seed)
+        if self.given.labels:
+            backbone.keep_blocks(spec.depth)
+            backbone.plain_head = True
+        return backbone

@@ -1,0 +1,1 @@
+"""Format 1, frozen: it decodes released files, and nothing here may change its meaning."""

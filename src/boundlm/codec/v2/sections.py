@@ -1,0 +1,66 @@
+"""A section opens with its kind. Add a kind with a reader and a line in the table."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from boundlm.codec.arithmetic import Decoder, Encoder
+from boundlm.codec.blueprint import Blueprint, Blueprints, Ready
+from boundlm.codec.message import CodedExperts, Given, Section
+from boundlm.codec.network import CodedNetwork, write_network
+from boundlm.codec.tensors import Quantised
+from boundlm.codec.v1.phrases import code_phrases
+from boundlm.codec.v1.sections import table_blueprint
+from boundlm.errors import InputError
+from boundlm.models.phrases import PhraseTable
+from boundlm.models.specs import NetworkSpec
+
+Reader = Callable[[Decoder, Section, Given, Sequence[Blueprint]], Blueprint]
+"""It is given the rungs before its own, and nothing later."""
+
+
+def _read_table(
+    decoder: Decoder, section: Section, given: Given, below: Sequence[Blueprint]
+) -> Blueprint:
+    if given.labels or section.bulk:
+        raise InputError("a phrase table is out of place")
+    tables = [rung.predictor for rung in below if isinstance(rung, Ready)]
+    old = next((table for table in reversed(tables) if isinstance(table, PhraseTable)), None)
+    table = code_phrases(decoder, None, old, given.vocabulary)
+    decoder.finish()
+    return table_blueprint(table)
+
+
+# The order is part of the file format: append only.
+KINDS: dict[str, Reader] = {
+    "table": _read_table,
+    "network": partial(CodedNetwork.read, version=2),
+}
+
+
+def open_section(kind: str) -> Encoder:
+    encoder = Encoder()
+    encoder.natural(list(KINDS).index(kind))
+    return encoder
+
+
+def encode_table(table: PhraseTable, below: PhraseTable | None) -> Section:
+    encoder = open_section("table")
+    code_phrases(encoder, table, below, table.trie.vocabulary)
+    return Section(encoder.finish())
+
+
+def encode_network(spec: NetworkSpec, tensors: Sequence[Quantised] = ()) -> Section:
+    """`tensors` follow the layout's sizes; a classifier's head and bias come last."""
+    return write_network(open_section("network"), spec, tensors)
+
+
+def read(given: Given, sections: Sequence[Section], experts: CodedExperts | None) -> Blueprints:
+    if experts is not None:
+        raise InputError("it has experts of an unknown kind")
+    rungs: list[Blueprint] = []
+    for section in sections:
+        decoder = Decoder(section.coded)
+        if (kind := decoder.natural(0)) >= len(KINDS):
+            raise InputError("it has a section of an unknown kind")
+        rungs.append(list(KINDS.values())[kind](decoder, section, given, tuple(rungs)))
+    return Blueprints(rungs)

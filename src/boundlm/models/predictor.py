@@ -1,0 +1,52 @@
+"""What scoring needs of a model. Tables, memory, networks and pretrained models all provide it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from boundlm.bounds.betting import Floats
+from boundlm.corpus.batches import Batch, Ints
+
+RANK_CAP = 100
+"""No claim looks further down a ranking, so any rank from here on may stand for another."""
+
+_Found = TypeVar("_Found")
+
+
+@dataclass(eq=False)
+class Text:
+    """A batch, with what several predictors would each work out from it."""
+
+    batch: Batch
+    _shared: dict[Hashable, Any] = field(default_factory=dict)
+
+    def shared(self, key: Hashable, compute: Callable[[], _Found]) -> _Found:
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return self._shared[key]
+
+
+class Predictor(ABC):
+    """A next-token model. Certificates rest on two promises, which hold for any model file:
+
+    - at each position, the probabilities of all tokens sum to at most 1, and their ranks differ;
+    - no bit of a score or rank depends on later tokens, the document's length or the batch.
+    """
+
+    @abstractmethod
+    def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
+        """Each token's natural log-probability and, if `ranked`, how many tokens come before it.
+
+        Ties go to the lower id. Tokens that the batch does not score may get any finite value.
+        """
+
+    @abstractmethod
+    def logits(self, text: Text, places: Ints) -> np.ndarray:
+        """Every token's logit at some places of the batch: [places, V]."""
+
+    @abstractmethod
+    def nominal_seconds(self, ranked: bool) -> float:
+        """About how long a token takes to score on two CPU cores. It never reads the clock."""
