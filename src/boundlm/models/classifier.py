@@ -44,6 +44,11 @@ class Labeller(ABC):
     def nominal_seconds(self) -> float:
         """About how long a token takes on two CPU cores."""
 
+    @property
+    def spelling(self) -> dict[str, list[tuple[str, float]]]:
+        """Each label's words, with their signed sizes. Empty unless it is spelled in words."""
+        return {}
+
 
 @dataclass(frozen=True, eq=False)
 class ClassifierRung(Labeller):

@@ -21,7 +21,7 @@ from boundlm.models.specs import NetworkSpec
 from boundlm.progress import remark
 from boundlm.training import sizing
 from boundlm.training.checkpoints import Checkpoint
-from boundlm.training.labelling import HeadTask, LabelTask
+from boundlm.training.labelling import label_task
 from boundlm.training.loop import Schedule, Trainer
 from boundlm.training.objective import Objective
 from boundlm.training.recipe import Recipe
@@ -32,7 +32,6 @@ from boundlm.training.tasks import Task, TextTask
 _PROBE_MULTIPLICATIONS = 8e10
 _PROBE_TOKENS = range(2048, 100_000)
 _TABLE_SECONDS_PER_TOKEN = 4e-7
-_MOST_REMEMBERED = 100_000
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,11 @@ class Fitting:
         planned = self._plan()
         if given.labels:
             assert planned is not None
-            file = self._classifier(*planned)
+            sample, asked = self._probe_sample(planned[1]), (self.data, self.question)
+            task = label_task(*asked, *planned, sample, self.checkpoint.work, self._budget())
+            section = encode_network(task.spec, self._train(task, sample, passes=1, tables=0))
+            self.checkpoint.log(stage="done", bits=section.size_bits)
+            file = ModelFile(given, (section,))
         else:
             file = self._language_model(planned)
         return ModelFile.from_bytes(processes.from_leader(file.to_bytes()))
@@ -173,19 +176,3 @@ class Fitting:
                 objective, sections = topped, [*sections, encode_network(task.spec, tensors)]
         self.checkpoint.log(stage="done", bits=int(objective.bits[-1]), bound=objective.bound)
         return ModelFile(self.builder.given, tuple(sections), objective.halvings, objective.alpha)
-
-    def _classifier(self, spec: NetworkSpec, backbone: Backbone) -> ModelFile:
-        if not self.builder.given.base:
-            remark("Without --base the classifier starts from random weights, and learns little.")
-        sample = self._probe_sample(backbone)
-        if spec.parameterisation.roles:
-            task = LabelTask(self.data, spec, backbone, self.question, sample)
-        else:
-            task = HeadTask(self.data, spec, backbone, self.question, sample)
-            # Scoring runs several times faster than the nominal speed of training.
-            affordable = 1.2 * self._budget() / task.body_size / self.data.lengths.mean()
-            count = min(len(self.data.documents), _MOST_REMEMBERED, max(256, int(affordable)))
-            task.remember(self.checkpoint.work, count)
-        section = encode_network(spec, self._train(task, sample, passes=1, tables=0))
-        self.checkpoint.log(stage="done", bits=section.size_bits)
-        return ModelFile(self.builder.given, (section,))

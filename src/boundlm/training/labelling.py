@@ -17,12 +17,14 @@ from boundlm.corpus.batches import Batch, Ints
 from boundlm.models.backbone import Adapted, Backbone
 from boundlm.models.classifier import pooled_features, pooling_weights
 from boundlm.models.specs import NetworkSpec
+from boundlm.progress import remark
 from boundlm.training.objective import price_against_loss
 from boundlm.training.sampling import Pieces, TrainingData
 from boundlm.training.tasks import Probe, Task
 
 _LOGIT_PER_STEP = 0.3
 _BIAS_STEP = 1 / 8
+_MOST_REMEMBERED = 100_000
 
 
 class LabelTask(Task):
@@ -126,3 +128,23 @@ class HeadTask(LabelTask):
         )
         loss.backward()
         return loss.item()
+
+
+def label_task(
+    data: TrainingData,
+    question: Question,
+    spec: NetworkSpec,
+    backbone: Backbone,
+    sample: Batch,
+    work: SharedWork,
+    multiplications: float,
+) -> LabelTask:
+    if spec.start == "scratch":
+        remark("Without --base the classifier starts from random weights, and learns little.")
+    if spec.parameterisation.roles:
+        return LabelTask(data, spec, backbone, question, sample)
+    task = HeadTask(data, spec, backbone, question, sample)
+    # Scoring runs several times faster than the nominal speed of training.
+    affordable = 1.2 * multiplications / task.body_size / data.lengths.mean()
+    task.remember(work, min(len(data.documents), _MOST_REMEMBERED, max(256, int(affordable))))
+    return task
