@@ -28,7 +28,7 @@ def hub(monkeypatch):
     def serve(folder, absent):
         asked = []
 
-        def download(name, file):
+        def download(name, file, revision):
             asked.append(file)
             if folder and (folder / file).exists():
                 return str(folder / file)
@@ -77,7 +77,7 @@ def test_a_model_that_is_not_causal_is_refused_before_any_work(base, hub, tmp_pa
     asked = hub(base("bert"), errors.RemoteEntryNotFoundError)
     with pytest.raises(InputError, match="not a causal language model"):
         ModelFiles.find("somebody/bert")
-    assert asked == ["config.json"]
+    assert asked == ["adapter_config.json", "config.json"]
 
 
 def test_looking_ahead_is_caught_whatever_the_configuration_says(tmp_path):

@@ -13,6 +13,7 @@ from boundlm.errors import InputError
 from boundlm.models.backbone import Backbone
 from boundlm.models.checkpoint import empty_checkpoint
 from boundlm.models.hub import ModelFiles
+from boundlm.models.network import opening_token
 from boundlm.models.pretrained import Pretrained, load_pretrained
 from boundlm.models.specs import NetworkSpec
 from boundlm.models.transformer import Transformer
@@ -25,6 +26,8 @@ def given_by(tokenizer: Tokenizer, base: ModelFiles | None, labels: Sequence[str
         "vocabulary": tokenizer.size,
         "base": base and base.name,
         "base_sha256": base and base.sha256(),
+        "tokenizer_revision": tokenizer.revision,
+        "base_revision": base and base.revision,
         "labels": tuple(labels),
     }
     return Given.checked(fields, "This cannot go in a model file")
@@ -32,7 +35,7 @@ def given_by(tokenizer: Tokenizer, base: ModelFiles | None, labels: Sequence[str
 
 def _named_by_file(name: str, flag: str) -> str:
     """A certificate warns of absolute paths only, so a folder must not pose as a public name."""
-    if name != "bytes" and not os.path.isabs(name) and os.path.exists(os.path.expanduser(name)):
+    if not os.path.isabs(name) and os.path.exists(os.path.expanduser(name)):
         raise InputError(
             f"The model file gives {name} as a public name, but here that is a local path. "
             f"Work in another folder or, if you trust that copy, name it with {flag}."
@@ -61,8 +64,11 @@ class Builder:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        name = self._local_tokenizer or _named_by_file(self.given.tokenizer, "--tokenizer")
-        tokenizer = load_tokenizer(str(name))
+        pinned = self.given.tokenizer
+        if not self._local_tokenizer and pinned != "bytes":
+            _named_by_file(pinned, "--tokenizer")
+        name = str(self._local_tokenizer or pinned)
+        tokenizer = load_tokenizer(name, self.given.tokenizer_revision if name == pinned else None)
         if (tokenizer.sha256, tokenizer.size) != (
             self.given.tokenizer_sha256,
             self.given.vocabulary,
@@ -75,8 +81,8 @@ class Builder:
 
     @cached_property
     def base(self) -> ModelFiles:
-        name = self._local_base or _named_by_file(str(self.given.base), "--base")
-        files = ModelFiles.find(str(name))
+        name = str(self._local_base or _named_by_file(str(self.given.base), "--base"))
+        files = ModelFiles.find(name, self.given.base_revision if name == self.given.base else None)
         if files.sha256() != self.given.base_sha256:
             raise InputError(
                 f"The weights or configuration of {files.name} differ from those that the model "
@@ -84,13 +90,44 @@ class Builder:
             )
         return files
 
+    @property
+    def untied(self) -> list[str]:
+        """What has a public name in the file, but came from a copy that nothing ties to it."""
+        given, found = self.given, {}
+        if given.base is not None:
+            found["base"] = given.base, self.base.name
+        if given.tokenizer_sha256:
+            found["tokenizer"] = given.tokenizer, self.tokenizer.name
+        return [
+            part
+            for part, (stated, used) in found.items()
+            if stated != used and not os.path.isabs(stated)
+        ]
+
+    @property
+    def end_of_text(self) -> int:
+        given = self.given
+        return self.tokenizer.end_of_text if given.tokenizer_sha256 else given.vocabulary - 1
+
+    def opening_token(self, spec: NetworkSpec) -> int:
+        if spec.start != "base":
+            return self.end_of_text
+        return opening_token(self.backbone(spec), self.given.vocabulary, self.end_of_text)
+
     def backbone(self, spec: NetworkSpec) -> Backbone:
         """Shared between rungs that start alike, such as a base and its fine-tune."""
         seed = spec.seed if spec.start in ("scratch", "random") else 0
-        key = (spec.start, spec.architecture, spec.config, spec.depth, spec.context, seed)
+        shape = spec.architecture and (spec.architecture, spec.context)
+        key = (spec.start, shape, spec.config, spec.depth, seed)
         if key not in self._backbones:
             self._backbones[key] = self._new_backbone(spec).to(self.device)
-        return self._backbones[key]
+        backbone = self._backbones[key]
+        if spec.context > backbone.longest_context:
+            raise InputError(
+                f"The context is {spec.context}, but the network takes at most "
+                f"{backbone.longest_context} tokens."
+            )
+        return backbone
 
     def pretrained(self) -> Pretrained:
         """The base as published, to look at. The next backbone takes it over, and may alter it."""
@@ -106,11 +143,6 @@ class Builder:
             backbone = empty_checkpoint(spec.config)
         else:
             backbone, self._unused = self.pretrained(), None
-        if spec.context > backbone.longest_context:
-            raise InputError(
-                f"The context is {spec.context}, but the network takes at most "
-                f"{backbone.longest_context} tokens."
-            )
         if backbone.known_tokens < vocabulary:
             raise InputError(
                 f"The tokenizer has {vocabulary:,} tokens, more than the network knows. "

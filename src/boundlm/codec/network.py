@@ -90,9 +90,9 @@ class CodedNetwork(Blueprint):
             layout = Layout(backbone, spec.parameterisation, spec.seed)
             changes = layout.changes([x.to(builder.device) for x in values[: len(sizes)]])
         tables = [rung for rung in below if not isinstance(rung, Network)]
-        network = Network(
-            spec, backbone, changes, vocabulary, tables[-1] if spec.on_table else None
-        )
+        opening = builder.end_of_text if self.version == 1 else builder.opening_token(spec)
+        table = tables[-1] if spec.on_table else None
+        network = Network(spec, backbone, changes, vocabulary, opening, table)
         if classes:
             return ClassifierRung(network, values[-2].view(classes, -1), values[-1])
         return network

@@ -39,7 +39,7 @@ _MERGE = "Merge it with peft's merge_and_unload, and compress the merged model w
 
 def adapter_settings(name: str) -> dict[str, Any] | None:
     """None if `name` is not an adapter."""
-    first = fetch(name, "config.json", ADAPTER_CONFIG)
+    first = fetch(name, ADAPTER_CONFIG, "config.json")
     if first is None or not (first.parent / ADAPTER_CONFIG).exists():
         return None
     settings = read_json(first.parent / ADAPTER_CONFIG)

@@ -55,6 +55,11 @@ class Backbone(nn.Module):
     """The embedding that the head shares. Its changes reach the head, but not the reverse."""
     plain_head = True
     """If False the logits are more than a matrix product, and `forward` returns them."""
+    longest_context: int
+    own_opening: int | None = None
+    """The token that a published model expects before a document."""
+    is_enforced = True
+    """Whether its features depend on the tokens so far alone, whatever its weights are."""
 
     def parameter(self, site: Site) -> Tensor:
         return self.model.get_parameter(site.name)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def fetch(name: str, *files: str) -> Path | None:
+def fetch(name: str, *files: str, revision: str | None = None) -> Path | None:
     """The first of `files` that a local folder or a model on the hub has."""
     if (folder := Path(name).expanduser()).is_dir():
         return next((folder / file for file in files if (folder / file).exists()), None)
@@ -37,16 +38,26 @@ def fetch(name: str, *files: str) -> Path | None:
     unreachable = False
     for file in files:
         try:
-            return Path(hf_hub_download(name, file))
+            return Path(hf_hub_download(name, file, revision=revision))
         except errors.RemoteEntryNotFoundError:
             continue
         except errors.LocalEntryNotFoundError:
             # Offline, the cache may still hold a later one.
             unreachable = True
-        except (OSError, ValueError):
+        except errors.RevisionNotFoundError:
+            raise InputError(
+                f"{name} has no revision {revision} on Hugging Face. "
+                "Give the folder of a local copy."
+            ) from None
+        except (errors.RepositoryNotFoundError, errors.HFValidationError):
             raise InputError(
                 f"{name!r} is neither a folder nor a model that Hugging Face lets you download. "
                 "Check the name; for a private or gated model, run `hf auth login`."
+            ) from None
+        except Exception as error:  # Its HTTP and Xet clients share no narrower type.
+            raise InputError(
+                f"The download of {file} from {name} broke off ({type(error).__name__}). "
+                "Check the network and the free disk space, and try again."
             ) from None
     if unreachable:
         raise InputError(
@@ -54,6 +65,23 @@ def fetch(name: str, *files: str) -> Path | None:
             "or give the folder of a local copy."
         )
     return None
+
+
+def located(name: str, folder: Path) -> tuple[str, str | None]:
+    """A local folder's absolute path, or a hub name with the commit that `folder` holds."""
+    if Path(name).expanduser().is_dir():
+        return str(folder.resolve()), None
+    return name, folder.name if re.fullmatch("[0-9a-f]{40}", folder.name) else None
+
+
+def sha256_of(config: dict[str, Any], weights: list[Path]) -> str:
+    """Covers the configuration's values and the bytes of the weights."""
+    values = {key: config[key] for key in config if key not in _PROVENANCE_KEYS}
+    digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode())
+    for path in weights:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 def not_causal(name: str) -> InputError:
@@ -90,14 +118,15 @@ def _check_config(name: str, config: dict[str, Any]) -> None:
         raise not_causal(name)
 
 
-def _weight_files(name: str) -> list[Path]:
-    first = fetch(name, _WEIGHTS, _INDEX)
+def _weight_files(name: str, revision: str | None) -> list[Path]:
+    first = fetch(name, _WEIGHTS, _INDEX, revision=revision)
     if first is None:
         raise only_pickled(name)
     files = [first]
     if first.name == _INDEX:
         for shard in sorted(set(read_json(first).get("weight_map", {}).values())):
-            if not shard.endswith(".safetensors") or not (path := fetch(name, shard)):
+            path = shard.endswith(".safetensors") and fetch(name, shard, revision=revision)
+            if not path:
                 raise InputError(f"{name} lacks safetensors files that its index lists.")
             files.append(path)
     return files
@@ -110,29 +139,19 @@ class ModelFiles:
     folder: Path
     config: dict[str, Any]
     weights: list[Path]
+    revision: str | None = None
+    """The hub's commit."""
 
     @classmethod
-    def find(cls, name: str) -> "ModelFiles":
-        path = fetch(name, "config.json", ADAPTER_CONFIG)
+    def find(cls, name: str, revision: str | None = None) -> "ModelFiles":
+        path = fetch(name, ADAPTER_CONFIG, "config.json", revision=revision)
         if path is None:
             raise InputError(f"{name} has no config.json, so it is not a transformers model.")
-        folder = path.parent
-        if (folder / ADAPTER_CONFIG).exists():
+        if path.name == ADAPTER_CONFIG:
             raise InputError(f"{name} is an adapter. Use `boundlm compress {name} --base NAME`.")
-        config = read_json(path)
+        config, (full_name, revision) = read_json(path), located(name, path.parent)
         _check_config(name, config)
-        weights = _weight_files(name)
-        # transformers reads the folder, and the hash must cover what it finds there.
-        if weights[0].parent != folder:
-            raise InputError(f"{name} changed while it was being fetched. Try again.")
-        is_local = Path(name).expanduser().is_dir()
-        return cls(str(folder.resolve()) if is_local else name, folder, config, weights)
+        return cls(full_name, path.parent, config, _weight_files(name, revision), revision)
 
     def sha256(self) -> str:
-        """Covers the configuration's values and the bytes of the weights."""
-        values = {key: self.config[key] for key in self.config if key not in _PROVENANCE_KEYS}
-        digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode())
-        for path in self.weights:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()
+        return sha256_of(self.config, self.weights)

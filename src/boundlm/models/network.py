@@ -20,6 +20,13 @@ _TILED_FROM_VOCABULARY = 4096
 _CPU_LOGITS, _GPU_LOGITS = 1 << 20, 1 << 27
 _MULTIPLICATIONS_PER_SECOND = 6e10
 _HELD_FEATURES = 1 << 24
+_FAIR_CONTEXT = 1024
+
+
+def opening_token(base: Backbone, vocabulary: int, end_of_text: int) -> int:
+    """A base's own opening token, if the tokenizer has that id."""
+    own = base.own_opening
+    return own if own is not None and 0 <= own < vocabulary else end_of_text
 
 
 def _in_blocks(
@@ -37,8 +44,36 @@ class Network(Predictor):
     backbone: Backbone
     changes: Changes
     vocabulary: int
+    opening_token: int
+    """What it reads before a document's first token."""
     table: Predictor | None = None
     """The table whose logits are added, if the spec asks for one."""
+
+    @property
+    def is_plain_base(self) -> bool:
+        return self.spec.start == "base" and not self.changes and self.table is None
+
+    @property
+    def is_enforced(self) -> bool:
+        """Whether a predictor's promises hold by construction, and not on its maker's word."""
+        return self.backbone.is_enforced
+
+    @property
+    def longest_context(self) -> int:
+        return self.backbone.longest_context
+
+    @property
+    def handicaps(self) -> list[str]:
+        """The ways in which a base is read worse than by `base_spec`, each to follow "it"."""
+        context, stride, found = self.spec.context, self.spec.stride, []
+        if context < min(self.longest_context, _FAIR_CONTEXT):
+            found.append(f"reads only {context:,} of the {self.longest_context:,} tokens it can")
+        if stride > -(-context // 2):
+            found.append(f"keeps only {context - stride:,} tokens from one window to the next")
+        own = opening_token(self.backbone, self.vocabulary, self.opening_token)
+        if own != self.opening_token:
+            found.append(f"opens documents with token {self.opening_token}, not its own, {own}")
+        return found
 
     @cached_property
     def adapted(self) -> Adapted:
@@ -53,8 +88,10 @@ class Network(Predictor):
         group_tokens = min(4096 if device.type == "cpu" else 1 << 15, _HELD_FEATURES // width)
         places, features, held = [], [], 0
         windows = Windows.over(batch, self.spec.context, self.spec.stride)
+        inputs = batch.inputs.copy()
+        inputs[batch.starts] = self.opening_token
         for grid, scored in windows.of_equal_length(group_tokens):
-            ids = torch.from_numpy(batch.inputs[grid]).to(device)
+            ids = torch.from_numpy(inputs[grid]).to(device)
             places.append(grid[scored])
             features.append(self.adapted.features(ids)[torch.from_numpy(scored).to(device)])
             held += features[-1].numel()

@@ -75,6 +75,8 @@ def load_pretrained(files: ModelFiles) -> "Pretrained":
         raise InputError(f"Cannot load {files.name}: {str(error).splitlines()[0]}") from None
     backbone = Pretrained(model)
     backbone.check(files.name)
+    if type(opening := files.config.get("bos_token_id")) is int:
+        backbone.own_opening = opening
     # transformers fills a missing weight at random, and no hash would pin it.
     if loading["missing_keys"]:
         raise InputError(f"{files.name} lacks the weight {min(loading['missing_keys'])}.")
@@ -95,6 +97,8 @@ class Pretrained(Backbone):
                     # The same function in one kernel.
                     setattr(layer, name, nn.GELU(approximate="tanh"))
         self._list_sites()
+        self.longest_context = self._longest_context()
+        self.is_enforced = False
         self.requires_grad_(False).eval()
 
     def _list_sites(self) -> None:
@@ -128,8 +132,7 @@ class Pretrained(Backbone):
         """How many ids it can both read and predict."""
         return min(self.sites[0].shape[0], self.head.shape[0])
 
-    @property
-    def longest_context(self) -> int:
+    def _longest_context(self) -> int:
         """Past its original length, a scaled rotary embedding depends on the window's length."""
         config = self.model.config
         rotary = getattr(config, "rope_parameters", None) or {}

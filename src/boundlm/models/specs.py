@@ -8,6 +8,7 @@ from boundlm.records import Record
 
 MAX_WEIGHTS = 1 << 31
 MAX_CONTEXT = 1 << 14
+_BASE_CONTEXT = 2048
 
 Role = Literal["embedding", "query", "key", "value", "attention", "mlp", "head", "vector"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -84,3 +85,9 @@ class NetworkSpec(Record):
         if (self.start == "checkpoint") != (self.config is not None):
             raise ValueError("a configuration goes with a checkpoint, and with no other start")
         return self
+
+
+def base_spec(longest_context: int) -> NetworkSpec:
+    """The one rule by which a published model is read, so that no author can choose a worse one."""
+    context = min(longest_context, _BASE_CONTEXT)
+    return NetworkSpec(start="base", context=context, stride=-(-context // 2))

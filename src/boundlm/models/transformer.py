@@ -101,7 +101,7 @@ class Transformer(Backbone):
 
     def __init__(self, shape: Architecture, vocabulary: int, context: int, seed: int) -> None:
         super().__init__()
-        self.shape = shape
+        self.shape, self.longest_context = shape, context
         self.model = _empty_layers(shape, vocabulary, context)
         self.sites = _sites(self.model)
         self.head = self.sites[-1]

@@ -17,7 +17,7 @@ from boundlm.errors import InputError
 from boundlm.models.backbone import Backbone
 from boundlm.models.layout import factor_count
 from boundlm.models.phrases import PhraseTable
-from boundlm.models.specs import NetworkSpec
+from boundlm.models.specs import NetworkSpec, base_spec
 from boundlm.progress import remark
 from boundlm.training import sizing
 from boundlm.training.checkpoints import Checkpoint
@@ -146,9 +146,7 @@ class Fitting:
 
     def _lower_sections(self, spec: NetworkSpec | None) -> list[Section]:
         if spec is not None and spec.start == "base":
-            return [
-                encode_network(NetworkSpec(start="base", context=spec.context, stride=spec.stride))
-            ]
+            return [encode_network(base_spec(self.builder.backbone(spec).longest_context))]
         if not self._has_tables:
             return []
         processes, sections = self.checkpoint.work.processes, []

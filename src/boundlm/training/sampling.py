@@ -19,6 +19,8 @@ class Pieces(Batch):
 
     openers: Ints = field(kw_only=True)
     """The token before each piece."""
+    offsets: Ints = field(kw_only=True)
+    """Where each piece starts in its document."""
     weights: Floats = field(kw_only=True)
     """Per token. They make the sum of losses an unbiased estimate of the bound's mean."""
 
@@ -102,6 +104,7 @@ class TrainingData:
         end = self.corpus.info.end_of_text
         before = self.corpus.tokens[self.corpus.offsets[self.documents[chosen]] + offsets - 1]
         weights = np.repeat(windows / whole, lengths)
+        openers = np.where(offsets > 0, before.astype(np.int64), end)
         return Pieces(
-            tokens, lengths, end, labels, openers=before.astype(np.int64), weights=weights
+            tokens, lengths, end, labels, openers=openers, offsets=offsets, weights=weights
         )

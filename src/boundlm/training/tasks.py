@@ -16,7 +16,7 @@ from boundlm.corpus.batches import Batch, Ints, chunks
 from boundlm.devices import has_fast_bfloat16
 from boundlm.models.backbone import Adapted, Backbone, Changes, LowRank, dense
 from boundlm.models.layout import Layout
-from boundlm.models.network import Network
+from boundlm.models.network import Network, opening_token
 from boundlm.models.predictor import Predictor, Text
 from boundlm.models.specs import NetworkSpec
 from boundlm.training.cross_entropy import head_loss
@@ -41,6 +41,9 @@ class Task(ABC):
         self.layout = Layout(backbone, spec.parameterisation, spec.seed)
         self.sizes = list(self.layout.sizes)
         self.device = backbone.device
+        self.opening_token = data.corpus.info.end_of_text
+        if spec.start == "base":
+            self.opening_token = opening_token(backbone, data.vocabulary, self.opening_token)
         self.fast_bfloat16 = has_fast_bfloat16(self.device)
 
     @abstractmethod
@@ -68,7 +71,8 @@ class Task(ABC):
     def rung(self, tensors: Sequence[Quantised], table: Predictor | None = None) -> Network:
         values = [tensor.values().to(self.device) for tensor in tensors[: len(self.layout.sizes)]]
         changes = self.layout.changes(values)
-        return Network(self.spec, self.backbone, changes, self.data.vocabulary, table)
+        vocabulary, opening = self.data.vocabulary, self.opening_token
+        return Network(self.spec, self.backbone, changes, vocabulary, opening, table)
 
     def first_steps(self, relative_step: float) -> list[float]:
         """Steps at which one number moves its matrix by `relative_step` typical weights."""
@@ -95,6 +99,7 @@ class Task(ABC):
         real = np.arange(pieces.lengths.max()) < pieces.lengths[:, None]
         ids = np.zeros(real.shape, np.int64)
         ids[real] = pieces.inputs
+        ids[pieces.offsets == 0, 0] = self.opening_token
         # On a CPU, converting narrow activations costs more than bfloat16 saves.
         pays = self.device.type != "cpu" or self.backbone.head.shape[1] >= _MIXED_FROM_WIDTH
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.fast_bfloat16 and pays):
