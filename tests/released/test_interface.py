@@ -101,7 +101,7 @@ def check(result, call):
     assert {key: at(result, key) for key in call.expected} == call.expected
     found = {key.rsplit(".", cut)[0] for key in keys_of(result) for cut in range(9)}
     promised = SURFACE["json_keys"][SURFACE["json_of_calls"][CALLS.index(call)]]
-    assert not set(promised) - found
+    assert [key for key in promised if key not in found] == []
 
 
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call.function)

@@ -7,11 +7,25 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 import boundlm
-from boundlm.cli import interop, options, study
-from boundlm.cli.options import Corpus, Device, Force, Json, Resume, Tokenizer
-from boundlm.cli.passing import keywords, say, say_json, show, source
+from boundlm.certificate.question import Question
+from boundlm.cli import interop, study
+from boundlm.cli.options import Corpus, Json, Model, flags
+from boundlm.cli.passing import say, show, source
+from boundlm.corpus.reading import Reading
 from boundlm.errors import InputError
+from boundlm.keywords import Only
+from boundlm.pipeline.options import (
+    Aim,
+    Copies,
+    Device,
+    Execution,
+    Force,
+    HeldOut,
+    Tokenizing,
+    Training,
+)
 from boundlm.progress import is_first_process
+from boundlm.requirements import Gate
 
 app = App(
     name="boundlm",
@@ -19,20 +33,11 @@ app = App(
     version=lambda: version("boundlm"),
     default_parameter=Parameter(negative=()),
 )
-Model = Annotated[Path, Parameter(help="A .blm file, or a run's folder.")]
 
 
 @app.command(sort_key=0)
-def demo(
-    *,
-    out: Path | None = None,
-    training: options.Training | None = None,
-    claim: options.Claim | None = None,
-    device: Device = None,
-    force: Force = False,
-    resume: Resume = False,
-    json: Json = False,
-) -> None:
+@flags(Training, Question, Gate, Execution)
+def demo(*, out: Path | None = None, json: Json = False, **options: Any) -> None:
     """Train and certify on the bundled corpus, offline.
 
     Parameters
@@ -40,22 +45,13 @@ def demo(
     out
         The run's folder (default: runs/demo).
     """
-    shared: dict[str, Any] = {"device": device, "force": force, "resume": resume, "json": json}
-    run("demo", out=out or Path("runs/demo"), training=training, claim=claim, **shared)
+    out = out or Path("runs/demo")
+    show(lambda: boundlm.demo(out, **options), json, f"The report is {out / 'report.html'}.")
 
 
 @app.command(sort_key=1)
-def run(
-    *corpus: Corpus,
-    out: Path,
-    training: options.Training | None = None,
-    claim: options.Claim | None = None,
-    reading: options.Reading | None = None,
-    device: Device = None,
-    force: Force = False,
-    resume: Resume = False,
-    json: Json = False,
-) -> None:
+@flags(Training, Question, Gate, Reading, Execution)
+def run(*corpus: Corpus, out: Path, json: Json = False, **options: Any) -> None:
     """Prepare, train, write the model file, certify and report.
 
     Parameters
@@ -63,20 +59,13 @@ def run(
     out
         The run's folder.
     """
-    flags = keywords(training, claim, reading)
-    result = boundlm.run(source(corpus), out, device=device, force=force, resume=resume, **flags)
-    show(result, json, f"The report is {out / 'report.html'}.")
+    after = f"The report is {out / 'report.html'}."
+    show(lambda: boundlm.run(source(corpus), out, **options), json, after)
 
 
 @app.command(sort_key=2)
-def prepare(
-    *corpus: Corpus,
-    out: Path | None = None,
-    tokenizer: Tokenizer = None,
-    reading: options.Reading | None = None,
-    force: Force = False,
-    json: Json = False,
-) -> None:
+@flags(Tokenizing, Reading, Force)
+def prepare(*corpus: Corpus, out: Path | None = None, json: Json = False, **options: Any) -> None:
     """Tokenise a corpus once, and count it.
 
     Parameters
@@ -84,22 +73,12 @@ def prepare(
     out
         Keep the store in this folder; every command accepts it as a corpus.
     """
-    flags = keywords(reading)
-    show(boundlm.prepare(source(corpus), out, tokenizer=tokenizer, force=force, **flags), json)
+    show(lambda: boundlm.prepare(source(corpus), out, **options), json)
 
 
 @app.command(sort_key=3)
-def train(
-    *corpus: Corpus,
-    out: Path,
-    training: options.Training | None = None,
-    aim: options.Aim | None = None,
-    reading: options.Reading | None = None,
-    device: Device = None,
-    force: Force = False,
-    resume: Resume = False,
-    json: Json = False,
-) -> None:
+@flags(Training, Aim, Reading, Execution)
+def train(*corpus: Corpus, out: Path, json: Json = False, **options: Any) -> None:
     """Train and write the model file, without certifying it.
 
     Parameters
@@ -107,26 +86,15 @@ def train(
     out
         The run's folder.
     """
-    flags = keywords(training, aim, reading)
-    path = boundlm.train(source(corpus), out, device=device, force=force, resume=resume, **flags)
+    path = boundlm.train(source(corpus), out, **options)
     if is_first_process():
-        show(boundlm.inspect(path), json, f"The model is {path}.")
+        show(lambda: boundlm.inspect(path), json, f"The model is {path}.")
 
 
 @app.command(sort_key=4)
+@flags(Question, HeldOut, Gate, Reading, Copies, Execution)
 def certify(
-    model: Model,
-    /,
-    *corpus: Corpus,
-    out: Path | None = None,
-    held_out: options.HeldOut | None = None,
-    claim: options.Claim | None = None,
-    reading: options.Reading | None = None,
-    copies: options.Copies | None = None,
-    device: Device = None,
-    force: Force = False,
-    resume: Resume = False,
-    json: Json = False,
+    model: Model, /, *corpus: Corpus, out: Path | None = None, json: Json = False, **options: Any
 ) -> None:
     """Certify any model file on any corpus.
 
@@ -135,20 +103,14 @@ def certify(
     out
         Write the certificate, the scores and the report to this folder.
     """
-    flags = keywords(claim, reading, copies, held_out)
-    shared: dict[str, Any] = {"device": device, "force": force, "resume": resume}
-    show(boundlm.certify(model, source(corpus), out, **shared, **flags), json)
+    show(lambda: boundlm.certify(model, source(corpus), out, **options), json)
 
 
 @app.command(sort_key=5)
+@flags(Gate, Copies, Device)
+@flags(Annotated[Question, Only("samples")], overriding="With --fresh")
 def verify(
-    folder: Path,
-    /,
-    *corpus: Corpus,
-    fresh: bool = False,
-    copies: options.Copies | None = None,
-    device: Device = None,
-    json: Json = False,
+    folder: Path, /, *corpus: Corpus, fresh: bool = False, json: Json = False, **options: Any
 ) -> None:
     """Recompute a certificate from its model file and the corpus.
 
@@ -157,25 +119,25 @@ def verify(
     folder
         The folder that holds certificate.json and model.blm.
     fresh
-        Also issue a new bound, on draws from the system's entropy.
+        Also issue new bounds, on draws from the system's entropy, and exit 1 if they refute it.
     """
     from boundlm.report.terminal import verdict
 
-    found = boundlm.verify(folder, source(corpus), fresh=fresh, device=device, **keywords(copies))
-    if json:
-        say_json(found)
-    else:
+    def describe(found: Any) -> str:
         home = folder.parent if folder.is_file() else folder
-        say(verdict(boundlm.Certificate.read(home / "certificate.json"), found))
+        return verdict(boundlm.Certificate.read(home / "certificate.json"), found)
+
+    show(lambda: boundlm.verify(folder, source(corpus), fresh=fresh, **options), json, "", describe)
 
 
 @app.command(sort_key=6)
 def inspect(model: Model, /, *, json: Json = False) -> None:
     """Show where a model file's bits go."""
-    show(boundlm.inspect(model), json)
+    show(lambda: boundlm.inspect(model), json)
 
 
 @app.command(sort_key=7)
+@flags(Copies, Device)
 def generate(
     model: Model,
     /,
@@ -184,8 +146,7 @@ def generate(
     tokens: int = 200,
     temperature: float = 1.0,
     seed: int = 0,
-    copies: options.Copies | None = None,
-    device: Device = None,
+    **options: Any,
 ) -> None:
     """Sample a document from a model file.
 
@@ -200,7 +161,7 @@ def generate(
     seed
         Another seed gives another sample.
     """
-    writer = boundlm.load(model, device=device, **keywords(copies))
+    writer = boundlm.load(model, **options)
     if not hasattr(writer, "generate"):
         raise InputError("This model is a classifier. Use boundlm.load(...).predict in Python.")
     say(writer.generate(prompt, tokens=tokens, temperature=temperature, seed=seed))

@@ -1,13 +1,16 @@
 """The commands that take checkpoints in and out."""
 
 from pathlib import Path
+from typing import Any
 
 import boundlm
-from boundlm.cli import options
-from boundlm.cli.options import Corpus, Force, Json
-from boundlm.cli.passing import keywords, say, say_json, source
+from boundlm.cli.options import Corpus, Json, Model, flags
+from boundlm.cli.passing import show, source
+from boundlm.corpus.reading import Reading
+from boundlm.pipeline.options import Copies, Force
 
 
+@flags(Reading, Force)
 def compress(
     checkpoint: str,
     /,
@@ -17,9 +20,8 @@ def compress(
     base: str | None = None,
     tokenizer: str | None = None,
     context: int | None = None,
-    reading: options.Reading | None = None,
-    force: Force = False,
     json: Json = False,
+    **options: Any,
 ) -> None:
     """Turn a checkpoint, or a fine-tune that you already have, into a model file.
 
@@ -42,45 +44,20 @@ def compress(
     """
     from boundlm.interop.wording import describe_compressed
 
-    result = boundlm.compress(
-        checkpoint,
-        out,
-        bits=bits,
-        base=base,
-        tokenizer=tokenizer,
-        context=context,
-        corpus=source(corpus) if corpus else None,
-        force=force,
-        **keywords(reading),
-    )
-    if json:
-        say_json(result)
-    else:
-        say(describe_compressed(result))
+    options.update(bits=bits, base=base, tokenizer=tokenizer, context=context)
+    options.update(corpus=source(corpus) if corpus else None)
+    show(lambda: boundlm.compress(checkpoint, out, **options), json, describe=describe_compressed)
 
 
-def export(
-    model: Path,
-    /,
-    *,
-    out: Path,
-    copies: options.Copies | None = None,
-    force: Force = False,
-    json: Json = False,
-) -> None:
+@flags(Copies, Force)
+def export(model: Model, /, *, out: Path, json: Json = False, **options: Any) -> None:
     """Write a model file's top rung as a peft adapter or a transformers folder.
 
     Parameters
     ----------
-    model
-        A .blm file, or a run's folder.
     out
         The folder to write.
     """
     from boundlm.interop.wording import describe_exported
 
-    result = boundlm.export(model, out, force=force, **keywords(copies))
-    if json:
-        say_json(result)
-    else:
-        say(describe_exported(result))
+    show(lambda: boundlm.export(model, out, **options), json, describe=describe_exported)

@@ -1,89 +1,102 @@
-"""Flags that several commands share. Each group's fields are keywords of the Python functions."""
+"""Flags, made from the records that the Python functions take their keywords from."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from cyclopts import Parameter
+from pydantic.fields import FieldInfo
 
+from boundlm.certificate.question import Question
+from boundlm.corpus.reading import Reading
+from boundlm.keywords import OptionGroup, show_parameters
+from boundlm.pipeline.options import Copies, HeldOut, Training
+from boundlm.requirements import Gate
+
+Command = Callable[..., None]
 Corpus = Annotated[
     str, Parameter(help="Files, folders, globs, a prepared store, `hf:NAME`, or `demo`.")
 ]
+Model = Annotated[Path, Parameter(help="A .blm file, or a run's folder.")]
 Json = Annotated[bool, Parameter(help="Print JSON in place of text.")]
-Force = Annotated[bool, Parameter(help="Replace what the output already holds.")]
-Resume = Annotated[bool, Parameter(help="Continue an interrupted run.")]
-Device = Annotated[str | None, Parameter(help="cpu, cuda, cuda:N or mps (default: the best here).")]
-Tokenizer = Annotated[
-    str | None,
-    Parameter(help="bytes, a Hugging Face name or a path (default: the base's, or else bytes)."),
-]
+
+_TITLES: dict[type, str] = {
+    Reading: "Reading the corpus",
+    Training: "Training",
+    Question: "The claim",
+    HeldOut: "The claim",
+    Gate: "The claim",
+    Copies: "Local copies",
+}
+_FREE_TEXT = ("separator",)
 
 
-@Parameter(name="*", group="Reading the corpus")
-@dataclass(frozen=True)
-class Reading:
-    text: Annotated[list[str] | None, Parameter(consume_multiple=False)] = None
-    """The column that holds the text: a name, or a number from 1. Repeat it to join columns."""
-    label: str | None = None
-    """The column that holds each document's class. It makes the model a classifier."""
-    group: str | None = None
-    """Join the rows that share this column's value into one document."""
-    split: Literal["line", "paragraph", "file", "separator", "sequence"] | None = None
-    """What counts as one document in plain text. `sequence` cuts any corpus into equal pieces."""
-    separator: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
-    """The text that stands between documents."""
-    sequence_length: int | None = None
-    """Tokens per piece for `--split sequence` (default: 1024)."""
-    encoding: str | None = None
-    """The encoding of text files (default: UTF-8)."""
+def _choices(field: FieldInfo) -> list[Any]:
+    """The types that a field takes, None aside."""
+    is_union = get_origin(field.annotation) in (Union, UnionType)
+    kinds = get_args(field.annotation) if is_union else [field.annotation]
+    return [get_args(x)[0] if get_origin(x) is Annotated else x for x in kinds if x is not NoneType]
 
 
-@Parameter(name="*", group="Training")
-@dataclass(frozen=True)
-class Training:
-    recipe: str = "default"
-    """default, sublora, lora, subspace, original, paper-124m, or a TOML file."""
-    minutes: float | None = None
-    """The time for the whole run (default: 3, or 9 with --base)."""
-    steps: int | None = None
-    """Train the network for exactly so many steps, whatever the clock says."""
-    seed: int = 0
-    """For the frozen random weights and the order of batches."""
-    tokenizer: Tokenizer = None
-    base: str | None = None
-    """A pretrained causal language model to tune: a Hugging Face name or a folder."""
-    holdout: str | None = None
-    """How many documents to hold out (default: 5%, at most 2,000), or a file of other ones."""
+def _flag(name: str, field: FieldInfo, title: str, shows_default: bool) -> inspect.Parameter:
+    kind, *others = _choices(field)
+    if get_origin(kind) is tuple:
+        kind = list[str]
+    elif others or kind is Any:
+        kind = str
+    shown = shows_default and not (field.default in (None, ()) or field.default is False)
+    settings = Parameter(
+        help=field.description,
+        group=title,
+        consume_multiple=False,
+        allow_leading_hyphen=name in _FREE_TEXT,
+        show_default=shown,
+    )
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=(str(field.default) if kind is str else field.default) if shown else None,
+        annotation=Annotated[kind | None, settings],
+    )
 
 
-@Parameter(name="*", group="The claim")
-@dataclass(frozen=True)
-class Aim:
-    unit: Literal["document", "token"] = "document"
-    """`document` covers fresh documents; `token`, a fresh next token after the corpus so far."""
-    inequality: Literal["ladder", "hoeffding"] = "ladder"
-    """`hoeffding` is the published bound (Azuma's, for tokens)."""
+def _count_or_word(typed: str) -> int | str:
+    """A count may be typed as 10,000 or 10_000."""
+    digits = typed.replace(",", "").replace("_", "")
+    return int(digits) if digits.removeprefix("-").isdecimal() and len(digits) < 100 else typed
 
 
-@Parameter(name="*", group="The claim")
-@dataclass(frozen=True)
-class Claim(Aim):
-    delta: float = 0.05
-    """The probability that the certificate is wrong."""
-    samples: str = "10000"
-    """How many documents to draw and score, or `all`. A corpus no larger is scored whole."""
+def flags(*records: Any, overriding: str | None = None) -> Callable[[Command], Command]:
+    """Give a command one flag per field. Those that the user types reach its `**options`.
 
+    `overriding` is a title for flags whose defaults come from elsewhere.
+    """
+    groups = [group for group in map(OptionGroup.of, records) if group is not None]
+    assert len(groups) == len(records)
+    fields = {name: field for group in groups for name, field in group.fields.items()}
+    counts = {name for name, x in fields.items() if int in _choices(x) and _choices(x)[1:]}
 
-@Parameter(name="*", group="Local copies")
-@dataclass(frozen=True)
-class Copies:
-    base: str | None = None
-    """A local copy of the base that the model file pins."""
-    tokenizer: str | None = None
-    """A local copy of the tokenizer that it pins."""
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def typed(*arguments: Any, **options: Any) -> None:
+            options |= {name: _count_or_word(options[name]) for name in counts & set(options)}
+            command(*arguments, **options)
 
+        own = inspect.signature(command).parameters.values()
+        added = [
+            _flag(
+                name,
+                field,
+                overriding or _TITLES.get(group.record, "Parameters"),
+                overriding is None,
+            )
+            for group in groups
+            for name, field in group.fields.items()
+        ]
+        show_parameters(typed, [*(x for x in own if x.kind is not x.VAR_KEYWORD), *added])
+        return typed
 
-@Parameter(name="*", group="The claim")
-@dataclass(frozen=True)
-class HeldOut:
-    holdout: str | None = None
-    """How many documents to leave out (default: none), or a file of unseen ones."""
+    return decorate

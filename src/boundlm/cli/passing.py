@@ -1,22 +1,13 @@
-"""From flags to keyword arguments, and from results to stdout."""
+"""From arguments to a corpus, and from results to stdout."""
 
-from dataclasses import asdict
+import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from boundlm.errors import InputError
 from boundlm.progress import is_first_process, printable
-
-
-def keywords(*groups: Any) -> dict[str, Any]:
-    """The flags that were given. A count may be typed as 10,000 or 10_000."""
-    given = {k: v for group in groups if group for k, v in asdict(group).items() if v is not None}
-    for name in {"samples", "holdout"} & set(given):
-        digits = given[name].replace(",", "").replace("_", "")
-        if digits.removeprefix("-").isdecimal():
-            given[name] = int(digits)
-    if isinstance(given.get("samples"), str) and given["samples"] != "all":
-        raise InputError(f"--samples takes a number or `all`, not {given['samples']!r}.")
-    return given
+from boundlm.requirements import UnmetRequirementError
 
 
 def source(corpus: tuple[str, ...]) -> Any:
@@ -28,18 +19,39 @@ def source(corpus: tuple[str, ...]) -> Any:
 
 
 def say(text: str) -> None:
+    """Print what the encoding can carry, and spell out the rest. A reader may stop reading."""
     if is_first_process():
-        print(printable(text))
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        spelled = printable(text).encode(encoding, "backslashreplace")
+        with suppress(BrokenPipeError):
+            print(spelled.decode(encoding), flush=True)
 
 
 def say_json(record: Any) -> None:
     say(record.model_dump_json(indent=2, ensure_ascii=True))
 
 
-def show(record: Any, json: bool, after: str = "") -> None:
+def _described(record: Any) -> str:
     from boundlm.report.terminal import describe
 
+    return describe(record)
+
+
+def show(
+    work: Callable[[], Any],
+    json: bool,
+    after: str = "",
+    describe: Callable[[Any], str] = _described,
+) -> None:
+    """Do the work and print its result, also when that falls short of `--require`."""
+    unmet = None
+    try:
+        result = work()
+    except UnmetRequirementError as error:
+        result, unmet = error.result, error
     if json:
-        say_json(record)
+        say_json(result)
     else:
-        say("\n\n".join(filter(None, [describe(record), after])))
+        say("\n\n".join(filter(None, [describe(result), after])))
+    if unmet is not None:
+        raise unmet

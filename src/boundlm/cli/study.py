@@ -1,37 +1,17 @@
 """The command that runs a study."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
-
-from cyclopts import Parameter
+from typing import Any, Literal
 
 import boundlm
-from boundlm.cli import options
-from boundlm.cli.options import Corpus, Device, Force, Json, Resume, Tokenizer
-from boundlm.cli.passing import keywords, say, say_json, source
+from boundlm.cli.options import Corpus, Json, flags
+from boundlm.cli.passing import show, source
+from boundlm.corpus.reading import Reading
+from boundlm.pipeline.options import Execution, GridClaim, GridHoldout, GridTraining
 
 
-@Parameter(name="*", group="In place of the grid's values")
-@dataclass(frozen=True)
-class Changes:
-    steps: int | None = None
-    """Train every run's network for exactly so many steps."""
-    seed: int | None = None
-    """The first seed."""
-    tokenizer: Tokenizer = None
-    base: str | None = None
-    """A pretrained causal language model: a Hugging Face name or a folder."""
-    unit: Literal["document", "token"] | None = None
-    """`document` covers fresh documents; `token`, a fresh next token after the corpus so far."""
-    delta: float | None = None
-    """The probability that a run's certificate, or the best run's, is wrong."""
-    samples: str | None = None
-    """How many documents to draw and score in each run, or `all`."""
-    holdout: str | None = None
-    """How many documents to hold out, up to a fifth of a corpus."""
-
-
+@flags(Reading, Execution)
+@flags(GridTraining, GridClaim, GridHoldout, overriding="In place of the grid's values")
 def study(
     name: str,
     /,
@@ -39,12 +19,8 @@ def study(
     out: Path,
     preset: Literal["laptop", "paper"] = "laptop",
     grid: Path | None = None,
-    changes: Changes | None = None,
-    reading: options.Reading | None = None,
-    device: Device = None,
-    force: Force = False,
-    resume: Resume = False,
     json: Json = False,
+    **options: Any,
 ) -> None:
     """Run a sweep that answers one of the paper's questions.
 
@@ -61,11 +37,9 @@ def study(
     """
     from boundlm.report.terminal import describe_study
 
-    flags = keywords(changes, reading)
-    flags.update(device=device, force=force, resume=resume)
-    result = boundlm.study(name, source(corpus), out, preset=preset, grid=grid, **flags)
-    if json:
-        say_json(result)
-    else:
+    def describe(result: Any) -> str:
         notes = [*result.notes, f"The page is {out / 'study.html'}."]
-        say(describe_study(result.question, result.tables, notes))
+        return describe_study(result.question, result.tables, notes)
+
+    options.update(preset=preset, grid=grid)
+    show(lambda: boundlm.study(name, source(corpus), out, **options), json, describe=describe)

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Literal
 
 import torch
 
@@ -14,7 +14,7 @@ from boundlm.codec.message import Section
 from boundlm.codec.tensors import Quantised
 from boundlm.codec.v2.layout import header_bits
 from boundlm.codec.v2.sections import encode_network
-from boundlm.corpus.reading import ReadingOptions, reading_from
+from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite, write_atomically
@@ -24,6 +24,7 @@ from boundlm.interop.differences import full_fine_tune, in_one_form, whole_check
 from boundlm.interop.needs import Need, assumed_needs, measured_need
 from boundlm.interop.rounding import Numbers, choose_step_codes
 from boundlm.interop.sensitivity import sensitivities
+from boundlm.keywords import public
 from boundlm.models.backbone import Changes, tensors_of
 from boundlm.models.hub import ModelFiles
 from boundlm.models.layout import Layout
@@ -146,6 +147,7 @@ def _sections(
     return (*lower, top), spec, weights
 
 
+@public
 def compress(
     checkpoint: str | Path,
     out: str | Path,
@@ -156,7 +158,7 @@ def compress(
     context: int | None = None,
     corpus: Source | None = None,
     force: bool = False,
-    **reading: Unpack[ReadingOptions],
+    reading: Reading,
 ) -> Compressed:
     """Quantise a transformers checkpoint to about `bits` per weight, and write it to `out`.
 
@@ -176,7 +178,7 @@ def compress(
     files = ModelFiles.find(name if base is None else str(base))
     tuned = ModelFiles.find(name) if base is not None and adapter is None else None
     loaded = _own_tokenizer(files) if tokenizer is None else load_tokenizer(str(tokenizer))
-    documents = None if corpus is None else open_corpus(corpus, loaded, reading_from(reading))
+    documents = None if corpus is None else open_corpus(corpus, loaded, reading)
     given = given_by(loaded, None if base is None else files)
     sections, spec, weights = _sections(name, files, adapter, tuned, loaded, bits, context)
     file = ModelFile(given, sections, default_halvings(len(sections)))

@@ -14,6 +14,7 @@ from boundlm.files import folder_atomically, refuse_overwrite
 from boundlm.interop.adapter_reading import ADAPTER_WEIGHTS
 from boundlm.interop.adapter_writing import low_rank_layers, whole_layers, write_adapter
 from boundlm.interop.folder_writing import write_folder
+from boundlm.keywords import public
 from boundlm.models.hub import ADAPTER_CONFIG
 from boundlm.models.network import Network
 from boundlm.records import Record
@@ -74,6 +75,7 @@ def _notes(file: ModelFile, rung: Network, is_adapter: bool) -> list[str]:
     return notes
 
 
+@public
 def export(
     model: str | Path,
     out: str | Path,

@@ -3,19 +3,16 @@
 import hashlib
 import math
 import time
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Unpack
-
-from pydantic import Field
+from typing import Any
 
 from boundlm.certificate.issuing import check_fit
-from boundlm.certificate.question import Inequality, Question, Unit
+from boundlm.certificate.question import Question
 from boundlm.certificate.record import Certificate
 from boundlm.certificate.sharing import SharedWork
 from boundlm.codec.builder import Builder, given_by
 from boundlm.codec.container import MODEL, ModelFile
-from boundlm.corpus.reading import Reading, ReadingOptions, reading_from
+from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import default_holdout, split
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.devices import Processes, pick_device
@@ -23,35 +20,28 @@ from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.ingest.sources import DEMO
+from boundlm.keywords import public
 from boundlm.models.hub import ModelFiles
-from boundlm.pipeline.certifying import HoldoutOption, certificate_files, open_holdout
+from boundlm.pipeline.certifying import certificate_files, open_holdout
 from boundlm.pipeline.folder import LOG, TRAINING, RunFolder, TrainingRecord
+from boundlm.pipeline.options import Aim, Execution, Training
 from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.progress import remark
-from boundlm.records import Record
+from boundlm.requirements import gated
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.fitting import Fitting
 from boundlm.training.recipe import Recipe, load_recipe
 from boundlm.training.sampling import TrainingData
 
-RecipeOption = str | Path | Mapping[str, Any]
 
-
-class _Effort(Record):
-    minutes: float | None = Field(gt=0)
-    steps: int | None = Field(ge=0)
-    seed: int = Field(ge=0, lt=1 << 32)
-
-
-def _recipe(
-    recipe: RecipeOption, effort: _Effort, question: Question, has_base: bool, has_labels: bool
-) -> Recipe:
+def _recipe(training: Training, question: Question, has_labels: bool) -> Recipe:
+    has_base = training.base is not None
     conditions = [question.unit, question.inequality, "base" * has_base, "classifier" * has_labels]
-    loaded = load_recipe(recipe, conditions)
-    if effort.minutes is not None:
-        loaded = loaded.changed(minutes=effort.minutes)
-    if effort.minutes is not None or effort.steps is not None:
-        loaded = loaded.changed(training=loaded.training.changed(steps=effort.steps))
+    loaded = load_recipe(training.recipe, conditions)
+    if training.minutes is not None:
+        loaded = loaded.changed(minutes=training.minutes)
+    if training.minutes is not None or training.steps is not None:
+        loaded = loaded.changed(training=loaded.training.changed(steps=training.steps))
     return loaded
 
 
@@ -62,20 +52,18 @@ class _Job:
         self,
         source: Source,
         folder: RunFolder,
-        recipe: RecipeOption,
-        effort: _Effort,
+        training: Training,
         question: Question,
         reading: Reading,
-        names: tuple[str | Path | None, str | Path | None, str | None],
-        holdout: HoldoutOption | None,
+        device_name: str | None,
     ) -> None:
         self.started, self.source, self.folder = time.monotonic(), source, folder
-        tokenizer_name, base_name, device_name = names
+        tokenizer_name, base_name, holdout = training.tokenizer, training.base, training.holdout
         device = pick_device(device_name)
         self.work = SharedWork(Processes(device), folder.unfinished)
         self.work.processes.meet()
         # A bad recipe is refused before the corpus is read, which alone tells if it has labels.
-        _recipe(recipe, effort, question, base_name is not None, reading.label is not None)
+        _recipe(training, question, reading.label is not None)
         base = None if base_name is None else ModelFiles.find(str(base_name))
         tokenizer_name = tokenizer_name or (None if base is None else base.name)
         tokenizer = load_tokenizer(str(tokenizer_name)) if tokenizer_name else None
@@ -87,12 +75,12 @@ class _Job:
             self.builder.base = base
         check_fit(self.builder.given, corpus.info, question)
         self.question = question
-        self.recipe = _recipe(recipe, effort, question, base is not None, bool(corpus.info.labels))
+        self.recipe = _recipe(training, question, bool(corpus.info.labels))
         holdout = default_holdout(len(corpus)) if holdout is None else holdout
         self.holdout = open_holdout(holdout, corpus, tokenizer, unseen=True)
         certified, _ = split(len(corpus), self.holdout[0].documents)
-        self.data = TrainingData(corpus, certified, question.unit == "token", effort.seed)
-        task = (corpus.info.sha256, self.builder.given, self.recipe, effort.seed, len(certified))
+        self.data = TrainingData(corpus, certified, question.unit == "token", training.seed)
+        task = (corpus.info.sha256, self.builder.given, self.recipe, training.seed, len(certified))
         asked = (question.unit, question.inequality)
         self.identity = hashlib.sha256(repr((task, asked)).encode()).hexdigest()
 
@@ -152,33 +140,21 @@ class _Job:
         return certificate
 
 
+@gated
+@public
 def run(
     corpus: Source,
     out: str | Path,
     *,
-    recipe: RecipeOption = "default",
-    minutes: float | None = None,
-    steps: int | None = None,
-    seed: int = 0,
-    tokenizer: str | Path | None = None,
-    base: str | Path | None = None,
-    unit: Unit = "document",
-    inequality: Inequality = "ladder",
-    delta: float = 0.05,
-    samples: int | Literal["all"] = 10_000,
-    holdout: HoldoutOption | None = None,
-    device: str | None = None,
-    force: bool = False,
-    resume: bool = False,
-    **reading: Unpack[ReadingOptions],
+    training: Training,
+    question: Question,
+    reading: Reading,
+    execution: Execution,
 ) -> Certificate:
     """Prepare, train, write `out/model.blm`, certify what it decodes to, and write the report."""
-    asked = {"unit": unit, "inequality": inequality, "delta": delta, "samples": samples}
-    effort = _Effort.checked({"minutes": minutes, "steps": steps, "seed": seed}, "")
-    settings = recipe, effort, Question.checked(asked, ""), reading_from(reading)
-    folder = RunFolder(Path(out))
-    folder.check_free(CERTIFICATE, MODEL, force=force, resume=resume)
-    job = _Job(corpus, folder, *settings, (tokenizer, base, device), holdout)
+    folder, resume = RunFolder(Path(out)), execution.resume
+    folder.check_free(CERTIFICATE, MODEL, force=execution.force, resume=resume)
+    job = _Job(corpus, folder, training, question, reading, execution.device)
     if resume and not folder.unfinished.exists() and (folder.path / CERTIFICATE).exists():
         raise InputError(f"The run in {out} is finished. Check it with `boundlm verify`.")
     certificate = job.do(resume, certifies=True)
@@ -191,29 +167,18 @@ def demo(out: str | Path = "runs/demo", **options: Any) -> Certificate:
     return run(DEMO, out, **options)
 
 
+@public
 def train(
     corpus: Source,
     out: str | Path,
     *,
-    recipe: RecipeOption = "default",
-    minutes: float | None = None,
-    steps: int | None = None,
-    seed: int = 0,
-    tokenizer: str | Path | None = None,
-    base: str | Path | None = None,
-    unit: Unit = "document",
-    inequality: Inequality = "ladder",
-    holdout: HoldoutOption | None = None,
-    device: str | None = None,
-    force: bool = False,
-    resume: bool = False,
-    **reading: Unpack[ReadingOptions],
+    training: Training,
+    question: Aim,
+    reading: Reading,
+    execution: Execution,
 ) -> Path:
     """`run` as far as the model file, whose path it returns. It aims at the bound named."""
-    effort = _Effort.checked({"minutes": minutes, "steps": steps, "seed": seed}, "")
-    question = Question.checked({"unit": unit, "inequality": inequality}, "")
-    settings = recipe, effort, question, reading_from(reading)
-    folder = RunFolder(Path(out))
-    folder.check_free(CERTIFICATE, MODEL, force=force, resume=resume)
-    _Job(corpus, folder, *settings, (tokenizer, base, device), holdout).do(resume, certifies=False)
+    folder, resume = RunFolder(Path(out)), execution.resume
+    folder.check_free(CERTIFICATE, MODEL, force=execution.force, resume=resume)
+    _Job(corpus, folder, training, question, reading, execution.device).do(resume, certifies=False)
     return folder.path / MODEL

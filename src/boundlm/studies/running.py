@@ -1,20 +1,19 @@
 """`study`: plan the runs, make those that are missing, and show the result."""
 
-import os
 from functools import partial
 from pathlib import Path
-from typing import Literal, Unpack
 
-from boundlm.certificate.question import Unit
 from boundlm.certificate.record import Certificate
-from boundlm.corpus.reading import ReadingOptions, reading_from
+from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.devices import Processes, pick_device
 from boundlm.errors import InputError
 from boundlm.files import write_atomically
 from boundlm.ingest.prepare import Source, open_corpus
+from boundlm.keywords import public
 from boundlm.models.hub import ModelFiles
 from boundlm.pipeline.folder import RunFolder
+from boundlm.pipeline.options import Execution, GridClaim, GridHoldout, GridTraining
 from boundlm.pipeline.running import run
 from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.progress import remark
@@ -64,6 +63,7 @@ def _conclude(plan: Plan, certificates: list[Certificate], out: Path, writes: bo
     return result
 
 
+@public
 def study(
     name: str,
     corpus: Source,
@@ -71,18 +71,11 @@ def study(
     *,
     preset: str = "laptop",
     grid: GridOption | None = None,
-    steps: int | None = None,
-    seed: int | None = None,
-    tokenizer: str | Path | None = None,
-    base: str | Path | None = None,
-    unit: Unit | None = None,
-    delta: float | None = None,
-    samples: int | Literal["all"] | None = None,
-    holdout: int | None = None,
-    device: str | None = None,
-    force: bool = False,
-    resume: bool = False,
-    **reading: Unpack[ReadingOptions],
+    training: GridTraining,
+    claim: GridClaim,
+    held_out: GridHoldout,
+    reading: Reading,
+    execution: Execution,
 ) -> StudyResult:
     """Run the sweep `name`, and write its tables, plot and page to `out`.
 
@@ -90,9 +83,11 @@ def study(
     """
     if name not in STUDIES:
         raise InputError(f"There is no study {name!r}. Use one of {', '.join(STUDIES)}.")
-    given = {"steps": steps, "seed": seed, "unit": unit, "delta": delta, "samples": samples}
-    names = {"base": base and os.fspath(base), "tokenizer": tokenizer and os.fspath(tokenizer)}
-    settings = load_grid(name, preset, grid, {**given, **names, "holdout": holdout})
+    given = {}
+    for changes in (training, claim, held_out):
+        given |= changes.model_dump(mode="json", exclude_unset=True)
+    settings = load_grid(name, preset, grid, given)
+    device, force, resume = execution.device, execution.force, execution.resume
     folder = StudyFolder(Path(out))
     folder.check_free(force=force, resume=resume)
     processes = Processes(pick_device(device))
@@ -100,7 +95,7 @@ def study(
     base_name = settings.base and ModelFiles.find(settings.base).name
     tokenizer_name = settings.tokenizer or base_name
     encoder = load_tokenizer(tokenizer_name) if tokenizer_name else None
-    documents = open_corpus(corpus, encoder, reading_from(reading))
+    documents = open_corpus(corpus, encoder, reading)
     encoder = encoder or load_tokenizer(documents.info.tokenizer)
     plan = make_plan(name, settings, documents)
     if resume:
