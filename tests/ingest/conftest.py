@@ -1,7 +1,12 @@
+import json
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.corpus.tokenizer_files import byte_definition
 from boundlm.ingest.prepare import open_corpus
 
 
@@ -42,5 +47,40 @@ def word_tokenizer(tmp_path):
         backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
         backend.save(str(tmp_path / "words.json"))
         return load_tokenizer(str(tmp_path / "words.json"))
+
+    return build
+
+
+CHATML = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+
+
+@pytest.fixture
+def chat_tokenizer(tmp_path):
+    """Bytes; a line break merges with a following "a" as 256; then three special tokens."""
+
+    def build(template=CHATML, *, config=None, normalizer=None, decoder=None, **settings):
+        definition = byte_definition()
+        definition["model"]["vocab"]["\u010aa"] = 256
+        definition["model"]["merges"] = [["\u010a", "a"]]
+        special = definition["added_tokens"][0]
+        names = enumerate(["<|start|>", "<|end|>", "<|stop|>"], 257)
+        definition["added_tokens"] = [{**special, "id": i, "content": name} for i, name in names]
+        definition.update(normalizer=normalizer, decoder=decoder or definition["decoder"])
+        settings = {"bos_token": "<|start|>", "eos_token": "<|end|>", **settings}
+        folder = Path(tempfile.mkdtemp(dir=tmp_path))
+        for name, content in {
+            "tokenizer.json": definition,
+            "tokenizer_config.json": {
+                **settings,
+                "pad_token": "<|end|>",
+                "chat_template": template,
+            },
+            "config.json": config or {},
+        }.items():
+            (folder / name).write_text(json.dumps(content))
+        return load_tokenizer(str(folder))
 
     return build

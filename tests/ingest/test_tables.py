@@ -87,7 +87,7 @@ def test_a_file_cut_short_is_refused(name, save, read):
         ("a.jsonl", '{"text": "a"}\n\n{"text": \n', r"a\.jsonl, line 3: not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n{"body": "b"}\n', "line 2: column 'text' is missing"),
         ("a.jsonl", '{"text": "a"}\n{"text": "\\ud83d"}\n', "line 2: .* surrogate"),
-        ("a.jsonl", '{"text": ["a", "b"]}\n', "line 1: .* neither text nor a conversation"),
+        ("a.jsonl", '{"text": {"a": "b"}}\n', "line 1: .* neither text nor a conversation"),
         ("a.jsonl", '{"id": 1, "title": "a", "body": "b"}', "among 'title', 'body' with --text"),
         ("a.jsonl", "[" * 100_000, "line 1: not usable JSON"),
         ("a.jsonl", "\n" * 200_000, "no documents"),

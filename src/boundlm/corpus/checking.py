@@ -28,11 +28,11 @@ def check_content(
             ends = corpus.offsets[1:][documents] - tokens.start
             if ids.max() >= info.vocabulary:
                 raise _altered(f"the id {ids.max()} is outside the vocabulary")
-            span_ends = _span_ends(ids, marks, ends, corpus)
+            spans = span_ends(ids, marks, ends, corpus.end_marker, info.end_of_text)
             if is_thorough and tokenizer and measured is not None:
                 stated = measured[documents]
-                spelled = np.fromiter(_span_bytes(ids, marks, span_ends, tokenizer), np.int64)
-                sizes = np.diff(spelled.cumsum()[np.searchsorted(span_ends, ends)], prepend=0)
+                spelled = np.fromiter(_span_bytes(ids, marks, spans, tokenizer), np.int64)
+                sizes = np.diff(spelled.cumsum()[np.searchsorted(spans, ends)], prepend=0)
                 if (stated["decodes_back"] & (stated["length"] != sizes)).any():
                     raise _altered("a document's length in bytes is not that of its text")
             found.add(ids, ends, marks)
@@ -54,11 +54,11 @@ def check_content(
             raise _altered(f"its content gives {name} = {value}, not {getattr(info, name)}")
 
 
-def _span_ends(
-    ids: np.ndarray, marks: np.ndarray | None, ends: np.ndarray, corpus: Corpus
+def span_ends(
+    ids: np.ndarray, marks: np.ndarray | None, ends: np.ndarray, marker: int, end_of_text: int
 ) -> np.ndarray:
     """The position after each scored span. Were its end not scored, its length would be free."""
-    is_marker = ids == corpus.end_marker
+    is_marker = ids == marker
     if marks is None:
         if not np.array_equal(np.flatnonzero(is_marker) + 1, ends):
             raise _altered("end-of-text does not come exactly at the documents' ends")
@@ -69,17 +69,17 @@ def _span_ends(
     is_last[ends - 1] = True
     if not np.array_equal(marks & is_marker, is_last):
         raise _altered("a scored end marker does not come exactly at the scored spans' ends")
-    if (marks & ~is_marker & (ids == corpus.info.end_of_text)).any():
+    if (marks & ~is_marker & (ids == end_of_text)).any():
         raise _altered("end-of-text comes within a scored span")
     return np.flatnonzero(is_last) + 1
 
 
 def _span_bytes(
-    ids: np.ndarray, marks: np.ndarray | None, span_ends: np.ndarray, tokenizer: Tokenizer
+    ids: np.ndarray, marks: np.ndarray | None, ends: np.ndarray, tokenizer: Tokenizer
 ) -> Iterator[int]:
     if marks is not None:
-        ids, span_ends = ids[marks], marks.cumsum()[span_ends - 1]
-    return (len(text.encode()) + 1 for text in tokenizer.decode_spans(ids, span_ends))
+        ids, ends = ids[marks], marks.cumsum()[ends - 1]
+    return (len(text.encode()) + 1 for text in tokenizer.decode_spans(ids, ends))
 
 
 def _altered(reason: str) -> VerificationError:

@@ -4,12 +4,13 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict
 
-from pydantic import model_validator
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.records import Record
 
 DEFAULT_SEQUENCE_LENGTH = 1024
+_FORMAT_1_FIELDS = ("text", "label", "group", "split", "separator", "sequence_length", "encoding")
 
 
 class Reading(Record):
@@ -29,6 +30,21 @@ class Reading(Record):
     """Tokens per piece for `--split sequence`, end-of-text included (default 1024)."""
     encoding: str | None = None
     """The encoding of text files (default UTF-8)."""
+    prompt: str | None = None
+    """The column that is read before the text, with one line break, and is not scored."""
+    score: Literal["all", "assistant"] = "all"
+    """In conversations, score every turn, or the assistant's under the model's chat template."""
+    special_tokens: bool = False
+    """Read the names of special tokens in the text, such as `<|im_start|>`, as those tokens."""
+    skip_bad_rows: bool = False
+    """Leave out malformed rows, and count them."""
+    doubtful_labels: Literal["keep", "skip"] | None = None
+    """Whether labels that look missing, such as NA or -1, are classes or rows to leave out."""
+
+    @property
+    def has_marks(self) -> bool:
+        """Whether some tokens may be given, and not scored."""
+        return self.prompt is not None or self.score == "assistant" or self.special_tokens
 
     @property
     def piece_length(self) -> int | None:
@@ -36,6 +52,12 @@ class Reading(Record):
         if self.split == "sequence":
             return self.sequence_length or DEFAULT_SEQUENCE_LENGTH
         return None
+
+    @model_serializer(mode="wrap")
+    def _without_unset(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields = type(self).model_fields
+        items = write(self).items()
+        return {k: v for k, v in items if k in _FORMAT_1_FIELDS or v != fields[k].default}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -50,6 +72,13 @@ class Reading(Record):
                 raise ValueError(f"--sequence-length must be from 2 to {MAX_DOCUMENT_TOKENS:,}")
         if self.label is not None and self.split == "sequence":
             raise ValueError("--label needs whole documents, so it excludes --split sequence")
+        if self.has_marks and (self.label is not None or self.split == "sequence"):
+            raise ValueError(
+                "--prompt, --score assistant and --special-tokens go with neither --label nor "
+                "--split sequence"
+            )
+        if self.special_tokens and self.score == "assistant":
+            raise ValueError("under --score assistant, only the template writes special tokens")
         if self.encoding is not None:
             try:
                 io.TextIOWrapper(io.BytesIO(), self.encoding)
@@ -70,6 +99,11 @@ class ReadingOptions(TypedDict, total=False):
     separator: str | None
     sequence_length: int | None
     encoding: str | None
+    prompt: str | None
+    score: Literal["all", "assistant"]
+    special_tokens: bool
+    skip_bad_rows: bool
+    doubtful_labels: Literal["keep", "skip"] | None
 
 
 def reading_from(options: Mapping[str, Any]) -> Reading:

@@ -4,13 +4,16 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from boundlm.corpus import tokenizer_files
+from boundlm.corpus.conventions import Conventions
 from boundlm.corpus.tokenizer_files import Definition, TokenizerFiles
 from boundlm.errors import InputError
 from boundlm.files import write_atomically
@@ -31,6 +34,24 @@ class Tokenizer(ABC):
     """The Hub commit that it was loaded from."""
     decoder_sha256: str = ""
     """Of the rules that turn ids back into text, which `sha256` leaves out."""
+    end_name: str = tokenizer_files.END_NAME
+
+    @cached_property
+    def special_tokens(self) -> dict[str, dict[str, Any]]:
+        """By name, as tokenizer.json lists them. Text never turns into one."""
+        added = self._definition().get("added_tokens", [])
+        listed = {token["content"]: token for token in added if token["special"]}
+        return {self.end_name: {"id": self.end_of_text}} | listed
+
+    @cached_property
+    def conventions(self) -> Conventions:
+        return Conventions(None, {}, None)
+
+    @property
+    def opening_token(self) -> int:
+        """What a pretrained model with this tokenizer reads before a document."""
+        declared = self.conventions.opening_token
+        return self.end_of_text if declared is None else declared
 
     def encode(self, text: str) -> np.ndarray:
         """The ids of `text` alone: no end-of-text, and special tokens' names stay text."""
@@ -52,16 +73,19 @@ class Tokenizer(ABC):
 
     def save(self, folder: Path | str) -> None:
         """Write the files that `load_tokenizer` and transformers' `AutoTokenizer` read."""
-        definition, end_name = self._saved()
+        template, roles, _ = self.conventions
         settings = {
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "bos_token": end_name,
-            "eos_token": end_name,
-            "split_special_tokens": True,
+            **(roles if template else {"bos_token": self.end_name, **roles}),
+            "eos_token": self.end_name,
+            # transformers tokenises what a chat template writes as it does any other text.
+            "split_special_tokens": not template,
             "clean_up_tokenization_spaces": False,
             "model_input_names": ["input_ids", "attention_mask"],
+            **({"chat_template": template} if template else {}),
         }
-        write_atomically(Path(folder, "tokenizer.json"), json.dumps(definition, ensure_ascii=False))
+        definition = json.dumps(self._definition(), ensure_ascii=False)
+        write_atomically(Path(folder, "tokenizer.json"), definition)
         write_atomically(Path(folder, "tokenizer_config.json"), json.dumps(settings, indent=2))
 
     @abstractmethod
@@ -72,8 +96,7 @@ class Tokenizer(ABC):
     def _decode(self, spans: list[list[int]]) -> list[str]: ...
 
     @abstractmethod
-    def _saved(self) -> tuple[Definition, str]:
-        """The content of tokenizer.json, and the name of end-of-text in it."""
+    def _definition(self) -> Definition: ...
 
 
 class ByteTokenizer(Tokenizer):
@@ -95,8 +118,8 @@ class ByteTokenizer(Tokenizer):
     def _decode(self, spans: list[list[int]]) -> list[str]:
         return [bytes(ids).decode(errors="replace") for ids in spans]
 
-    def _saved(self) -> tuple[Definition, str]:
-        return tokenizer_files.byte_definition(), tokenizer_files.END_NAME
+    def _definition(self) -> Definition:
+        return tokenizer_files.byte_definition()
 
 
 class HuggingFaceTokenizer(Tokenizer):
@@ -107,7 +130,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
         definition, end_name = tokenizer_files.read(files)
         self.name, self.is_local, self.revision = files.name, files.is_local, files.revision
-        self._definition, self._end_name = definition, end_name
+        self._files, self._content, self.end_name = files, definition, end_name
         self._backend = tokenizers.Tokenizer.from_str(
             json.dumps(tokenizer_files.out_of_reach(definition, end_name))
         )
@@ -139,8 +162,16 @@ class HuggingFaceTokenizer(Tokenizer):
     def _decode(self, spans: list[list[int]]) -> list[str]:
         return self._backend.decode_batch(spans, skip_special_tokens=False)
 
-    def _saved(self) -> tuple[Definition, str]:
-        return self._definition, self._end_name
+    def _definition(self) -> Definition:
+        return self._content
+
+    @cached_property
+    def conventions(self) -> Conventions:
+        ids = {name: token["id"] for name, token in self.special_tokens.items()}
+        try:
+            return Conventions.read(self._files, ids)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise InputError(f"The settings of {self.name} cannot be read: {error!r}.") from None
 
 
 def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
@@ -165,5 +196,5 @@ def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
             f"{name} is not a usable tokenizer ({type(error).__name__}: {error}). "
             "--tokenizer takes bytes, a Hub name, or a folder with a tokenizer.json."
         ) from None
-    saved_bytes = tokenizer_files.digest(*ByteTokenizer()._saved())
+    saved_bytes = tokenizer_files.digest(tokenizer_files.byte_definition(), ByteTokenizer.end_name)
     return ByteTokenizer() if tokenizer.sha256 == saved_bytes else tokenizer

@@ -1,50 +1,121 @@
-"""A conversation as the text of one document."""
+"""Conversations: the ways in which they are stored, and one as the text of a document."""
 
+import ast
 import json
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+from boundlm.corpus.limits import MAX_DEPTH, MAX_DOCUMENT_CHARACTERS
+from boundlm.ingest import json_values
+from boundlm.ingest.intake import BadRow, Intake
 
 _ROLE_KEYS = ("role", "from")
 _CONTENT_KEYS = ("content", "value")
+_PART_KEYS = ("text", "value", "content")
+_SPELLED_OUT = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
+_ROLE_KEY = re.compile(r"""["'](role|from)["']\s*:""", re.IGNORECASE)
+_MAX_LITERAL_CHARACTERS = 2**20
+
+
+class Turn(NamedTuple):
+    role: Any
+    content: str
+    fields: dict[str, Any]
+    """Any others, such as tool calls."""
 
 
 def is_conversation(value: Any) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(turn, Mapping) and any(str(key).lower() in _ROLE_KEYS for key in turn)
-        for turn in value
+    return isinstance(value, list) and all(_has(turn, _ROLE_KEYS) for turn in value)
+
+
+def is_turn(value: Any) -> bool:
+    return _has(value, _ROLE_KEYS) and _has(value, _CONTENT_KEYS)
+
+
+def _has(value: Any, keys: tuple[str, ...]) -> bool:
+    return isinstance(value, Mapping) and any(str(key).lower() in keys for key in value)
+
+
+def is_spelled_out(text: str) -> bool:
+    """Whether a string looks like a list of turns, as a table without nested cells holds one."""
+    start = _SPELLED_OUT.match(text)
+    return bool(start and start[1] and _ROLE_KEY.search(text))
+
+
+def turns_of(value: Any, intake: Intake) -> list[Turn] | None:
+    """The turns of a cell, or None if it holds no conversation."""
+    if isinstance(value, str):
+        value = _parsed(value) if is_spelled_out(value) else None
+        if not (isinstance(value, list) and all(map(is_turn, value))):
+            return None
+        intake.mend("Version 0.1 read a conversation that is stored as a string as raw JSON.")
+    elif is_turn(value):
+        # The `datasets` library can store a list of turns as one list per field.
+        is_by_field = all(isinstance(column, list) for column in value.values())
+        if is_by_field and len({*map(len, value.values())}) == 1:
+            value = [dict(zip(value, x, strict=True)) for x in zip(*value.values(), strict=True)]
+        else:
+            value = [value]
+    elif isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = [_parsed(item) if _SPELLED_OUT.match(item) else None for item in value]
+    return [_turn(turn, intake) for turn in value] if is_conversation(value) else None
+
+
+def render(turns: list[Turn]) -> str:
+    """Each turn as `role: content`, with a blank line between turns.
+
+    A turn's other fields follow its content as one line of JSON.
+    """
+    return "\n\n".join(
+        f"{role}: " + "\n".join(filter(None, [content, _as_json(fields) if fields else ""]))
+        for role, content, fields in turns
     )
 
 
-def render(turns: list[Mapping[str, Any]]) -> str:
-    """Each turn as `role: content`, with a blank line between turns.
+def plain(value: Any, depth: int = 0) -> Any:
+    """JSON's types only, and no null fields: Parquet gives every turn every key."""
+    if depth > MAX_DEPTH:
+        raise BadRow.too_deep()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item, depth + 1) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [plain(item, depth + 1) for item in value]
+    return value if isinstance(value, str | int | float | None) else str(value)
 
-    A turn's other fields, such as tool calls, follow its content as one line of JSON.
-    """
-    return "\n\n".join(map(_turn, turns))
+
+def _parsed(text: str) -> Any:
+    if len(text) > MAX_DOCUMENT_CHARACTERS:
+        return None
+    try:
+        return json_values.parse(text)
+    except BadRow:
+        pass
+    try:  # pandas writes a list into a CSV file as Python spells it.
+        return ast.literal_eval(text.strip()) if len(text) <= _MAX_LITERAL_CHARACTERS else None
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return None
 
 
-def _turn(turn: Mapping[str, Any]) -> str:
-    fields = {key.lower(): value for key, value in _without_nulls(turn).items() if value != []}
+def _turn(turn: Mapping[str, Any], intake: Intake) -> Turn:
+    fields = {key.lower(): value for key, value in plain(turn).items() if value != []}
     role = next((fields.pop(key) for key in _ROLE_KEYS if key in fields), "")
     content = next((fields.pop(key) for key in _CONTENT_KEYS if key in fields), "")
-    lines = [_part(part) for part in (content if isinstance(content, list) else [content])]
-    if fields:
-        lines.append(_as_json(fields))
-    return f"{role}: " + "\n".join(filter(None, lines))
+    parts = [_part(part, intake) for part in (content if isinstance(content, list) else [content])]
+    return Turn(role, "\n".join(filter(None, parts)), fields)
 
 
-def _part(part: Any) -> str:
+def _part(part: Any, intake: Intake) -> str:
     if isinstance(part, dict) and part.get("type") == "text":
-        part = part.get("text", "")
+        rest = {key: value for key, value in part.items() if key != "type" and value}
+        key = next((key for key in _PART_KEYS if key in rest), None)
+        if rest and key != "text":
+            intake.mend("Version 0.1 dropped the parts of a turn whose text is not under 'text'.")
+        part = rest.pop(key) if key else part if rest else ""
+        if key and rest:
+            intake.note(f"not read: the field {min(rest)[:40]!r} of a turn's text parts")
     return part if isinstance(part, str) else _as_json(part)
 
 
-def _without_nulls(value: Any) -> Any:
-    """Parquet gives every turn every key, so a null must read like an absent key."""
-    if isinstance(value, Mapping):
-        return {str(key): _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
 def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, sort_keys=True, default=str)
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)

@@ -1,69 +1,43 @@
-"""From rows with named columns to documents: which column is which, and what a cell spells."""
+"""Which of a table's columns is which."""
 
-import math
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from boundlm.errors import InputError
 from boundlm.ingest import chat
-from boundlm.ingest.intake import Document, Intake
+from boundlm.ingest.cells import Row, count_text, folded, is_words, listed
+from boundlm.ingest.intake import Intake
 
 TEXT_NAMES = ("text", "messages", "conversations")
 """Columns that are the text without being asked for, best first."""
 SAMPLE_ROWS = 100
-
-_QQP = {"id", "qid1", "qid2", "question1", "question2", "is_duplicate"}
 COLA = ("source", "label", "mark", "sentence")
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
-
-Row = Mapping[str, Any]
+_QQP = {"id", "qid1", "qid2", "question1", "question2", "is_duplicate"}
+_ID_NAMES = ("id", "idx", "uid", "uuid", "guid")
 
 
 class Columns(NamedTuple):
-    """The chosen columns, spelled as in the file."""
+    """The chosen columns, spelled as in the file. A dot leads to a field within a column."""
 
     text: tuple[str, ...]
-    label: str | None
-    group: str | None
+    label: str | None = None
+    group: str | None = None
+    prompt: str | None = None
+    beside: tuple[str, ...] = ()
+    """Those that belong to the text: `system` and `tools` in a chat, or a mask of padding."""
+    is_guessed: bool = False
+    """Whether the text was chosen only for being the one column of words."""
+
+    @property
+    def read(self) -> list[str]:
+        return [*filter(None, (*self.text, self.label, self.group, self.prompt, *self.beside))]
 
 
-class SpelledFloat(float):
-    """A number from a text file, which keeps its spelling: 1.10 is not the text 1.1."""
-
-    def __init__(self, spelling: str) -> None:
-        self.spelling = spelling
-
-
-def folded(name: object) -> str:
-    return str(name).strip().casefold().replace(" ", "_")
-
-
-def is_number(cell: Any) -> bool:
-    return not isinstance(cell, str) or _NUMBER.fullmatch(cell) is not None
-
-
-def documents_of(
-    rows: Iterable[tuple[int, Row]], source: object, unit: str, intake: Intake
-) -> Iterator[Document]:
-    """Read numbered rows; `unit` says whether the numbers count lines or rows."""
-    rows = iter(rows)
-    for first in rows:
-        if first[1]:
-            break
-        intake.empty_rows += 1
-    else:
-        return
-    sample = [first, *islice(rows, SAMPLE_ROWS)]
-    names = list(dict.fromkeys(name for _, row in sample for name in row))
-    columns = choose(names, [row for _, row in sample], source, intake)
-    yield from extract(chain(sample, rows), columns, source, unit, intake)
-
-
-def choose(names: Sequence[str], sample: Sequence[Row], source: object, intake: Intake) -> Columns:
+def choose(
+    names: Sequence[str], sample: Sequence[Row], source: object, intake: Intake, *, is_whole: bool
+) -> Columns:
+    """`is_whole` says that `names` are all the columns, so that no later row can bring another."""
     reading = intake.reading
     known = {folded(name): name for name in reversed(names)}
     if known.keys() >= _QQP:
@@ -71,117 +45,87 @@ def choose(names: Sequence[str], sample: Sequence[Row], source: object, intake: 
     if tuple(names) == COLA:
         known |= {str(number): name for number, name in enumerate(COLA, 1)}
 
-    def find(option: str, wanted: str | None) -> str | None:
-        if wanted is None or wanted in names:
+    def find(wanted: str) -> str | None:
+        if wanted in names:
             return wanted
-        if folded(wanted) in known:
-            return known[folded(wanted)]
-        if intake.drops(option):
-            return known.get("label") if option == "label" else None
-        raise InputError(
-            f"{source} has no column {wanted!r} for --{option}. Its columns are {listed(names)}."
-        )
+        is_field = any(folded(wanted).startswith(f"{name}.") for name in known)
+        return known.get(folded(wanted), wanted if is_field else None)
 
-    label, group = find("label", reading.label), find("group", reading.group)
-    text = tuple(name for wanted in reading.text if (name := find("text", wanted)) is not None)
-    if not text or len(text) < len(reading.text):
-        others = [name for name in names if name not in (label, group)]
-        text = _evident_text(others, known, sample, source)
-    if label in text:
-        raise InputError(f"{source}: the column {label!r} cannot be both --text and --label.")
+    def required(option: str) -> str | None:
+        if (wanted := getattr(reading, option)) is None:
+            return None
+        if (name := find(wanted)) is not None:
+            return name
+        if not intake.drops(option):
+            raise no_such_column(source, wanted, option, names)
+        return known.get("label") if option == "label" else None
+
+    label, group, prompt = required("label"), required("group"), required("prompt")
+    text = tuple(find(wanted) or wanted for wanted in reading.text)
+    if missing := [wanted for wanted in reading.text if find(wanted) is None]:
+        may_come = not is_whole and len(missing) < len(text)
+        if not may_come or (intake.is_recheck and known.keys() & set(TEXT_NAMES)):
+            if not intake.drops("text"):
+                raise no_such_column(source, missing[0], "text", names)
+            text = ()
+    others = [name for name in names if name not in (label, group, prompt)]
+    text = text or _text_by_name(others, known)
+    if is_guessed := not text:
+        text = (_only_text(others, sample, source, intake),)
+    for option, name in ("label", label), ("prompt", prompt):
+        if name in text:
+            raise InputError(f"{source}: the column {name!r} cannot be both --text and --{option}.")
     intake.one_document_per("row")
     intake.note(f"the text is in column {' followed by '.join(map(repr, text))}")
-    return Columns(text, label, group)
+    if prompt is not None:
+        intake.note(f"column {prompt!r} is given and not scored")
+    wanted = ("system", "tools") if reading.score == "assistant" else ("attention_mask",)
+    taken = {folded(name) for name in (*text, prompt)}
+    beside = tuple(name for name in wanted if name not in taken)
+    return Columns(text, label, group, prompt, beside, is_guessed)
 
 
-def _evident_text(
-    names: list[str], known: Mapping[str, str], sample: Sequence[Row], source: object
-) -> tuple[str, ...]:
+def no_such_column(source: object, wanted: str, option: str, names: Sequence[str]) -> InputError:
+    return InputError(
+        f"{source} has no column {wanted!r} for --{option}. Its columns are {listed(names)}."
+    )
+
+
+def which_text(source: object, fields: Sequence[str]) -> InputError:
+    return InputError(
+        f"{source} has no column named 'text', and its text is not evident. Choose among "
+        f"{listed(fields)} with --text COLUMN; repeat --text to join several."
+    )
+
+
+def _text_by_name(names: list[str], known: Mapping[str, str]) -> tuple[str, ...]:
     for name in TEXT_NAMES:
         if known.get(name) in names:
             return (known[name],)
     if known.keys() >= _QQP:
         return known["question1"], known["question2"]
-    if known.keys() >= set(COLA):
-        return (known["sentence"],)
-    candidates = [name for name in names if any(_is_text(row.get(name)) for row in sample)]
+    return (known["sentence"],) if known.keys() >= set(COLA) else ()
+
+
+def _only_text(names: list[str], sample: Sequence[Row], source: object, intake: Intake) -> str:
+    """The one column of words, unless most of the text lies within others."""
     if not names:
-        raise InputError(f"{source} has no column of text beside those for --label and --group.")
-    if len(candidates) == 1 or len(names) == 1:
-        return ((candidates or names)[0],)
-    raise InputError(
-        f"{source} has no column named 'text'. Choose among {listed(candidates or names)} "
-        "with --text COLUMN; repeat --text to join several."
-    )
-
-
-def _is_text(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return bool(cell.strip()) and not is_number(cell)
-    return chat.is_conversation(cell) and bool(cell)
-
-
-def listed(names: Sequence[str]) -> str:
-    shown = ", ".join(repr(str(name)[:40]) for name in names[:20])
-    return f"{shown} and {len(names) - 20:,} more" if len(names) > 20 else shown
-
-
-def extract(
-    rows: Iterable[tuple[int, Row]], columns: Columns, source: object, unit: str, intake: Intake
-) -> Iterator[Document]:
-    def cell(number: int, row: Row, column: str) -> str:
-        try:
-            value = row[column] if column in row else _in_other_case(row, column)
-            return value if type(value) is str else _spelled(value, intake)
-        except ValueError as error:
-            raise InputError(f"{source}, {unit} {number}: column {column!r} {error}") from None
-
-    def name(number: int, row: Row, column: str | None) -> str | None:
-        if column is None:
-            return None
-        if not (value := cell(number, row, column).strip()):
-            raise InputError(
-                f"{source}, {unit} {number}: column {column!r} is empty. "
-                "Fill it in or remove the row."
-            )
-        intake.check_text(value, source, f"{unit} {number}")
-        # Spreadsheets and data frames turn the class 1 into 1.0.
-        return value[:-2] if value.endswith(".0") and value[:-2].lstrip("-").isdecimal() else value
-
-    for number, row in rows:
-        text = "\n".join([cell(number, row, column) for column in columns.text]) if row else ""
-        if not text or text.isspace():
-            intake.empty_rows += 1
-            continue
-        intake.check_text(text, source, f"{unit} {number}")
-        yield Document(text, name(number, row, columns.label), name(number, row, columns.group))
-
-
-def _in_other_case(row: Row, column: str) -> Any:
-    for name, value in row.items():
-        if folded(name) == folded(column):
-            return value
-    raise ValueError(f"is missing. This row has {listed(list(row))}.")
-
-
-def _spelled(value: Any, intake: Intake) -> str:
-    if isinstance(value, SpelledFloat):
-        return value.spelling
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if chat.is_conversation(value):
-        intake.note("each conversation is read as 'role: content' turns, all of them scored")
-        return chat.render(value)
-    if isinstance(value, bytes):
-        try:
-            return value.decode(intake.reading.encoding or "utf-8")
-        except UnicodeError:
-            raise ValueError("holds bytes in another encoding. Name it with --encoding.") from None
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        raise ValueError(
-            "holds neither text nor a conversation (a list of turns with a role). "
-            "Choose another column with --text."
-        )
-    return str(value)
+        raise InputError(f"{source} has no column of text beside those that other options name.")
+    fields: Counter[str] = Counter()
+    candidates = []
+    for name in names:
+        cells = [cell for row in sample if (cell := row.get(name)) is not None]
+        if any(is_words(cell) or (chat.is_conversation(cell) and cell) for cell in cells):
+            candidates.append(name)
+        count_text([None, *cells], name, fields)
+    if len(chosen := candidates or names) > 1:
+        raise which_text(source, list(fields) or names)
+    name = chosen[0]
+    is_id = folded(name).rpartition("_")[2] in _ID_NAMES
+    is_blank = not any(str(row.get(name) or "").strip() for row in sample)
+    own = sum(size for field, size in fields.items() if f"{field}.".startswith(f"{name}."))
+    is_evident = is_blank or (own and not is_id and 2 * own >= fields.total())
+    # A recheck compares a hash, and has no --text to answer with.
+    if not (is_evident or intake.is_recheck):
+        raise which_text(source, list(fields) or names)
+    return name

@@ -1,5 +1,6 @@
 """Joining the rows that share a patient, author or thread into one document."""
 
+import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -7,11 +8,11 @@ from itertools import groupby
 
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.errors import InputError
-from boundlm.ingest.intake import Document, Intake, Part, too_long
+from boundlm.ingest.intake import Document, Intake, Part, Piece, too_long
 
 _BETWEEN_ROWS = "\n\n"
 _IN_ORDER = """
-    SELECT name, text, label FROM rows
+    SELECT name, text, label, pieces FROM rows
     JOIN (SELECT name, min(rowid) AS first FROM rows GROUP BY name) USING (name)
     ORDER BY first, rows.rowid
 """
@@ -22,10 +23,11 @@ def joined(parts: Iterable[Part], intake: Intake) -> Iterator[Part]:
     # A group's rows can be anywhere in the corpus. A nameless database sorts them on disk.
     with closing(sqlite3.connect("")) as database:
         try:
-            database.execute("CREATE TABLE rows (text TEXT, label TEXT, name TEXT)")
+            database.execute("CREATE TABLE rows (text TEXT, label TEXT, name TEXT, pieces TEXT)")
             for part in parts:
                 if isinstance(part, Document) and part.group is not None:
-                    database.execute("INSERT INTO rows VALUES (?, ?, ?)", part)
+                    values = (*part[:3], json.dumps(part.pieces or []))
+                    database.execute("INSERT INTO rows VALUES (?, ?, ?, ?)", values)
                 else:
                     yield part
             for name, rows in groupby(database.execute(_IN_ORDER), key=lambda row: row[0]):
@@ -35,9 +37,12 @@ def joined(parts: Iterable[Part], intake: Intake) -> Iterator[Part]:
             raise InputError(f"Cannot sort the rows for --group: {error}. Set TMPDIR.") from None
 
 
-def _document(name: str, rows: Iterable[tuple[str, str, str | None]]) -> Document:
+def _document(name: str, rows: Iterable[tuple[str, str, str | None, str]]) -> Document:
+    """Rows that are scored in part follow one another directly, each with its end marker."""
+    pieces: list[Piece] = []
     texts, labels, characters = [], set(), 0
-    for _, text, label in rows:
+    for _, text, label, its_pieces in rows:
+        pieces += map(tuple, json.loads(its_pieces))
         texts.append(text)
         labels.add(label)
         characters += len(text)
@@ -48,4 +53,4 @@ def _document(name: str, rows: Iterable[tuple[str, str, str | None]]) -> Documen
             f"The rows of group {name!r} have different labels, but --group makes them one "
             "document. Give each group one label, or keep one row of each."
         )
-    return Document(_BETWEEN_ROWS.join(texts), labels.pop())
+    return Document(_BETWEEN_ROWS.join(texts), labels.pop(), None, pieces or None)

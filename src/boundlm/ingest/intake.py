@@ -1,49 +1,57 @@
 """What all readers share: the options, the record of what was chosen, and open files."""
 
-import bz2
 import codecs
-import gzip
 import io
 import lzma
 import zlib
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TextIO
+from typing import BinaryIO, NamedTuple, Self, TextIO
 
 import numpy as np
 
-from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS, MAX_LINE_CHARACTERS
+from boundlm.corpus.limits import MAX_DEPTH, MAX_DOCUMENT_CHARACTERS, MAX_LINE_CHARACTERS
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.errors import InputError
+from boundlm.ingest.unpacking import unpacked
+
+Piece = tuple[str | int, bool]
+"""Text that is tokenised by itself, or one token's id; and whether it is scored."""
+
+_MAX_NOTES = 50
+_LINE_STEP_CHARACTERS = 2**22
+_TOO_LONG = (
+    f"a document is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters. "
+    "Save it as plain text and choose smaller documents with --split."
+)
 
 
 class Document(NamedTuple):
     text: str
     label: str | None = None
     group: str | None = None
+    pieces: list[Piece] | None = None
+    """If only some of the text is scored. The last is the end marker."""
 
 
 Part = Document | np.ndarray
 """What a reader yields: a document, or a stretch of ids in which end-of-text ends documents."""
 
 
-def _open_zstd(file: BinaryIO) -> BinaryIO:
-    import pyarrow
+class BadRow(ValueError):
+    """Why one row cannot be read. Whoever knows the row's place passes it to `Intake.reject`."""
 
-    # Arrow reports a stream that was cut short, where `zstandard` just stops reading.
-    return io.BufferedReader(pyarrow.CompressedInputStream(file, "zstd"))
+    @classmethod
+    def too_long(cls) -> Self:
+        return cls(_TOO_LONG)
 
-
-DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
-    ".gz": gzip.open,
-    ".xz": lzma.open,
-    ".bz2": bz2.open,
-    ".zst": _open_zstd,
-    ".zstd": _open_zstd,
-}
+    @classmethod
+    def too_deep(cls) -> Self:
+        return cls(f"is nested deeper than the limit of {MAX_DEPTH} levels.")
 
 
 @dataclass
@@ -55,25 +63,35 @@ class Intake:
     is_tokenizer_named: bool = True
     is_recheck: bool = False
     """The options may be meant for another spelling of the corpus, and a hash will be compared.
-    So options that do not fit these files are dropped instead of refused."""
+    So options that do not fit these files are dropped, and no question is asked about a choice."""
+    name: str | None = None
     empty_rows: int = 0
+    bad_rows: int = 0
+    malformed_rows: int = 0
+    """The bad rows that could not be read at all."""
+    unscored_documents: int = 0
+    read_characters: int = 0
+    unread_characters: Counter[str] = field(default_factory=Counter)
+    """By column or field."""
     notes: list[str] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)
     """By their codes."""
-    name: str | None = None
-    unscored_documents: int = 0
-    bad_rows: int = 0
     unapplied: set[str] = field(default_factory=set)
-    mended: list[str] = field(default_factory=list)
+    mended: set[str] = field(default_factory=set)
+    first_skipped: str | None = None
     _finished_bytes: int = 0
     _current: BinaryIO | None = None
 
     def note(self, text: str) -> None:
-        if text not in self.notes:
+        if text not in self.notes and len(self.notes) < _MAX_NOTES:
             self.notes.append(text)
 
     def warn(self, code: str, text: str) -> None:
         self.warnings.setdefault(code, text)
+
+    def mend(self, sentence: str) -> None:
+        """Record why these files had another hash in an earlier version."""
+        self.mended.add(sentence)
 
     def drops(self, option: str) -> bool:
         """Whether to go on without an option that these files cannot honour."""
@@ -81,17 +99,36 @@ class Intake:
             self.unapplied.add(option)
         return self.is_recheck
 
+    def reject(self, reason: str) -> None:
+        """Stop at a malformed row, unless such rows are to be skipped."""
+        if not self.reading.skip_bad_rows:
+            raise InputError(f"{reason} To leave such rows out, add --skip-bad-rows.")
+        self.malformed_rows += 1
+        self.skip(reason)
+
+    def skip(self, reason: str) -> None:
+        self.bad_rows += 1
+        self.first_skipped = self.first_skipped or reason
+
     def bytes_read(self) -> int:
         return self._finished_bytes + (self._current.tell() if self._current else 0)
 
     def without_columns(self, source: object) -> None:
         """Refuse the options that only a table can honour."""
-        for option in ("text", "label", "group"):
-            if getattr(self.reading, option) and not self.drops(option):
+        unset = Reading()
+        for option in ("text", "label", "group", "prompt", "score"):
+            if getattr(self.reading, option) != getattr(unset, option) and not self.drops(option):
                 raise InputError(
                     f"{source} has no columns, so --{option} does not apply. "
                     "A table's name must end in .csv, .tsv, .jsonl, .json or .parquet."
                 )
+
+    def needs_tokenizer(self, source: object) -> None:
+        if not self.is_tokenizer_named:
+            raise InputError(
+                f"{source} holds token ids. Name the tokenizer that made them, "
+                "as in --tokenizer openai-community/gpt2."
+            )
 
     def one_document_per(self, unit: str) -> None:
         """Record that the format itself says where documents end."""
@@ -101,29 +138,17 @@ class Intake:
             self.note(f"--split applies to plain text, and cuts no {unit}")
             self.drops("separator" if self.reading.separator else "split")
 
-    def check_text(self, text: str, source: object, place: object) -> None:
-        if len(text) > MAX_DOCUMENT_CHARACTERS:
-            raise too_long(f"{source}, {place}")
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise InputError(
-                f"{source}, {place}: {text[error.start]!a} is half of a surrogate pair, "
-                "which is not valid Unicode. Repair or remove it."
-            ) from None
-
     @contextmanager
     def open_bytes(self, path: Path, *, is_preview: bool = False) -> Iterator[BinaryIO]:
         """Open and decompress a file. A preview does not count as progress."""
-        decompress = DECOMPRESSORS.get(path.suffix.lower())
         try:
             with path.open("rb") as file:
                 if is_preview:
-                    yield decompress(file) if decompress else file
+                    yield unpacked(file, path)
                     return
                 self._current = file
                 try:
-                    yield decompress(file) if decompress else file
+                    yield unpacked(file, path)
                 finally:
                     self._current = None
                 self._finished_bytes += path.stat().st_size
@@ -132,13 +157,19 @@ class Intake:
             raise InputError(f"Cannot read {path}: {reason}") from None
 
     @contextmanager
-    def open_text(self, path: Path, *, is_preview: bool = False) -> Iterator[TextIO]:
-        """Open a file as text without a byte-order mark, in which every line ends in "\\n"."""
+    def open_text(
+        self, path: Path, *, is_preview: bool = False, has_rows: bool = True
+    ) -> Iterator[TextIO]:
+        """Open a file as text without a byte-order mark, in which every line ends in "\\n".
+
+        Where bad rows are skipped, a byte of another encoding is left for `check_text` to find.
+        """
         encoding = codecs.lookup(self.reading.encoding or "utf-8").name
+        errors = "surrogateescape" if self.reading.skip_bad_rows and has_rows else "strict"
         with self.open_bytes(path, is_preview=is_preview) as file:
             try:
                 with io.TextIOWrapper(
-                    file, "utf-8-sig" if encoding == "utf-8" else encoding
+                    file, "utf-8-sig" if encoding == "utf-8" else encoding, errors
                 ) as text:
                     yield text
             except UnicodeError as error:
@@ -151,18 +182,33 @@ class Intake:
                 ) from None
 
 
+def check_text(text: str) -> None:
+    if len(text) > MAX_DOCUMENT_CHARACTERS:
+        raise BadRow.too_long()
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise BadRow(
+            f"{text[error.start]!a} is half of a surrogate pair, or a byte in another --encoding. "
+            "Repair or remove it."
+        ) from None
+
+
 def lines_of(file: TextIO, path: Path) -> Iterator[str]:
     """Like iterating over the file, but one endless line cannot fill the memory."""
     number = 0
-    while line := file.readline(MAX_LINE_CHARACTERS):
+    while line := file.readline(_LINE_STEP_CHARACTERS):
         number += 1
-        if len(line) == MAX_LINE_CHARACTERS:
-            raise too_long(f"{path}, line {number}")
+        if len(line) == _LINE_STEP_CHARACTERS:
+            steps = [line]
+            while len(steps[-1]) == _LINE_STEP_CHARACTERS and steps[-1][-1] != "\n":
+                if len(steps) * _LINE_STEP_CHARACTERS >= MAX_LINE_CHARACTERS:
+                    raise too_long(f"{path}, line {number}")
+                steps.append(file.readline(_LINE_STEP_CHARACTERS))
+            line = "".join(steps)
+            del steps
         yield line
 
 
 def too_long(place: str) -> InputError:
-    return InputError(
-        f"{place}: a document is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters. "
-        "Save it as plain text and choose smaller documents with --split."
-    )
+    return InputError(f"{place}: {_TOO_LONG}")

@@ -14,13 +14,14 @@ from boundlm.corpus import store
 from boundlm.corpus.checking import check_content
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import Corpus
-from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
+from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
 from boundlm.errors import InputError, VerificationError
 from boundlm.files import folder_atomically, refuse_overwrite
 from boundlm.ingest import groups, objects, sources
 from boundlm.ingest.intake import Intake, Part
 from boundlm.ingest.sources import Name, Paths
 from boundlm.ingest.stream import Batch, whole_documents
+from boundlm.ingest.summary import describe
 from boundlm.ingest.writer import copy_store, write_store
 from boundlm.progress import progress_bar, remark
 
@@ -55,6 +56,7 @@ def open_corpus(
         folder = Path(os.path.expanduser(names[0]))
         if store.is_store(folder):
             source = _prepared(folder, tokenizer, rehash)
+            describe(source, tokenizer or (None if rehash else _own_tokenizer(source.info)))
     elif isinstance(source, Corpus):
         _check_tokenizer(source.info, tokenizer)
         if rehash:
@@ -64,7 +66,9 @@ def open_corpus(
         return source if out is None else _stored(partial(copy_store, corpus=source), out)
     intake = Intake(reading, tokenizer or ByteTokenizer(), tokenizer is not None, rehash)
     corpus = _stored(partial(_tokenise, source, names, intake), out)
-    _describe(corpus.info)
+    if intake.first_skipped:
+        remark(f"The first row that was skipped: {intake.first_skipped}")
+    describe(corpus, intake.tokenizer)
     return corpus
 
 
@@ -79,10 +83,13 @@ def _prepared(folder: Path, tokenizer: Tokenizer | None, is_recheck: bool) -> Co
     return replace(corpus, info=info, is_prepared=True)
 
 
-def _describe(info: store.CorpusInfo) -> None:
-    counts = {"empty rows skipped": info.empty_rows, "duplicates kept": info.duplicates}
-    facts = [*info.notes, *(f"{name}: {count:,}" for name, count in counts.items() if count)]
-    remark(f"Corpus: {'; '.join(facts)}.")
+def _own_tokenizer(info: store.CorpusInfo) -> Tokenizer | None:
+    """To show a store's text. A store can be counted and copied without it."""
+    try:
+        tokenizer = load_tokenizer(info.tokenizer)
+    except InputError:
+        return None
+    return tokenizer if tokenizer.sha256 == info.tokenizer_sha256 else None
 
 
 def _tokenise(source: Any, names: list[Name] | None, intake: Intake, folder: Path) -> None:

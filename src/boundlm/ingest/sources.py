@@ -11,7 +11,7 @@ from typing import Any
 from boundlm.corpus.store import is_store
 from boundlm.errors import InputError
 from boundlm.ingest import formats, hub
-from boundlm.ingest.formats import text
+from boundlm.ingest.formats import text, token_index
 from boundlm.ingest.intake import Document, Intake, Part
 
 DEMO = "demo"
@@ -23,8 +23,8 @@ Origin = Path | str
 
 _FEW = 16
 _PATH_LIKE = re.compile(r"\S*[/\\*]\S*|\S*\.[a-z]\w{0,7}")
-_ABOUT_THE_DATA = ("readme", "license", "licence", "dataset_info", "dataset_infos")
-_NOT_TEXT = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".npy", ".arrow")
+_ABOUT_THE_DATA = ("readme", "license", "licence", "dataset_info", "dataset_infos", "dataset_dict")
+_NOT_TEXT = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".npy")
 
 
 class Paths(tuple[Name, ...]):
@@ -114,6 +114,8 @@ def _files_at(path: Path, intake: Intake) -> list[Path]:
             f"{path}: {suffix} files cannot be read. Unpack it, or save it as CSV, JSON Lines, "
             "Parquet or plain text."
         )
+    if suffix in token_index.SUFFIXES:
+        raise InputError(f"{path} is an index. Name only the token file beside it.")
     return [path]
 
 
@@ -127,10 +129,14 @@ def _files_in(folder: Path, intake: Intake) -> list[Path]:
         stores = [name for name in folders if is_store(Path(parent, name))]
         folders[:] = [name for name in folders if name[0] != "." and name not in stores]
         others += stores
+        if (saved := hub.saved_files(Path(parent))) is not None:
+            intake.mend("Version 0.1 read a saved dataset's state.json, and not its rows.")
+            files += saved
+            continue
         for path in (Path(parent, name) for name in names if name[0] != "."):
             if formats.reader_of(path) and path.stem.lower() not in _ABOUT_THE_DATA:
                 files.append(path)
-            else:
+            elif path.suffix not in token_index.SUFFIXES:
                 others.append(path.name)
     if not files:
         raise InputError(

@@ -1,26 +1,23 @@
 """From what readers yield to batches of whole, tokenised documents."""
 
+import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
-from boundlm.corpus.store import BYTES_TYPE
-from boundlm.corpus.tokenizer import ByteTokenizer
 from boundlm.errors import InputError
+from boundlm.ingest.encoding import Batch, Encoder
 from boundlm.ingest.intake import Document, Intake, Part
+
+__all__ = ["Batch", "whole_documents"]
 
 _BATCH_CHARACTERS = 2**19
 _BATCH_DOCUMENTS = 2**13
-
-
-class Batch(NamedTuple):
-    ids: np.ndarray
-    labels: Sequence[str] = ()
-    measured_bytes: np.ndarray | None = None
 
 
 def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
@@ -34,12 +31,11 @@ def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
             "not independent, so the bound need not hold for a new text.",
         )
     unfinished = np.empty(0, np.uint16)
-    for ids, labels, measured in _tokenised(parts, intake):
-        if len(unfinished):
-            ids = np.concatenate([unfinished, ids])
+    for batch in _tokenised(parts, intake):
+        ids = np.concatenate([unfinished, batch.ids]) if len(unfinished) else batch.ids
         if piece_length:
             ids = _cut(ids, piece_length, end_of_text)
-        ends = np.flatnonzero(ids == end_of_text) + 1
+        ends = np.flatnonzero(ids == end_of_text) + 1 if batch.ends is None else batch.ends
         if np.diff(ends, prepend=0, append=len(ids)).max() > MAX_DOCUMENT_TOKENS:
             raise InputError(
                 f"A document is longer than the limit of {MAX_DOCUMENT_TOKENS:,} tokens. "
@@ -48,7 +44,7 @@ def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
         finished = ends[-1] if len(ends) else 0
         unfinished = ids[finished:]
         if finished:
-            yield Batch(ids[:finished], labels, measured)
+            yield batch._replace(ids=ids[:finished], ends=ends)
     assert not len(unfinished), "a reader ends its last document"
 
 
@@ -66,43 +62,46 @@ def _cut(ids: np.ndarray, length: int, end_of_text: int) -> np.ndarray:
 
 
 def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
-    def encode(batch: list[Document] | np.ndarray) -> Batch:
-        if isinstance(batch, np.ndarray):
-            return Batch(batch)
-        tokenizer, texts = intake.tokenizer, [document.text for document in batch]
-        ids, measured = tokenizer.encode_documents(texts), None
-        if not (intake.reading.piece_length or isinstance(tokenizer, ByteTokenizer)):
-            spelled = tokenizer.decode_spans(ids, np.flatnonzero(ids == tokenizer.end_of_text) + 1)
-            pairs = zip(texts, spelled, strict=True)
-            measured = np.array([(len(a.encode()) + 1, a == b) for a, b in pairs], BYTES_TYPE)
-        return Batch(ids, [each.label for each in batch if each.label is not None], measured)
-
-    # The tokenizer runs without the GIL, so it can work while this thread reads and writes.
-    with ThreadPoolExecutor(2) as pool:
+    encoder = Encoder(intake)
+    is_watching = not intake.reading.special_tokens and intake.reading.score != "assistant"
+    # The tokenizer spreads a batch over all cores, without the GIL. Further batches keep the
+    # cores busy while one waits for its longest document, and while this thread reads and writes.
+    threads = max(2, (os.cpu_count() or 1) // 4)
+    with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Batch]] = deque()
         for batch in _gathered(parts):
-            running.append(pool.submit(encode, batch))
+            if isinstance(batch, np.ndarray):
+                running.append(pool.submit(Batch, batch))
+            else:
+                running.append(pool.submit(encoder.encode, batch))
+                is_watching = is_watching and not _names_a_token(batch, encoder, intake)
             # A huge document takes gigabytes to tokenise: never two at once.
             is_huge = isinstance(batch, list) and len(batch[-1].text) > _BATCH_CHARACTERS
-            while len(running) > (0 if is_huge else 2):
+            while len(running) > (0 if is_huge else threads):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
 
 
+def _names_a_token(documents: list[Document], encoder: Encoder, intake: Intake) -> bool:
+    found = encoder.specials.pattern.search("\n".join([each.text for each in documents]))
+    if found:
+        intake.note(
+            f"names of special tokens, such as {found[0]!r}, are spelled out as text "
+            "(--special-tokens reads them as those tokens)"
+        )
+    return bool(found)
+
+
 def _gathered(parts: Iterable[Part]) -> Iterator[list[Document] | np.ndarray]:
-    documents: list[Document] = []
-    characters = 0
-    for part in parts:
-        if isinstance(part, Document):
-            documents.append(part)
-            characters += len(part.text)
-            if characters < _BATCH_CHARACTERS and len(documents) < _BATCH_DOCUMENTS:
-                continue
-        if documents:
-            yield documents
-            documents, characters = [], 0
-        if not isinstance(part, Document):
-            yield part
-    if documents:
-        yield documents
+    for is_text, run in groupby(parts, lambda part: isinstance(part, Document)):
+        batch: list[Any] = []
+        size = 0
+        for part in run:
+            batch.append(part)
+            size += len(part.text if isinstance(part, Document) else part)
+            if size >= _BATCH_CHARACTERS or len(batch) >= _BATCH_DOCUMENTS:
+                yield batch if is_text else np.concatenate(batch)
+                batch, size = [], 0
+        if batch:
+            yield batch if is_text else np.concatenate(batch)

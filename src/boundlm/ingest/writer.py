@@ -1,7 +1,6 @@
 """Writing a store, from a stream of token ids or from an open corpus."""
 
 import os
-from array import array
 from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
@@ -10,40 +9,46 @@ import numpy as np
 
 from boundlm.corpus import store
 from boundlm.corpus.fingerprint import Fingerprint, bytes_sha256
-from boundlm.corpus.limits import MAX_LABELS
 from boundlm.errors import InputError
 from boundlm.files import write_atomically
 from boundlm.ingest.intake import Intake
+from boundlm.ingest.labels import Classes
 from boundlm.ingest.stream import Batch
+from boundlm.ingest.summary import unread_note
 
 
 def write_store(folder: Path, batches: Iterable[Batch], intake: Intake) -> None:
     """Write batches of whole documents into an empty folder."""
-    tokenizer = intake.tokenizer
-    found = Fingerprint()
-    classes = _Classes()
+    tokenizer, found, classes = intake.tokenizer, Fingerprint(), Classes()
     measures = [np.empty(0, store.BYTES_TYPE)]
-    with (folder / store.IDS).open("wb") as ids, (folder / store.OFFSETS).open("wb") as offsets:
+    with (
+        (folder / store.IDS).open("wb") as ids,
+        (folder / store.OFFSETS).open("wb") as offsets,
+        (folder / store.MARKS).open("wb") as all_marks,
+    ):
         offsets.write(np.zeros(1, store.OFFSET_TYPE).data)
         for batch in batches:
-            ends = np.flatnonzero(batch.ids == tokenizer.end_of_text) + 1
+            ends, marks = batch.ends, batch.marks
+            if ends is None:
+                ends = np.flatnonzero(batch.ids == tokenizer.end_of_text) + 1
+            if marks is None and intake.reading.has_marks:
+                marks = np.ones(len(batch.ids), bool)
             ids.write(np.ascontiguousarray(batch.ids, store.id_type(tokenizer.size)).data)
             offsets.write((ends + found.tokens).astype(store.OFFSET_TYPE).data)
-            found.add(batch.ids, ends)
+            if marks is not None:
+                all_marks.write(marks.tobytes())
+            found.add(batch.ids, ends, marks)
             classes.add(batch.labels)
             if batch.measured_bytes is not None:
                 measures.append(batch.measured_bytes)
-        _sync(ids)
-        _sync(offsets)
-    if not found.documents:
-        skipped = f" (rows without text: {intake.empty_rows:,})" if intake.empty_rows else ""
-        raise InputError(f"The corpus holds no documents{skipped}. Check the files and --text.")
-    names, labels = classes.sorted()
+        for file in ids, offsets, all_marks:
+            _sync(file)
+    _check_enough(found.documents, intake)
+    if found.scored_tokens in (None, found.tokens):
+        found.scored_tokens = None
+        (folder / store.MARKS).unlink()
+    names, labels = classes.sorted(found.documents, intake)
     if labels is not None:
-        if len(labels) != found.documents:
-            raise InputError("Only some of the documents have a label. Give one to each.")
-        if len({name.casefold() for name in names}) < len(names):
-            intake.note("labels that differ only in letter case are different classes")
         write_atomically(folder / store.LABELS, labels.tobytes())
     info = store.CorpusInfo(
         sha256=found.sha256(labels, names),
@@ -57,7 +62,7 @@ def write_store(folder: Path, batches: Iterable[Batch], intake: Intake) -> None:
         empty_rows=intake.empty_rows,
         labels=names,
         reading=intake.reading,
-        notes=tuple(intake.notes),
+        notes=(*intake.notes, *unread_note(intake)),
         warnings=tuple(intake.warnings.values()),
         warning_codes=tuple(intake.warnings),
         name=intake.name,
@@ -65,7 +70,7 @@ def write_store(folder: Path, batches: Iterable[Batch], intake: Intake) -> None:
         unscored_documents=intake.unscored_documents,
         bad_rows=intake.bad_rows,
         unapplied=tuple(sorted(intake.unapplied)),
-        mended=tuple(intake.mended),
+        mended=tuple(sorted(intake.mended)),
     )
     # Token files come without their text.
     if len(measured := np.concatenate(measures)) == found.documents:
@@ -76,6 +81,19 @@ def write_store(folder: Path, batches: Iterable[Batch], intake: Intake) -> None:
             undecodable=int(np.count_nonzero(~measured["decodes_back"])),
         )
     _write_manifest(folder, info)
+
+
+def _check_enough(documents: int, intake: Intake) -> None:
+    if intake.malformed_rows > documents + intake.unscored_documents:
+        raise InputError(
+            f"{intake.malformed_rows:,} rows are malformed and {documents:,} are not, which is too "
+            f"many to skip. The first: {intake.first_skipped}"
+        )
+    if not documents:
+        counts = {"without text": intake.empty_rows, "without a label": intake.bad_rows}
+        counts["without an assistant's answer"] = intake.unscored_documents
+        skipped = "".join(f" (rows {why}: {count:,})" for why, count in counts.items() if count)
+        raise InputError(f"The corpus holds no documents{skipped}. Check the files and --text.")
 
 
 def copy_store(folder: Path, corpus: store.Corpus) -> None:
@@ -91,29 +109,6 @@ def copy_store(folder: Path, corpus: store.Corpus) -> None:
                 file.write(np.ascontiguousarray(values, dtype).data)
                 _sync(file)
     _write_manifest(folder, corpus.info)
-
-
-class _Classes:
-    """Numbers labels as they come, since the sorted order is known only at the end."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
-        self._labels = array("i")
-
-    def add(self, labels: Iterable[str]) -> None:
-        self._labels.extend(self._numbers.setdefault(name, len(self._numbers)) for name in labels)
-        if len(self._numbers) > MAX_LABELS:
-            raise InputError(
-                f"There are more than {MAX_LABELS:,} different labels, which is the limit. "
-                "Check that --label names the column of classes."
-            )
-
-    def sorted(self) -> tuple[tuple[str, ...], np.ndarray | None]:
-        if not self._numbers:
-            return (), None
-        names = tuple(sorted(self._numbers))
-        ranks = np.argsort([self._numbers[name] for name in names]).astype(store.LABEL_TYPE)
-        return names, ranks[np.frombuffer(self._labels, np.intc)]
 
 
 def _sync(file: BinaryIO) -> None:

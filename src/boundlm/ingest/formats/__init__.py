@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from boundlm.ingest.formats import delimited, fasta, json_rows, parquet, text, token_files
-from boundlm.ingest.intake import DECOMPRESSORS, Intake, Part
+from boundlm.ingest.formats import columnar, delimited, fasta, json_rows, text, token_files
+from boundlm.ingest.intake import Intake, Part
+from boundlm.ingest.unpacking import DECOMPRESSORS
 
 Reader = Callable[[Sequence[Path], Intake], Iterator[Part]]
 """Reads consecutive files of one format."""
@@ -12,9 +13,10 @@ Reader = Callable[[Sequence[Path], Intake], Iterator[Part]]
 FORMATS: dict[Reader, tuple[str, ...]] = {
     json_rows.read: (".jsonl", ".ndjson", ".json"),
     delimited.read: (".csv", ".tsv", ".tab"),
-    parquet.read: (".parquet", ".pq"),
+    columnar.read_parquet: (".parquet", ".pq"),
+    columnar.read_arrow: (".arrow", ".feather"),
     fasta.read: (".fasta", ".fa", ".faa", ".fna", ".fas"),
-    token_files.read: (".bin",),
+    token_files.read: (".bin", ".ds"),
     text.read: (".txt", ".text", ".md", ".rst", ".raw", ".tokens"),
 }
 

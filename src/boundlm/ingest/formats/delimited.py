@@ -6,17 +6,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from boundlm.corpus.limits import MAX_LINE_CHARACTERS
+from boundlm.corpus.limits import MAX_LINE_CHARACTERS, MAX_VALUES
 from boundlm.errors import InputError
-from boundlm.ingest.columns import Row, documents_of
+from boundlm.ingest.cells import Row
 from boundlm.ingest.formats.table_layout import Layout, find_layout
-from boundlm.ingest.intake import Document, Intake, lines_of
+from boundlm.ingest.intake import Intake, Part, lines_of
+from boundlm.ingest.rows import documents_of
 
 _PREVIEW_CHARACTERS = 2**18
 _QUOTED_START = re.compile(r'"(?:[^"]++|"")*+"')
 
 
-def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:
+def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     for path in paths:
         with intake.open_text(path, is_preview=True) as file:
@@ -27,7 +28,7 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:
         is_quoted = layout.delimiter != "\t" or _uses_quotes(path, layout, intake)
         with intake.open_text(path) as file:
             rows = _rows(file, path, layout, is_quoted, intake)
-            yield from documents_of(rows, path, "line", intake)
+            yield from documents_of(rows, path, "line", intake, is_whole=True)
 
 
 def _uses_quotes(path: Path, layout: Layout, intake: Intake) -> bool:
@@ -38,7 +39,7 @@ def _uses_quotes(path: Path, layout: Layout, intake: Intake) -> bool:
     is_row_per_line = True
     unclosed = bare = doubled = False
     with intake.open_text(path, is_preview=True) as file:
-        for number, line in enumerate(lines_of(file, path), 1):
+        for number, line in enumerate(_lines(file, path, layout.delimiter), 1):
             if number <= layout.skipped_lines or line.isspace():
                 continue
             if line.count("\t") + 1 != layout.width:
@@ -58,10 +59,17 @@ def _uses_quotes(path: Path, layout: Layout, intake: Intake) -> bool:
     return True
 
 
+def _lines(file: TextIO, path: Path, delimiter: str) -> Iterator[str]:
+    for line in lines_of(file, path):
+        if len(line) > MAX_VALUES and line.count(delimiter) > MAX_VALUES:
+            raise InputError(f"{path} has a line with more than the limit of {MAX_VALUES:,} cells.")
+        yield line
+
+
 def _rows(
     file: TextIO, path: Path, layout: Layout, is_quoted: bool, intake: Intake
 ) -> Iterator[tuple[int, Row]]:
-    lines = lines_of(file, path)
+    lines = _lines(file, path, layout.delimiter)
     for _ in range(layout.skipped_lines):
         next(lines, None)
     reader = csv.reader(
@@ -70,23 +78,31 @@ def _rows(
         quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
         strict=True,
     )
-    names, number = layout.names, layout.skipped_lines + 1
-    try:
-        for cells in reader:
-            if not any(map(str.strip, cells)):
-                yield number, {}
-            elif cells == layout.header and layout.width > 1:
-                intake.note("repeats of the header are not documents")
-            elif len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
-                raise InputError(
-                    f"{path}, line {number}: expected {len(names)} cells but found {len(cells)}. "
-                    f"Repair the row; a cell that holds {layout.delimiter!r} needs double quotes."
-                )
-            else:
-                yield number, dict(zip(names, cells, strict=False))
-            number = layout.skipped_lines + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {number}: a quoted cell does not end properly ({error}). "
-            'Close the quote, and write a quote within a cell as "".'
-        ) from None
+    names = layout.names
+    while True:
+        number = layout.skipped_lines + reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            reason = (
+                f"{path}, line {number}: a quoted cell does not end properly ({error}). "
+                'Close the quote, and write a quote within a cell as "".'
+            )
+            # An open quote has swallowed the rows after it, and nobody can count those.
+            if layout.skipped_lines + reader.line_num > number:
+                raise InputError(reason) from None
+            intake.reject(reason)
+            continue
+        if not any(map(str.strip, cells)):
+            yield number, {}
+        elif cells == layout.header and layout.width > 1:
+            intake.note("repeats of the header are not documents")
+        elif len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
+            intake.reject(
+                f"{path}, line {number}: expected {len(names)} cells but found {len(cells)}. "
+                f"Repair the row; a cell that holds {layout.delimiter!r} needs double quotes."
+            )
+        else:
+            yield number, dict(zip(names, cells, strict=False))

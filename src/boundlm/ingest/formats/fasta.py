@@ -13,7 +13,7 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:
     intake.without_columns(paths[0])
     intake.one_document_per("FASTA sequence")
     for path in paths:
-        with intake.open_text(path) as file:
+        with intake.open_text(path, has_rows=False) as file:
             for sequence in _sequences(file, path):
                 if sequence:
                     yield Document(sequence)

@@ -9,7 +9,8 @@ from statistics import mode
 from typing import NamedTuple
 
 from boundlm.errors import InputError
-from boundlm.ingest.columns import COLA, SAMPLE_ROWS, TEXT_NAMES, folded, listed
+from boundlm.ingest.cells import folded, listed
+from boundlm.ingest.columns import COLA, SAMPLE_ROWS, TEXT_NAMES
 from boundlm.ingest.intake import Intake
 
 _DELIMITERS = "\t,;|"
@@ -41,6 +42,8 @@ def find_layout(head: str, path: Path, intake: Intake) -> Layout:
     """`head` is the start of the file."""
     asked = {folded(name) for name in intake.reading.text if not name.isdecimal()}
     is_numbered = bool(intake.reading.text) and not asked
+    if intake.reading.prompt and not is_numbered:
+        asked.add(folded(intake.reading.prompt))
     tables = {delimiter: _parse(head, delimiter) for delimiter in _DELIMITERS}
     delimiter = max(tables, key=lambda each: _regularity(tables[each]))
     rows = tables[delimiter]

@@ -1,8 +1,9 @@
 """Plain text, divided into documents as `--split` says or as its layout makes evident."""
 
+import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import TextIO
 
@@ -11,7 +12,7 @@ import numpy as np
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.corpus.tokenizer_files import END_NAME
 from boundlm.errors import InputError
-from boundlm.ingest.intake import Document, Intake, Part, lines_of, too_long
+from boundlm.ingest.intake import BadRow, Document, Intake, Part, check_text, lines_of, too_long
 
 _BLOCK_CHARACTERS = 2**20
 _MANY_FILES = 10
@@ -30,15 +31,20 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
     for escape, character in _ESCAPES.items():
         separator = separator.replace(escape, character)
     for path in paths:
-        with intake.open_text(path) as file:
+        with intake.open_text(path, has_rows=split != "sequence") as file:
             if split == "sequence":
                 yield from _ids(file, intake)
                 continue
-            for text in _texts(file, path, split, separator):
+            for number, text in enumerate(_texts(file, path, split, separator, intake), 1):
                 if not text or text.isspace():
                     intake.empty_rows += 1
-                elif len(text) > MAX_DOCUMENT_CHARACTERS:
-                    raise too_long(str(path))
+                    continue
+                try:
+                    check_text(text)
+                except BadRow as error:
+                    intake.reject(
+                        f"{path}, {'line' if split == 'line' else 'text'} {number}: {error}"
+                    )
                 else:
                     yield Document(text)
 
@@ -94,7 +100,7 @@ def _announce(split: str, separator: str, intake: Intake) -> None:
         )
 
 
-def _texts(file: TextIO, path: Path, split: str, separator: str) -> Iterable[str]:
+def _texts(file: TextIO, path: Path, split: str, separator: str, intake: Intake) -> Iterable[str]:
     if split == "file":
         content = file.read(MAX_DOCUMENT_CHARACTERS + 1)
         return [content if len(content) > MAX_DOCUMENT_CHARACTERS else _trimmed(content)]
@@ -103,24 +109,39 @@ def _texts(file: TextIO, path: Path, split: str, separator: str) -> Iterable[str
     lines = lines_of(file, path)
     if split == "line":
         return (line.removesuffix("\n") for line in lines)
-    return _sections(
-        lines, path, str.isspace if split == "paragraph" else _WIKITEXT_TITLE.fullmatch
-    )
+    if split == "paragraph":
+        return _sections(((line, line.isspace()) for line in lines), path)
+    return _sections(_with_titles(lines, intake), path)
 
 
-def _sections(lines: Iterable[str], path: Path, is_start: Callable[[str], object]) -> Iterator[str]:
-    section: list[str] = []
-    characters = 0
-    for line in lines:
-        if is_start(line):
-            if text := _trimmed("".join(section)):
+def _with_titles(lines: Iterable[str], intake: Intake) -> Iterator[tuple[str, bool]]:
+    """WikiText sets its titles between blank lines, which tells them from formulas such as
+    ` = 1 m and y = `. Its first title shows whether this copy has kept the blank lines."""
+    before, are_set_apart = "", None
+    for line, after in pairwise(chain(lines, [""])):
+        if is_title := _WIKITEXT_TITLE.fullmatch(line) is not None:
+            is_apart = not before.strip() and not after.strip()
+            if are_set_apart is None:
+                are_set_apart = is_apart
+            if are_set_apart and not is_apart:
+                is_title = False
+                intake.mend("Version 0.1 took a formula between '=' signs for an article's title.")
+        yield line, is_title
+        before = line
+
+
+def _sections(lines: Iterable[tuple[str, bool]], path: Path) -> Iterator[str]:
+    """From lines, each with whether it starts a section."""
+    section = io.StringIO()
+    for line, is_start in lines:
+        if is_start:
+            if text := _trimmed(section.getvalue()):
                 yield text
-            section, characters = [], 0
-        section.append(line)
-        characters += len(line)
-        if characters > MAX_DOCUMENT_CHARACTERS:
+            section = io.StringIO()
+        section.write(line)
+        if section.tell() > MAX_DOCUMENT_CHARACTERS:
             raise too_long(str(path))
-    if text := _trimmed("".join(section)):
+    if text := _trimmed(section.getvalue()):
         yield text
 
 

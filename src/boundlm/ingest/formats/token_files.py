@@ -1,17 +1,20 @@
-"""Ready-made token ids: nanoGPT's flat arrays and llm.c's shards."""
+"""Ready-made token ids, as nanoGPT, llm.c, Megatron and datatrove save them."""
 
 import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.corpus.store import id_type
 from boundlm.errors import InputError
+from boundlm.ingest.formats import token_index
 from boundlm.ingest.intake import Intake
 
 _BLOCK_BYTES = 2**21
+_HEAD_BYTES = 2**21
 _HEADER_BYTES = 1024
 _SHARD_TYPES: dict[tuple[int, int], np.dtype] = {
     (20240520, 1): np.dtype("<u2"),
@@ -21,13 +24,17 @@ _SHARD_TYPES: dict[tuple[int, int], np.dtype] = {
 _GPT2_END_OF_TEXT = 50256
 
 
+class _Layout(NamedTuple):
+    dtype: np.dtype
+    header_bytes: int = 0
+    promised_tokens: int | None = None
+    ends: np.ndarray | None = None
+    """From an index: the position after each document."""
+
+
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[np.ndarray]:
     intake.without_columns(paths[0])
-    if not intake.is_tokenizer_named:
-        raise InputError(
-            f"{paths[0]} holds token ids. Name the tokenizer that made them, "
-            "as in --tokenizer openai-community/gpt2."
-        )
+    intake.needs_tokenizer(paths[0])
     if intake.reading.split == "file":
         intake.note("each file is a document, unless end-of-text divides it")
         for path in paths:
@@ -44,8 +51,12 @@ def _documents(paths: Sequence[Path], intake: Intake) -> Iterator[np.ndarray]:
     """
     end_of_text = intake.tokenizer.end_of_text
     is_divided = intake.reading.split in ("file", "sequence")
-    is_between, count = True, 0
+    is_between, count, opening = True, 0, None
     for ids in (ids for path in paths for ids in _blocks(path, intake)):
+        if not count:
+            opening = _dividing_opening(ids, intake)
+        if opening is not None:
+            ids = np.where(ids == opening, ids.dtype.type(end_of_text), ids)
         is_end = ids == end_of_text
         is_repeat = is_end & np.append(is_between, is_end[:-1])
         intake.empty_rows += int(is_repeat[0 if count else 1 :].sum())
@@ -63,21 +74,55 @@ def _documents(paths: Sequence[Path], intake: Intake) -> Iterator[np.ndarray]:
         yield np.array([end_of_text], id_type(intake.tokenizer.size))
 
 
+def _dividing_opening(head: np.ndarray, intake: Intake) -> int | None:
+    """The opening token, if it stands where end-of-text would, as in llm.c's Llama 3 shards."""
+    tokenizer = intake.tokenizer
+    if tokenizer.end_of_text in head or tokenizer.opening_token not in head:
+        return None
+    intake.note(f"the opening token (id {tokenizer.opening_token}) stands for end-of-text")
+    intake.mend("Version 0.1 did not divide token files at the opening token.")
+    return tokenizer.opening_token
+
+
+def _layout(path: Path, intake: Intake) -> _Layout:
+    tokenizer = intake.tokenizer
+    with intake.open_bytes(path, is_preview=True) as file:
+        head = file.read(_HEAD_BYTES)
+    magic, version, promised = struct.unpack_from("<iii", head.ljust(12))
+    if any(magic == known for known, _ in _SHARD_TYPES):
+        if (dtype := _SHARD_TYPES.get((magic, version))) is None:
+            raise InputError(f"{path} is an llm.c shard of the unknown version {version}.")
+        intake.note(f"token files are llm.c shards of {dtype}")
+        if version == 1 and tokenizer.end_of_text != _GPT2_END_OF_TEXT:
+            intake.note("such shards usually hold GPT-2's ids, and --tokenizer is another")
+        return _Layout(dtype, _HEADER_BYTES, promised)
+    dtype, ends = token_index.beside(path)
+    dtype = dtype or _evident_type(head, tokenizer.size)
+    if dtype.itemsize != id_type(tokenizer.size).itemsize:
+        intake.mend(f"Version 0.1 read ids of {dtype} as {id_type(tokenizer.size)}.")
+    intake.note(f"token files are flat arrays of {dtype}")
+    if ends is None:
+        return _Layout(dtype)
+    intake.note("the index beside a token file says where its documents end")
+    return _Layout(dtype, 0, int(ends[-1]), ends)
+
+
+def _evident_type(head: bytes, vocabulary: int) -> np.dtype:
+    """The widest that fits: read too narrowly, every other id would be 0."""
+    for dtype in map(np.dtype, ("<u8", "<u4")):
+        ids = np.frombuffer(head, dtype) if len(head) % dtype.itemsize == 0 else np.empty(0)
+        if len(ids) > 1 and 0 < ids.max() < max(vocabulary, 2**16):
+            return dtype
+    return id_type(vocabulary)
+
+
 def _blocks(path: Path, intake: Intake) -> Iterator[np.ndarray]:
     tokenizer = intake.tokenizer
+    dtype, header_bytes, promised, ends = _layout(path, intake)
     with intake.open_bytes(path) as file:
-        block = file.read(_HEADER_BYTES)
-        magic, version, promised = struct.unpack_from("<iii", block.ljust(12))
-        is_shard = any(magic == known for known, _ in _SHARD_TYPES)
-        dtype = _SHARD_TYPES.get((magic, version)) if is_shard else id_type(tokenizer.size)
-        if dtype is None:
-            raise InputError(f"{path} is an llm.c shard of the unknown version {version}.")
-        intake.note(f"token files are {'llm.c shards' if is_shard else 'flat arrays'} of {dtype}")
-        if is_shard and version == 1 and tokenizer.end_of_text != _GPT2_END_OF_TEXT:
-            intake.note("such shards usually hold GPT-2's ids, and --tokenizer is another")
-        block = (b"" if is_shard else block) + file.read(_BLOCK_BYTES)
+        file.read(header_bytes)
         count = 0
-        while block:
+        while block := file.read(_BLOCK_BYTES):
             if len(block) % dtype.itemsize:
                 raise InputError(f"{path} ends within a {dtype} id. Is it cut short?")
             ids = np.frombuffer(block, dtype)
@@ -88,10 +133,20 @@ def _blocks(path: Path, intake: Intake) -> Iterator[np.ndarray]:
                     f"the vocabulary of {tokenizer.name}, which has {tokenizer.size:,} tokens. "
                     "Name the tokenizer that made the file with --tokenizer."
                 )
-            count += len(ids)
-            yield ids
-            block = file.read(_BLOCK_BYTES)
-        if is_shard and count != promised:
+            ids, first, count = ids.astype(id_type(tokenizer.size)), count, count + len(ids)
+            yield ids if ends is None else _closed(ids, first, ends, intake)
+        if promised not in (None, count):
             raise InputError(
-                f"{path} holds {count:,} tokens, but its header says {promised:,}. Is it cut short?"
+                f"{path} holds {count:,} tokens, but its {'header' if ends is None else 'index'} "
+                f"says {promised:,}. Is it cut short?"
             )
+
+
+def _closed(ids: np.ndarray, first: int, ends: np.ndarray, intake: Intake) -> np.ndarray:
+    """With end-of-text after each of the index's documents that lacks one."""
+    start, stop = np.searchsorted(ends, [first, first + len(ids)], "right")
+    within = np.unique(ends[start:stop]) - first
+    within = within[ids[within - 1] != intake.tokenizer.end_of_text]
+    if len(within):
+        intake.mend("Version 0.1 ignored the documents' boundaries in a token file's index.")
+    return np.insert(ids, within, intake.tokenizer.end_of_text)

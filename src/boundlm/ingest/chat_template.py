@@ -1,0 +1,156 @@
+"""A conversation under a tokenizer's chat template, with only the assistant's turns scored."""
+
+import json
+from datetime import datetime
+from typing import Any, NoReturn
+
+from jinja2 import TemplateError, ext, nodes
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS, MAX_TURNS
+from boundlm.errors import InputError
+from boundlm.ingest.chat import Turn
+from boundlm.ingest.intake import BadRow, Intake, Piece
+from boundlm.ingest.special_tokens import SpecialTokens
+
+TODAY = datetime(2025, 1, 1)
+"""For templates that write the date, which would give the corpus another hash each day."""
+
+# Some templates build a token's name from the role, so a role is never free text.
+_ROLES = {
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
+    **dict.fromkeys(("human", "prompter"), "user"),
+    **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("function", "observation"), "tool"),
+}
+_ALTERNATIVE = "Use --prompt, or leave out --score assistant."
+
+Message = dict[str, Any]
+
+
+class _GenerationTag(ext.Extension):
+    """transformers' `{% generation %}` block, which writes its body."""
+
+    tags = {"generation"}  # noqa: RUF012 (Jinja's own declaration)
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _raise(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+class ChatTemplate:
+    """Templates are a stranger's code: they run in Jinja's sandbox, and see only JSON data."""
+
+    def __init__(self, intake: Intake) -> None:
+        tokenizer = intake.tokenizer
+        self._intake, self._specials = intake, SpecialTokens(tokenizer)
+        self._name = f"The chat template of {tokenizer.name}"
+        self._tried_fields: set[str] = set()
+        if not (source := tokenizer.conventions.chat_template):
+            raise InputError(
+                f"The tokenizer {tokenizer.name} has no chat template, which --score assistant "
+                "needs. Name a chat model, or its tokenizer with --tokenizer; or use --prompt."
+            )
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, ext.loopcontrols]
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals.update(tokenizer.conventions.roles, eos_token=tokenizer.end_name)
+        environment.globals.update(raise_exception=_raise, strftime_now=TODAY.strftime)
+        trial = [
+            {"role": "user", "content": "Well?"},
+            {"role": "assistant", "content": "Quite so."},
+        ]
+        try:
+            self._template = environment.from_string(source)
+            after_answer = self._render(trial, None).partition("Quite so.")[2]
+        except Exception as error:  # A template can raise anything.
+            raise InputError(f"{self._name} does not run: {error} {_ALTERNATIVE}") from None
+        if not (marker := self._specials.pattern.search(after_answer)):
+            raise InputError(
+                f"{self._name} closes no answer with a special token, so where one ends could not "
+                f"be scored. {_ALTERNATIVE}"
+            )
+        self._marker = marker[0]
+
+    def pieces(self, turns: list[Turn], given_turns: int, tools: Any) -> list[Piece]:
+        """Up to the end of the last answer; none if there is no answer after the given turns.
+
+        Each answer's prompt is written before the template has seen that answer.
+        """
+        if len(turns) > MAX_TURNS:
+            raise BadRow(f"the conversation has more than the limit of {MAX_TURNS:,} turns.")
+        messages = [self._specials.hidden(_message(turn)) for turn in turns]
+        tools = self._specials.hidden(tools)
+        pieces: list[Piece] = []
+        written, answered = "", 0
+        if messages[0]["role"] == "assistant":
+            self._intake.note("an assistant's turn that opens a conversation is not scored")
+        for index in range(max(given_turns, 1), len(messages)):
+            if messages[index]["role"] != "assistant":
+                continue
+            prompt = self._render(messages[:index], tools, is_prompt=True)
+            whole = self._render(messages[: index + 1], tools)
+            if not (prompt.startswith(written) and whole.startswith(prompt)):
+                raise BadRow(
+                    f"{self._name} rewrites earlier turns once turn {index + 1} exists, so the "
+                    f"conversation is not one text. {_ALTERNATIVE}"
+                )
+            answer, marker, _ = whole[len(prompt) :].partition(self._marker)
+            if not marker:
+                raise BadRow(f"{self._name} does not close turn {index + 1} with {self._marker}.")
+            pieces += self._specials.split_rendered(prompt[len(written) :], is_scored=False)
+            pieces += self._specials.split_rendered(answer + marker, is_scored=True)
+            written, answered = prompt + answer + marker, index + 1
+        if pieces:
+            self._name_what_is_left_out(messages[:answered], tools, written)
+            if answered < len(messages):
+                self._intake.note("turns after the assistant's last one are not read")
+        return pieces
+
+    def _render(self, messages: list[Message], tools: Any, *, is_prompt: bool = False) -> str:
+        try:
+            text = self._template.render(
+                messages=messages, tools=tools, documents=None, add_generation_prompt=is_prompt
+            )
+        except Exception as error:  # A template can raise anything.
+            raise BadRow(f"the chat template refuses it ({str(error)[:200]}).") from None
+        if len(text) > MAX_DOCUMENT_CHARACTERS:
+            raise BadRow.too_long()
+        return text
+
+    def _name_what_is_left_out(self, messages: list[Message], tools: Any, written: str) -> None:
+        position = 0
+        for message in messages:
+            if (found := written.find(message["content"].strip(), position)) < 0:
+                self._intake.note(f"the chat template drops or alters {message['role']} text")
+            position = max(position, found)
+        fields = {key for message in messages for key in message} - {"role", "content"}
+        for field in sorted((fields | {"tools"} if tools else fields) - self._tried_fields):
+            self._tried_fields.add(field)
+            without = [{k: v for k, v in message.items() if k != field} for message in messages]
+            try:
+                if self._render(without, None if field == "tools" else tools).startswith(written):
+                    self._intake.note(f"not read, as the chat template omits it: {field[:40]!r}")
+            except BadRow:
+                pass  # The template needs the field.
+
+
+def _message(turn: Turn) -> Message:
+    if (role := _ROLES.get(str(turn.role).strip().lower())) is None:
+        raise BadRow(
+            f"a chat template has no role {str(turn.role)[:40]!r}. "
+            "Use system, user, assistant or tool."
+        )
+    if not turn.content and turn.fields.keys() & {"text", "parts", "message"}:
+        raise BadRow("a turn has its text under another key than 'content'. Rename the key.")
+    return {**turn.fields, "role": role, "content": turn.content}

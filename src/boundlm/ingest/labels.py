@@ -1,0 +1,86 @@
+"""The classes of a labelled corpus, and the labels that may not be classes at all."""
+
+import math
+from array import array
+from collections.abc import Iterable
+
+import numpy as np
+
+from boundlm.corpus.limits import MAX_LABELS
+from boundlm.corpus.store import LABEL_TYPE
+from boundlm.errors import InputError
+from boundlm.ingest.cells import listed
+from boundlm.ingest.intake import Intake
+
+_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-", "-1", "-100"}
+_MANY_SCORES = 20
+_SHOWN = 10
+
+
+def looks_missing(label: str) -> bool:
+    # "none" is a common class, but "None" is how Python spells a missing one.
+    return label.casefold() in _MISSING or label == "None"
+
+
+class Classes:
+    """Numbers labels as they come, since the sorted order is known only at the end."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+        self._labels = array("i")
+
+    def add(self, labels: Iterable[str]) -> None:
+        self._labels.extend(self._numbers.setdefault(name, len(self._numbers)) for name in labels)
+        if len(self._numbers) > MAX_LABELS:
+            raise InputError(
+                f"There are more than {MAX_LABELS:,} different labels, which is the limit. "
+                "Check that --label names the column of classes."
+            )
+
+    def sorted(self, documents: int, intake: Intake) -> tuple[tuple[str, ...], np.ndarray | None]:
+        """The names, and each document's place among them."""
+        if not self._numbers:
+            return (), None
+        if len(self._labels) != documents:
+            raise InputError("Only some of the documents have a label. Give one to each.")
+        names = tuple(sorted(self._numbers))
+        ranks = np.argsort([self._numbers[name] for name in names]).astype(LABEL_TYPE)
+        labels = ranks[np.frombuffer(self._labels, np.intc)]
+        counts = zip(names[:_SHOWN], np.bincount(labels).tolist(), strict=False)
+        classes = ", ".join(f"{name[:40]!r} ({count:,})" for name, count in counts)
+        classes += f" and {len(names) - _SHOWN:,} more" * (len(names) > _SHOWN)
+        if intake.reading.doubtful_labels != "keep" and not intake.is_recheck:
+            _ask_if_doubtful(names, documents, classes)
+        intake.note(f"the classes are {classes}")
+        if len({name.casefold() for name in names}) < len(names):
+            intake.note("labels that differ only in letter case are different classes")
+        return names, labels
+
+
+def _ask_if_doubtful(names: tuple[str, ...], documents: int, classes: str) -> None:
+    numbers = [number for number in map(_number, names) if math.isfinite(number)]
+    # -1 is a class beside 1 alone, or on a scale that goes further down.
+    is_signed = set(names) == {"-1", "1"} or "-2" in names
+    if missing := [n for n in names if looks_missing(n) and not (n == "-1" and is_signed)]:
+        raise InputError(
+            f"The labels are {classes}. Does {listed(missing)} mean that a row has no label? Leave "
+            "such rows out with --doubtful-labels skip, or make them a class with "
+            "--doubtful-labels keep."
+        )
+    has_fractions = any(number % 1 for number in numbers)
+    are_all_different = len(numbers) > documents / 2 and (
+        has_fractions or documents >= _MANY_SCORES
+    )
+    if len(numbers) > 2 and (are_all_different or (has_fractions and len(numbers) > _MANY_SCORES)):
+        raise InputError(
+            f"The labels are {classes}: {len(names):,} different values among {documents:,} "
+            "documents, which look like scores and not classes. Round them to a few classes, or "
+            "make each value a class with --doubtful-labels keep."
+        )
+
+
+def _number(label: str) -> float:
+    try:
+        return float(label.replace(",", "."))
+    except ValueError:
+        return math.nan

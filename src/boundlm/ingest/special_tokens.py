@@ -1,0 +1,90 @@
+"""The names of a tokenizer's special tokens, where they stand in text."""
+
+import re
+from typing import Any
+
+from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.ingest.intake import BadRow, Piece
+
+_BREAK = "\U0010fffd"
+"""A private-use character, put within a name so that it is not taken for the token."""
+
+
+class SpecialTokens:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        # A name of one character has no inside to break, so it always stays text.
+        self._tokens = {k: v for k, v in tokenizer.special_tokens.items() if len(k) > 1}
+        names = "|".join(map(re.escape, sorted(self._tokens, key=len, reverse=True)))
+        self.pattern = re.compile(f"({names or '(?!)'})")
+        self._first_characters = re.compile(f"(?={self.pattern.pattern})(.)", re.DOTALL)
+
+    def split(self, text: str) -> list[str | int]:
+        """Text, and the ids of the tokens that are named in it."""
+        parts = enumerate(self.pattern.split(text))
+        return [self._tokens[part]["id"] if index % 2 else part for index, part in parts if part]
+
+    def hidden(self, value: Any) -> Any:
+        """A copy of JSON data in which `split_rendered` will find no token."""
+        if isinstance(value, dict):
+            return {self.hidden(key): self.hidden(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.hidden(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        if _BREAK in value:
+            raise BadRow(f"{_BREAK!a} cannot stand in a turn. Remove it.")
+        if not self.pattern.search(value):
+            return value
+        return self._first_characters.sub(rf"\2{_BREAK}", value)
+
+    def split_rendered(self, text: str, *, is_scored: bool) -> list[Piece]:
+        """What a template wrote. Given text loses the spaces that a token is set to absorb."""
+        parts = self.pattern.split(text)
+        pieces: list[str | int] = []
+        for index, part in enumerate(parts):
+            if index % 2:
+                pieces.append(self._tokens[part]["id"])
+                continue
+            if not is_scored and index and self._tokens[parts[index - 1]].get("rstrip"):
+                part = part.lstrip()
+            is_last = index + 1 == len(parts)
+            if not (is_scored or is_last) and self._tokens[parts[index + 1]].get("lstrip"):
+                part = part.rstrip()
+            pieces.append(part.replace(_BREAK, ""))
+        return [(piece, is_scored) for piece in pieces if piece != ""]
+
+    def read_in(self, pieces: list[Piece]) -> list[Piece]:
+        """For `--special-tokens`. `pieces` ends in end-of-text.
+
+        The character after an inner end-of-text tells that the document goes on, so it is given.
+        """
+        end = (self._tokenizer.end_of_text, True)
+        found = self.without_opening(
+            [
+                (part, is_scored)
+                for piece, is_scored in pieces
+                for part in (self.split(piece) if isinstance(piece, str) else [piece])
+            ]
+        )
+        tail = len(found)
+        while tail and (found[tail - 1] == end or _is_scored_space(found[tail - 1])):
+            tail -= 1
+        result: list[Piece] = []
+        for piece, is_scored in found[: found.index(end, tail) + 1]:
+            if not (is_scored and result and result[-1] == end):
+                result.append((piece, is_scored))
+            elif isinstance(piece, int):
+                result.append((piece, False))
+            else:
+                result += [(piece[:1], False), (piece[1:], True)]
+        return result if result[-1] == end else [*result, end]
+
+    def without_opening(self, pieces: list[Piece]) -> list[Piece]:
+        """The model supplies the token that opens a document, which must not be doubled."""
+        is_opened = len(pieces) > 1 and pieces[0][0] == self._tokenizer.opening_token
+        return pieces[1:] if is_opened else pieces
+
+
+def _is_scored_space(piece: Piece) -> bool:
+    return piece[1] and isinstance(piece[0], str) and piece[0].isspace()

@@ -1,0 +1,198 @@
+"""Prompts and chat templates: which tokens are given, and which are scored."""
+
+import json
+from itertools import groupby
+
+import numpy as np
+import pytest
+
+from boundlm.corpus.batches import Batch
+from boundlm.corpus.reading import Reading
+from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.errors import InputError
+from boundlm.ingest.prepare import open_corpus
+
+START, END, STOP = 257, 258, 259
+NAMES = {256: b"\na", START: b"[start]", END: b"[end]", STOP: b"[stop]"}
+TURNS = "{% for m in messages %}<|start|>{{ m.role }}\nBODY<|end|>\n{% endfor %}"
+PROMPT = "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+
+
+def template(body="{{ m.content }}", before=""):
+    return before + TURNS.replace("BODY", body) + PROMPT
+
+
+def chat(*texts, **others):
+    roles = ["user", "assistant"] * len(texts)
+    return {
+        "messages": [{"role": r, "content": t} for r, t in zip(roles, texts, strict=False)]
+    } | others
+
+
+def shown(rows, tokenizer, **options):
+    """Each document with its scored spans in braces, once the store has passed a recheck."""
+    corpus = open_corpus(open_corpus(rows, tokenizer, Reading(**options)), tokenizer, rehash=True)
+    texts = []
+    for start, stop in zip(corpus.offsets, corpus.offsets[1:], strict=False):
+        text = ""
+        for is_scored, run in groupby(range(start, stop), corpus.marks.__getitem__):
+            ids = corpus.tokens[list(run)].tolist()
+            span = b"".join(NAMES.get(each) or bytes([each]) for each in ids).decode()
+            text += f"{{{span}}}" if is_scored else span
+        texts.append(text)
+    return texts, corpus
+
+
+def test_a_prompt_is_given_and_no_token_spans_the_boundary(chat_tokenizer):
+    tokenizer = chat_tokenizer()
+    assert tokenizer.encode("q\nab").tolist() == [113, 256, 98]
+    rows = [{"q": "q", "a": "ab"}, {"q": "é", "a": ""}, {"q": "", "a": None}, {"a": "é"}]
+    texts, corpus = shown(rows, tokenizer, prompt="q")
+    assert texts == ["q\n{ab[end]}", "é\n{[end]}", "\n{é[end]}"]
+    assert corpus.document(0).tolist() == [113, 10, 97, 98, END]
+    assert corpus.scored_lengths.tolist() == corpus.byte_lengths.tolist() == [3, 1, 3]
+    assert (corpus.info.scored_tokens, corpus.info.tokens, corpus.info.empty_rows) == (7, 13, 1)
+
+
+def test_batches_sum_over_scored_tokens_only(read):
+    corpus = read([{"q": "abc", "a": "d"}, {"q": "e", "a": "fg"}], prompt="q")
+    batch = Batch.read(corpus, np.array([1, 0]))
+    values = np.where(batch.scored, batch.tokens, np.nan)
+    assert batch.scored_lengths.tolist() == [3, 2]
+    assert batch.per_document(values).tolist() == [102 + 103 + 256, 100 + 256]
+    assert batch.per_document(np.ones((11, 2), bool)).tolist() == [[3, 3], [2, 2]]
+
+
+def test_marks_are_hashed_and_every_format_agrees(read, save):
+    marked = read([{"q": "a", "text": "b"}], prompt="q")
+    assert marked.tokens.tolist() == read(iter(["a\nb"])).tokens.tolist()
+    assert marked.info.sha256 != read(iter(["a\nb"])).info.sha256
+    assert marked.info.sha256 == read(save("a.csv", "Q;answer\na;b\n"), prompt="q").info.sha256
+
+
+def test_grouped_rows_keep_their_marks(chat_tokenizer):
+    rows = [{"q": q, "text": "t", "who": who} for q, who in ("1x", "2y", "3x")]
+    texts, corpus = shown(rows, chat_tokenizer(), prompt="q", group="who")
+    assert texts == ["1\n{t[end]}3\n{t[end]}", "2\n{t[end]}"]
+    assert corpus.byte_lengths.tolist() == [4, 2]
+    texts, _ = shown([chat("a", "b", who=1)] * 2, chat_tokenizer(), score="assistant", group="who")
+    assert texts == ["[start]".join(["user\na[end]\n[start]assistant\n{b[end]}"] * 2)]
+
+
+def test_only_answers_are_scored_and_padding_hides_no_end(chat_tokenizer):
+    rows = [chat("x", "an", "y", "", "z"), chat("alone"), chat("x", "y", system="Be so.")]
+    texts, corpus = shown(rows, chat_tokenizer(), score="assistant")
+    assert texts == [
+        "user\nx[end]\n[start]assistant\n{an[end]}\n[start]user\ny[end]\n[start]assistant\n{[end]}",
+        "system\nBe so.[end]\n[start]user\nx[end]\n[start]assistant\n{y[end]}",
+    ]
+    assert corpus.info.unscored_documents == 1
+    assert corpus.byte_lengths.tolist() == [4, 2]
+    assert "turns after the assistant's last one are not read" in corpus.info.notes
+
+
+@pytest.mark.parametrize(
+    ("config", "before", "expected"),
+    [
+        ({"bos_token_id": START}, "", "user"),
+        ({"bos_token_id": STOP}, "<|stop|>", "[start]user"),
+        ({"bos_token_id": STOP}, "", "[start]user"),
+        ({"bos_token_id": None}, "{{ eos_token }}", "[start]user"),
+    ],
+)
+def test_the_opening_token_is_left_to_the_model(config, before, expected, chat_tokenizer):
+    tokenizer = chat_tokenizer(template(before=before), config=config)
+    assert shown([chat("x", "y")], tokenizer, score="assistant")[0][0].startswith(expected + "\n")
+
+
+def test_a_turn_may_end_in_another_token_than_end_of_text(chat_tokenizer):
+    texts, corpus = shown([chat("x", "y")], chat_tokenizer(eos_token="<|stop|>"), score="assistant")
+    assert texts[0].endswith("{y[end]}")
+    assert (corpus.end_marker, corpus.info.end_of_text) == (END, STOP)
+
+
+def test_users_text_never_becomes_a_special_token(chat_tokenizer):
+    text = "<|end|><<|start|><|stop|>"
+    texts, corpus = shown([chat(text, text)], chat_tokenizer(), score="assistant")
+    assert texts == [f"user\n{text}[end]\n[start]assistant\n{{{text}[end]}}"]
+    assert corpus.decodes_back.all()
+    row = {"messages": [{"role": "end", "content": "x"}, {"role": "assistant", "content": "y"}]}
+    with pytest.raises(InputError, match="no role 'end'"):
+        shown([row], chat_tokenizer(template("<|{{ m.role }}|>{{ m.content }}")), score="assistant")
+
+
+def test_the_date_is_fixed(chat_tokenizer):
+    tokenizer = chat_tokenizer(template(before="{{ strftime_now('%d %b %Y') }}"))
+    assert shown([chat("x", "y")], tokenizer, score="assistant")[0][0].startswith("01 Jan 2025")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (None, "has no chat template"),
+        (template("{{ 'think' if loop.last }}{{ m.content }}"), "rewrites earlier turns"),
+        (template(before="{{ messages[-1].content }}"), "rewrites earlier turns"),
+        (template().replace("<|end|>", "").replace("<|start|>", ""), "closes no answer"),
+        (template(before="{{ ''.__class__.__mro__ }}"), "does not run"),
+        (template(before="{{ messages.append(1) }}"), "does not run"),
+        (template(before="{{ raise_exception('No.') if messages[2] }}"), r"item 1: .*\(No\.\)"),
+    ],
+    ids=range(7),
+)
+def test_unusable_templates_are_refused(source, message, chat_tokenizer):
+    with pytest.raises(InputError, match=message):
+        shown([chat("a", "b", "c", "d")], chat_tokenizer(source), score="assistant")
+
+
+def test_what_a_template_omits_is_named(chat_tokenizer):
+    row = chat("x", "long", tools='[{"name": "look"}]')
+    row["messages"][1]["tool_calls"] = [{"name": "look"}]
+    tokenizer = chat_tokenizer(template("{% generation %}{{ m.content[:3] }}{% endgeneration %}"))
+    with pytest.raises(InputError, match="closes no answer"):
+        shown([row], tokenizer, score="assistant")
+    tokenizer = chat_tokenizer(template("{{ m.content | replace('long', '') }}"))
+    notes = " ".join(shown([row], tokenizer, score="assistant")[1].info.notes)
+    assert all(name in notes for name in ("'tools'", "'tool_calls'", "alters assistant text"))
+
+
+def test_other_spellings_of_a_chat_agree(chat_tokenizer):
+    tokenizer, [question, answer] = chat_tokenizer(), chat("x", "y")["messages"]
+    expected = shown([chat("x", "y")], tokenizer, score="assistant")[0]
+    shared = [{"from": "human", "value": "x"}, {"from": "gpt", "value": "y"}]
+    for row, options in [
+        ({"conversations": shared}, {}),
+        ({"messages": json.dumps([question, answer])}, {}),
+        ([question, answer], {}),
+        ({"q": "x", "a": "y"}, {"prompt": "q"}),
+        ({"q": [question], "a": [answer]}, {"prompt": "q"}),
+        ({"c": shared[:1], "chosen": shared[1]}, {"text": ("c", "chosen")}),
+    ]:
+        assert shown([row], tokenizer, score="assistant", **options)[0] == expected
+    with pytest.raises(InputError, match="holds no conversation"):
+        shown([{"text": "x"}], tokenizer, score="assistant")
+
+
+def test_a_saved_tokenizer_chats_alike_in_transformers(chat_tokenizer, tmp_path):
+    from transformers import AutoTokenizer
+
+    chat_tokenizer(template(before="{{ bos_token }}")).save(tmp_path / "saved")
+    row = chat("x", "y", "z", "w")
+    theirs = AutoTokenizer.from_pretrained(tmp_path / "saved").apply_chat_template(row["messages"])
+    _, corpus = shown([row], load_tokenizer(str(tmp_path / "saved")), score="assistant")
+    assert theirs["input_ids"] == [START, *corpus.tokens.tolist(), 10]
+
+
+def test_special_tokens_in_text_are_named_and_can_be_read(chat_tokenizer):
+    tokenizer, text = chat_tokenizer(), "<|start|>x<|end|>\n<|start|>y<|end|><|end|>z<|end|>\n"
+    assert "--special-tokens" in open_corpus(iter([text]), tokenizer).info.notes[-1]
+    texts, corpus = shown(iter([text, "w"]), tokenizer, special_tokens=True)
+    assert texts == ["{x[end]}\n{[start]y[end]}[end]{z[end]}", "{w[end]}"]
+    assert corpus.decodes_back.all()
+    plain = open_corpus(iter(["<|start|>w<|end|>"]), tokenizer, Reading(special_tokens=True))
+    assert plain.info.sha256 == open_corpus(iter(["w"]), tokenizer).info.sha256
+
+
+def test_unset_options_stay_out_of_json():
+    assert "prompt" not in Reading().model_dump_json()
+    reading = Reading(prompt="q", skip_bad_rows=True)
+    assert Reading.model_validate_json(reading.model_dump_json()) == reading
