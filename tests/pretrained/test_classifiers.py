@@ -3,10 +3,21 @@
 import csv
 import random
 
+import numpy as np
 import pytest
+import torch
 from tiny_bases import WORDS
 
 import boundlm
+from boundlm.certificate.question import Question
+from boundlm.codec.builder import Builder, given_by
+from boundlm.corpus.reading import Reading
+from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.ingest.prepare import open_corpus
+from boundlm.models.hub import ModelFiles
+from boundlm.models.specs import NetworkSpec
+from boundlm.training.labelling import LabelTask
+from boundlm.training.sampling import TrainingData
 
 CLASS_WORDS = {"cats": WORDS[:3], "dogs": WORDS[3:6], "owls": WORDS[6:9]}
 SUBLORA = {"structure": "lora", "rank": 1, "dimension": 32, "roles": ["value", "mlp"]}
@@ -52,3 +63,21 @@ def test_a_classifier_learns_and_predicts_as_certified(columns, settings, base, 
     wrong = sum(label != row["topic"] for label, row in zip(predicted, table, strict=True))
     assert wrong / len(table) == pytest.approx(error.empirical)
     assert boundlm.verify(run, corpus).bounds["error"].bound == pytest.approx(error.bound)
+
+
+def test_the_gradient_does_not_depend_on_how_a_batch_is_divided(base):
+    tokenizer, files = load_tokenizer(str(base())), ModelFiles.find(str(base()))
+    corpus = open_corpus(list(rows())[:60], tokenizer, Reading(text=("second",), label="topic"))
+    data = TrainingData(corpus, np.arange(60), per_token=False, seed=0)
+    spec = NetworkSpec(start="base", context=32, stride=16, parameterisation=SUBLORA)
+    builder = Builder(given_by(tokenizer, files, corpus.info.labels), torch.device("cpu"))
+    task = LabelTask(data, spec, builder.backbone(spec), Question(), data.sample(500, purpose=3))
+
+    def head_gradient(parts):
+        values = [torch.zeros(size, requires_grad=True) for size in task.sizes]
+        for part in np.array_split(np.arange(6), parts):
+            task.backward(values, 0, part, 1.0)
+        return values[-2].grad
+
+    assert head_gradient(6).abs().max() > 0.01
+    assert torch.allclose(head_gradient(6), head_gradient(1), atol=1e-4)

@@ -67,12 +67,8 @@ def test_a_cached_sharded_model_loads_offline_and_every_shard_is_hashed(hub, tmp
 
 
 def test_a_model_that_is_not_causal_is_refused_before_any_work(base, hub, tmp_path):
-    def unread():
-        raise AssertionError("the corpus was read")
-        yield
-
     with pytest.raises(InputError, match="not a causal language model"):
-        boundlm.run(unread(), tmp_path / "run", base=base("bert"))
+        boundlm.run(tmp_path / "never-read.txt", tmp_path / "run", base=base("bert"))
     assert not (tmp_path / "run").exists()
     asked = hub(base("bert"), errors.RemoteEntryNotFoundError)
     with pytest.raises(InputError, match="not a causal language model"):

@@ -82,7 +82,8 @@ class Builder:
     @cached_property
     def base(self) -> ModelFiles:
         name = str(self._local_base or _named_by_file(str(self.given.base), "--base"))
-        files = ModelFiles.find(name, self.given.base_revision if name == self.given.base else None)
+        revision = self.given.base_revision if name == self.given.base else None
+        files = ModelFiles.find(name, revision, encoders=bool(self.given.labels))
         if files.sha256() != self.given.base_sha256:
             raise InputError(
                 f"The weights or configuration of {files.name} differ from those that the model "

@@ -71,6 +71,9 @@ class Tokenizer(ABC):
         flat = ids.tolist()
         return self._decode([flat[start : end - 1] for start, end in pairwise([0, *ends.tolist()])])
 
+    def token_names(self) -> dict[int, str]:
+        return tokenizer_files.names_by_id(self._definition())
+
     def save(self, folder: Path | str) -> None:
         """Write the files that `load_tokenizer` and transformers' `AutoTokenizer` read."""
         template, roles, _ = self.conventions

@@ -87,7 +87,7 @@ def read(files: TokenizerFiles) -> tuple[Definition, str]:
     definition.update(truncation=None, padding=None)
     if "dropout" in definition["model"]:
         definition["model"]["dropout"] = None
-    names = _names_by_id(definition)
+    names = names_by_id(definition)
     known = set(names.values())
     for candidate in _end_candidates(files, names):
         if candidate in known:
@@ -194,7 +194,7 @@ def _canonical(step: Any) -> Any:
     }
 
 
-def _names_by_id(definition: Definition) -> dict[int, str]:
+def names_by_id(definition: Definition) -> dict[int, str]:
     vocabulary = definition["model"]["vocab"]
     if isinstance(vocabulary, dict):
         names = {index: name for name, index in vocabulary.items()}
@@ -230,6 +230,6 @@ def _converted(files: TokenizerFiles) -> Definition:
     )
     definition = json.loads(tokenizer.backend_tokenizer.to_str())
     # Finding no vocabulary, transformers returns a tokenizer of special tokens alone.
-    if len(_names_by_id(definition)) <= len(definition["added_tokens"]):
+    if len(names_by_id(definition)) <= len(definition["added_tokens"]):
         raise InputError(f"{name} holds no tokenizer. Name one with --tokenizer.")
     return definition

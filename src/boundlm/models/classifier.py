@@ -14,6 +14,7 @@ from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.devices import exact_float32
 from boundlm.errors import InputError
 from boundlm.models.network import Network
+from boundlm.models.spelling import SignedWords
 
 
 def pooling_weights(batch: Batch) -> Floats:
@@ -45,7 +46,7 @@ class Labeller(ABC):
         """About how long a token takes on two CPU cores."""
 
     @property
-    def spelling(self) -> dict[str, list[tuple[str, float]]]:
+    def spelling(self) -> SignedWords:
         """Each label's words, with their signed sizes. Empty unless it is spelled in words."""
         return {}
 
@@ -73,6 +74,7 @@ class Classifier:
     def __init__(self, rung: Labeller, labels: tuple[str, ...], tokenizer: Tokenizer) -> None:
         self._rung, self._tokenizer = rung, tokenizer
         self.labels = labels
+        self.spelling = rung.spelling
 
     def predict(self, texts: Iterable[str | Sequence[str]]) -> list[str]:
         """The label of each text. Give a pair of texts as a tuple."""

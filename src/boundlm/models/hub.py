@@ -87,7 +87,8 @@ def sha256_of(config: dict[str, Any], weights: list[Path]) -> str:
 def not_causal(name: str) -> InputError:
     return InputError(
         f"{name} is not a causal language model, so its scores are not probabilities of text. "
-        "Use one that predicts the next token, such as GPT-2, Pythia, Llama or Qwen."
+        "Use one that predicts the next token, such as GPT-2, Pythia, Llama or Qwen. "
+        "An encoder such as BERT can be the --base of a classifier, with --label."
     )
 
 
@@ -98,23 +99,30 @@ def only_pickled(name: str) -> InputError:
     )
 
 
-def _check_config(name: str, config: dict[str, Any]) -> None:
+def _is_encoder(config: dict[str, Any]) -> bool:
+    """BERT and its kin are listed as causal too, but look ahead unless set up as decoders."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    masked = str(config.get("model_type")) in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    return masked and not config.get("is_decoder") and not config.get("is_encoder_decoder")
+
+
+def _check_config(name: str, config: dict[str, Any], encoders: bool) -> None:
     """What can be refused before any weight is fetched or any corpus is read."""
     from transformers.models.auto import modeling_auto
 
     for key in config:
         if key in _REFUSED_KEYS or key.endswith("_implementation"):
             raise InputError(f"{name} sets {key} in config.json, which is not supported.")
-    family = str(config.get("model_type"))
-    causal = family in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    if encoders and _is_encoder(config):
+        return
+    causal = str(config.get("model_type")) in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     if not causal and "auto_map" in config:
         raise InputError(
             f"{name} needs code of its own, which boundlm never runs. "
             "Use a model that transformers includes."
         )
-    # BERT and its kin are listed as causal too, but look ahead unless they are set up as decoders.
-    masked = family in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    if not causal or config.get("is_encoder_decoder") or (masked and not config.get("is_decoder")):
+    if not causal or config.get("is_encoder_decoder") or _is_encoder(config):
         raise not_causal(name)
 
 
@@ -143,15 +151,20 @@ class ModelFiles:
     """The hub's commit."""
 
     @classmethod
-    def find(cls, name: str, revision: str | None = None) -> "ModelFiles":
+    def find(cls, name: str, revision: str | None = None, encoders: bool = False) -> "ModelFiles":
+        """With `encoders`, a model such as BERT is accepted too. Only a classifier can use one."""
         path = fetch(name, ADAPTER_CONFIG, "config.json", revision=revision)
         if path is None:
             raise InputError(f"{name} has no config.json, so it is not a transformers model.")
         if path.name == ADAPTER_CONFIG:
             raise InputError(f"{name} is an adapter. Use `boundlm compress {name} --base NAME`.")
         config, (full_name, revision) = read_json(path), located(name, path.parent)
-        _check_config(name, config)
+        _check_config(name, config, encoders)
         return cls(full_name, path.parent, config, _weight_files(name, revision), revision)
+
+    @property
+    def is_encoder(self) -> bool:
+        return _is_encoder(self.config)
 
     def sha256(self) -> str:
         return sha256_of(self.config, self.weights)

@@ -54,6 +54,8 @@ def count_weights(config: Any) -> int:
 def load_pretrained(files: ModelFiles) -> "Pretrained":
     from transformers import AutoConfig, AutoModelForCausalLM
 
+    if files.is_encoder:
+        raise not_causal(files.name)
     try:
         with quiet_transformers():
             config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)

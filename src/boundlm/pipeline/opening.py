@@ -2,12 +2,18 @@
 
 from pathlib import Path
 
+from pydantic import Field
+
 from boundlm.codec.builder import Builder
 from boundlm.codec.container import ModelFile
 from boundlm.codec.loading import decode, read_blueprints
+from boundlm.codec.v2.words import CodedWords
 from boundlm.devices import pick_device
+from boundlm.errors import InputError
 from boundlm.models.classifier import Classifier
 from boundlm.models.language_model import LanguageModel
+from boundlm.models.spelling import SignedWords
+from boundlm.progress import remark
 from boundlm.records import Record
 
 
@@ -35,6 +41,8 @@ class Contents(Record):
     labels: tuple[str, ...]
     alpha: float | None
     rungs: tuple[RungContents, ...]
+    spelling: SignedWords = Field(default_factory=dict)
+    """For a classifier that is spelled in words: each label's words, with their sizes."""
 
 
 def load(
@@ -52,8 +60,20 @@ def load(
     return LanguageModel(decoded.rungs, file.weights, decoded.tokenizer)
 
 
+def _spelling(rung: CodedWords) -> SignedWords:
+    try:
+        tokenizer = Builder(rung.given, pick_device("cpu")).tokenizer
+    except InputError as error:
+        remark(f"The words are shown as token ids. {error}")
+        tokenizer = None
+    return rung.spelling.by_label(rung.given.labels, tokenizer)
+
+
 def inspect(model: str | Path) -> Contents:
-    """Describe a `.blm` file or a run's folder. It needs neither the base nor the tokenizer."""
+    """Describe a `.blm` file or a run's folder. It needs no base.
+
+    The tokenizer serves only to show a classifier's words, which are ids without it.
+    """
     file = ModelFile.read(ModelFile.locate(model))
     given, rungs, weights = file.given, [], [1.0]
     if not given.labels:
@@ -81,4 +101,5 @@ def inspect(model: str | Path) -> Contents:
         labels=given.labels,
         alpha=None if given.labels else file.alpha,
         rungs=tuple(rungs),
+        spelling=_spelling(decoded[0]) if isinstance(decoded[0], CodedWords) else {},
     )

@@ -14,6 +14,7 @@ from boundlm.codec.builder import Builder, given_by
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import default_holdout, split
+from boundlm.corpus.store import is_store
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.devices import Processes, pick_device
 from boundlm.errors import InputError
@@ -64,7 +65,9 @@ class _Job:
         self.work.processes.meet()
         # A bad recipe is refused before the corpus is read, which alone tells if it has labels.
         _recipe(training, question, reading.label is not None)
-        base = None if base_name is None else ModelFiles.find(str(base_name))
+        is_raw_file = isinstance(source, str | Path) and not is_store(Path(source))
+        encoders = reading.label is not None or not is_raw_file
+        base = None if base_name is None else ModelFiles.find(str(base_name), encoders=encoders)
         tokenizer_name = tokenizer_name or (None if base is None else base.name)
         tokenizer = load_tokenizer(str(tokenizer_name)) if tokenizer_name else None
         self.corpus = corpus = open_corpus(source, tokenizer, reading)

@@ -33,6 +33,14 @@ def _labels(labels: tuple[str, ...]) -> list[str]:
     return [f"{len(labels):,} labels: {names}{more}"] if labels else []
 
 
+def spelled(spelling: dict[str, list[tuple[str, float]]]) -> str:
+    sums = [
+        f"{label} = " + (" ".join(f"{size:+g} {word!r}" for word, size in words) or "0")
+        for label, words in spelling.items()
+    ]
+    return _listed("Each label's vector is a sum of words:", sums)
+
+
 def _certificate(certificate: Certificate) -> str:
     told = Explanation(certificate)
     return _paragraphs(
@@ -91,6 +99,7 @@ def _contents(contents: "Contents") -> str:
         f"{contents.header_bits:,} of them are its header.\n"
         f"The preamble, {contents.preamble_bytes:,} bytes, names what is taken as given.",
         "\n".join([heading, *described]),
+        spelled(contents.spelling),
         _lines([*facts, *_labels(contents.labels), f"SHA-256: {contents.sha256}"]),
     )
 

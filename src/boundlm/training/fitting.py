@@ -28,6 +28,7 @@ from boundlm.training.recipe import Recipe
 from boundlm.training.sampling import TrainingData
 from boundlm.training.tables import LEAST_GAIN, fit_tables
 from boundlm.training.tasks import Task, TextTask
+from boundlm.training.word_fitting import fit_words
 
 _PROBE_MULTIPLICATIONS = 8e10
 _PROBE_TOKENS = range(2048, 100_000)
@@ -46,6 +47,10 @@ class Fitting:
 
     def model_file(self) -> ModelFile:
         given, processes = self.builder.given, self.checkpoint.work.processes
+        if given.labels and given.base and self.builder.base.is_encoder:
+            job = self.data, self.question, self.recipe, self.builder, self.checkpoint
+            file = ModelFile(given, (fit_words(*job, self.scored_documents),))
+            return ModelFile.from_bytes(processes.from_leader(file.to_bytes()))
         # Planning comes first, so that a bad recipe is refused before any work.
         planned = self._plan()
         if given.labels:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -30,7 +31,8 @@ _MOST_REMEMBERED = 100_000
 class LabelTask(Task):
     """The head trains on centred features, whose large mean would otherwise slow it down.
 
-    `finish` folds the mean into the bias.
+    The centre is fixed, so a document's gradient does not depend on which others share its
+    micro-batch or its process. `finish` folds the centre into the bias.
     """
 
     def __init__(
@@ -51,6 +53,10 @@ class LabelTask(Task):
         features = pooled_features(self.rung(tensors), self.sample).float()
         return features, torch.from_numpy(self.sample.labels)
 
+    @cached_property
+    def _centre(self) -> Tensor:
+        return self._sample_features(self.unchanged())[0].mean(0).to(self.device)
+
     def first_steps(self, relative_step: float) -> list[float]:
         features, _ = self._sample_features(self.unchanged())
         spread = float(features.std(0, correction=0).median()) or 1.0
@@ -60,7 +66,7 @@ class LabelTask(Task):
         pooled_features(self.rung(self.unchanged()), sample)
 
     def _head_loss(self, features: Tensor, head: Sequence[Tensor], labels: Tensor) -> Tensor:
-        logits = (features - features.mean(0)) @ head[0].view(self.classes, -1).T + head[1]
+        logits = (features - self._centre) @ head[0].view(self.classes, -1).T + head[1]
         return torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
 
     def _loss(self, adapted: Adapted, extras: Sequence[Tensor], pieces: Pieces) -> Tensor:
@@ -76,8 +82,11 @@ class LabelTask(Task):
     def _finished(self, tensors: list[Quantised]) -> tuple[list[Quantised], np.ndarray]:
         """The message's tensors, and whether they label each sampled document correctly."""
         features, labels = self._sample_features(tensors)
-        logits = features @ tensors[-2].values().view(self.classes, -1).T
-        bias = (tensors[-1].values() - logits.mean(0)).numpy()
+        matrix = tensors[-2].values().view(self.classes, -1)
+        logits, bias = (
+            features @ matrix.T,
+            (tensors[-1].values() - matrix @ self._centre.cpu()).numpy(),
+        )
         bias -= np.median(bias)
         code = step_code(max(_BIAS_STEP, float(np.abs(bias).max()) / 10_000))
         folded = Quantised(np.rint(bias / step_of(code)).astype(np.int16), code)

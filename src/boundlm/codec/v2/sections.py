@@ -10,6 +10,7 @@ from boundlm.codec.network import CodedNetwork, write_network
 from boundlm.codec.tensors import Quantised
 from boundlm.codec.v1.phrases import code_phrases
 from boundlm.codec.v1.sections import table_blueprint
+from boundlm.codec.v2.words import CodedWords
 from boundlm.errors import InputError
 from boundlm.models.phrases import PhraseTable
 from boundlm.models.specs import NetworkSpec
@@ -34,6 +35,7 @@ def _read_table(
 KINDS: dict[str, Reader] = {
     "table": _read_table,
     "network": partial(CodedNetwork.read, version=2),
+    "words": CodedWords.read,
 }
 
 

@@ -1,0 +1,119 @@
+"""A BERT-like model or sentence encoder: from a document's tokens to one unit vector.
+
+All that decides the vector is here, or in the configuration, weights and vocabulary that a model
+file pins by hash. Nothing is read from sentence-transformers' own files, which no hash covers.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+
+from boundlm.bounds.betting import Floats
+from boundlm.corpus.batches import Ints
+from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.devices import exact_float32
+from boundlm.errors import InputError
+from boundlm.models.hub import ModelFiles
+from boundlm.models.pretrained import quiet_transformers
+from boundlm.models.specs import MAX_WEIGHTS
+
+_LONGEST_WINDOW = 256
+_SPARE_POSITIONS = 2
+"""RoBERTa and MPNet count positions from 2."""
+_OPENERS = {"[SEP]": ["[CLS]"], "</s>": ["<s>"], "<eos>": ["<bos>", "<cls>"]}
+"""By the name of end-of-text, which closes a window."""
+_CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 1024, 16384
+_MULTIPLICATIONS_PER_SECOND = 6e10
+
+
+def unit(vectors: Floats) -> Floats:
+    return vectors / np.maximum(np.sqrt((vectors * vectors).sum(-1, keepdims=True)), 1e-12)
+
+
+def _load(files: ModelFiles) -> Any:
+    from transformers import AutoConfig, AutoModel
+
+    if not files.is_encoder:
+        raise InputError(f"{files.name} is not an encoder, such as BERT or a sentence encoder.")
+    try:
+        with quiet_transformers():
+            config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
+            with torch.device("meta"):
+                frame = AutoModel.from_config(config, trust_remote_code=False)
+            if frame.num_parameters() > MAX_WEIGHTS * 8:
+                raise ValueError(f"it has more than {MAX_WEIGHTS * 8:,} weights.")
+            model, loading = AutoModel.from_pretrained(
+                files.folder,
+                config=config,
+                dtype=torch.float32,
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"Cannot load {files.name}: {str(error).splitlines()[0]}") from None
+    # transformers fills a missing weight at random. Only the pooler's, never used here, may be.
+    if missing := [key for key in loading["missing_keys"] if not key.startswith("pooler.")]:
+        raise InputError(f"{files.name} lacks the weight {min(missing)}.")
+    return model.requires_grad_(False).eval()
+
+
+class TextEncoder:
+    def __init__(
+        self, files: ModelFiles, tokenizer: Tokenizer, first_token_pools: bool, device: torch.device
+    ) -> None:
+        self._model, self.device = _load(files).to(device), device
+        self._first_token_pools, self.vocabulary = first_token_pools, tokenizer.size
+        names = tokenizer.token_names()
+        ids, self._closing = {name: id for id, name in names.items()}, tokenizer.end_of_text
+        openers = (ids[name] for name in _OPENERS.get(names[self._closing], ()) if name in ids)
+        self._opening = next(openers, self._closing)
+        positions = getattr(self._model.config, "max_position_embeddings", None) or 1 << 30
+        self.window_tokens = max(1, min(_LONGEST_WINDOW, positions - _SPARE_POSITIONS) - 2)
+        self.body_size = self._model.num_parameters(exclude_embeddings=True)
+        probe = [np.full(self.window_tokens, tokenizer.size - 1)]
+        try:
+            is_steady = np.array_equal(self.features(probe), self.features(probe))
+        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
+            raise InputError(
+                f"{files.name} cannot read the tokens of {tokenizer.name}. Use a text encoder, "
+                "with its own tokenizer."
+            ) from None
+        if not is_steady:
+            raise InputError(f"{files.name} gives one text different features. Use another base.")
+
+    def nominal_seconds(self) -> float:
+        """About how long a token takes on two CPU cores."""
+        return float(self.body_size / _MULTIPLICATIONS_PER_SECOND)
+
+    def _pooled(self, windows: Ints) -> Floats:
+        """From [windows, tokens] without padding, so no mask is needed."""
+        ends = (0, 0), (self._opening, self._closing)
+        ids = torch.from_numpy(np.pad(windows, ((0, 0), (1, 1)), constant_values=ends))
+        with exact_float32(self.device):
+            hidden = self._model(input_ids=ids.to(self.device), return_dict=True).last_hidden_state
+        pooled = hidden[:, 0] if self._first_token_pools else hidden.mean(1)
+        return np.asarray(pooled.cpu(), np.float64)
+
+    def features(self, documents: Sequence[Ints]) -> Floats:
+        """[documents, width]. The last digits of a row depend on the other documents.
+
+        A long document is cut into the fewest windows of even length, and their features averaged.
+        """
+        by_length: dict[int, list[tuple[int, Ints]]] = {}
+        for row, ids in enumerate(documents):
+            for window in np.array_split(ids, max(1, -(-len(ids) // self.window_tokens))):
+                by_length.setdefault(len(window), []).append((row, window))
+        tokens = _CPU_PASS_TOKENS if self.device.type == "cpu" else _GPU_PASS_TOKENS
+        sums: list[Any] = [0.0] * len(documents)
+        for length, windows in by_length.items():
+            for start in range(0, len(windows), count := max(1, tokens // (length + 2))):
+                rows, group = zip(*windows[start : start + count], strict=True)
+                for row, pooled in zip(rows, self._pooled(np.stack(group)), strict=True):
+                    sums[row] = sums[row] + pooled
+        if not np.isfinite(sums).all():
+            raise InputError("The encoder gives a feature that is not finite.")
+        return unit(np.array(sums))

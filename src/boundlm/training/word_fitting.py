@@ -1,0 +1,150 @@
+"""Training a classifier on an encoder: encode once, then search for the words."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from boundlm.bounds.betting import Evidence, soften
+from boundlm.bounds.hoeffding import hoeffding_bound
+from boundlm.certificate.question import Question
+from boundlm.codec.arithmetic import Coder
+from boundlm.codec.builder import Builder
+from boundlm.codec.message import Section
+from boundlm.codec.v2.sections import open_section
+from boundlm.codec.v2.words import code_spelling
+from boundlm.corpus.batches import Batch
+from boundlm.errors import InputError
+from boundlm.models.encoder import TextEncoder
+from boundlm.models.hub import ModelFiles, fetch, read_json
+from boundlm.models.spelling import Spelling
+from boundlm.models.word_classifier import Dictionary, documents_of
+from boundlm.progress import progress_bar, remark
+from boundlm.training.checkpoints import Checkpoint
+from boundlm.training.recipe import Recipe
+from boundlm.training.sampling import TrainingData
+from boundlm.training.word_search import WordSearch
+
+_HEADER_BITS = 8
+_FRAME_BITS = 16
+"""About what a section's length, kind and last byte add."""
+_FEWEST_WORDS, _MOST_WORDS, _WORDS_AT_ONCE = 8192, 1 << 16, 2048
+_FEWEST_DOCUMENTS, _MOST_DOCUMENTS, _MOST_LOGITS = 256, 1 << 15, 1 << 23
+_SWEEPS, _MOST_STARTS, _DOCUMENTS_OVER_STARTS = 12, 8, 32_000
+_SPEED_UP = {"cpu": 1, "mps": 10, "cuda": 100}
+_SOFTENED_HIT = soften(1.0)
+
+
+def encode_words(spelling: Spelling, vocabulary: int) -> Section:
+    encoder = open_section("words")
+    code_spelling(encoder, spelling, len(spelling.biases), vocabulary)
+    return Section(encoder.finish())
+
+
+class _Meter(Coder):
+    """Counts fractions of a bit, which a length in whole bytes would hide from the search."""
+
+    size_bits = 0.0
+
+    def _decide(self, value: bool, split: int) -> bool:
+        self.size_bits -= math.log2(1 - split / self._range if value else split / self._range)
+        return value
+
+
+def _first_token_pools(base: ModelFiles) -> bool:
+    """As sentence-transformers would pool. The message carries the answer."""
+    path = fetch(base.name, "1_Pooling/config.json", revision=base.revision)
+    settings = read_json(path) if path else {}
+    return bool(settings.get("pooling_mode_cls_token")) or settings.get("pooling_mode") == "cls"
+
+
+def _dictionary(encoder: TextEncoder, count: int) -> np.ndarray:
+    dictionary, parts = Dictionary(encoder), []
+    with progress_bar("Reading the vocabulary", count) as advance:
+        for start in range(0, count, _WORDS_AT_ONCE):
+            tokens = np.arange(start, min(count, start + _WORDS_AT_ONCE))
+            parts.append(dictionary.vectors(tokens).astype(np.float32))
+            advance(start)
+    return np.concatenate(parts)
+
+
+def _moves(search: WordSearch, documents: int) -> Iterator[float]:
+    """The share that is done, after each move. A small corpus affords several starts."""
+    starts = min(_MOST_STARTS, max(1, _DOCUMENTS_OVER_STARTS // documents))
+    for start in range(starts):
+        yield from ((start + done) / starts for done in search.sweeps(_SWEEPS))
+
+
+def fit_words(
+    data: TrainingData,
+    question: Question,
+    recipe: Recipe,
+    builder: Builder,
+    checkpoint: Checkpoint,
+    scored_documents: int,
+) -> Section:
+    """Only the leader's result counts. Sizes follow nominal speeds, so --steps can be repeated."""
+    if recipe.parameterisation.roles or recipe.network.random_start:
+        raise InputError(
+            "An encoder is used as it is, and this recipe would tune it or start it at random. "
+            "Use the default recipe, or a causal --base such as EleutherAI/pythia-14m."
+        )
+    vocabulary, classes, pools = (
+        data.vocabulary,
+        len(builder.given.labels),
+        _first_token_pools(builder.base),
+    )
+    encoder = TextEncoder(builder.base, builder.tokenizer, pools, builder.device)
+    seconds, token_seconds = (
+        60 * recipe.minutes,
+        encoder.nominal_seconds() / _SPEED_UP[builder.device.type],
+    )
+    document_seconds = token_seconds * (data.lengths.mean() + 1) / checkpoint.work.processes.count
+    scoring_seconds = scored_documents * document_seconds
+    if scoring_seconds > seconds / 2:
+        remark(
+            f"The run may overrun its minutes: scoring needs about {scoring_seconds:.0f} s. "
+            "Raise --minutes, or lower --samples."
+        )
+    # Tokenizers list their common words first. A word is read between two special tokens.
+    words = min(_MOST_WORDS, max(_FEWEST_WORDS, seconds / 4 / (3 * token_seconds)))
+    halvings = max(0, math.ceil(math.log2(vocabulary / words)))
+    affordable = max(seconds / 4, 0.6 * seconds - scoring_seconds) / document_seconds
+    count = max(_FEWEST_DOCUMENTS, min(int(affordable), _MOST_DOCUMENTS, _MOST_LOGITS // classes))
+    documents = data.random(0, 2).permutation(data.documents)[:count]
+
+    def read(batch: Batch) -> dict[str, np.ndarray]:
+        return {"features": encoder.features(documents_of(batch)).astype(np.float32)}
+
+    found = checkpoint.work.per_document("Reading documents", data.corpus, documents, read, [])
+    empty = Spelling(pools, halvings, (), (0,) * classes, 0)
+    if not checkpoint.work.processes.leads:
+        return encode_words(empty, vocabulary)
+    # Words that were cheaper than a sample can pay for would only fit its noise.
+    units = min(data.units, 2 * len(documents))
+
+    def bound(error: float, spelling: Spelling, in_bytes: bool) -> float:
+        if in_bytes:
+            bits: float = _HEADER_BITS + encode_words(spelling, vocabulary).size_bits
+        else:
+            code_spelling(meter := _Meter(), spelling, classes, vocabulary)
+            bits = _HEADER_BITS + _FRAME_BITS + meter.size_bits
+        if question.inequality == "hoeffding":
+            return hoeffding_bound(max(0, error), 1, bits, units, delta=question.delta)
+        evidence = Evidence.of_all((1 - error) * _SOFTENED_HIT, units, question.delta)
+        return 1 - float(evidence.by_shift(bits).max())
+
+    assert data.corpus.labels is not None
+    labels, dictionary = data.corpus.labels[documents], _dictionary(encoder, vocabulary >> halvings)
+    search = WordSearch(found["features"], labels, dictionary, empty, bound, data.random(4))
+    steps = recipe.training.steps
+    deadline = max(seconds - scoring_seconds, checkpoint.seconds + seconds / 10)
+    with progress_bar("Choosing words", 1) as advance:
+        for done in islice(_moves(search, len(documents)), steps):
+            advance(done)
+            if steps is None and checkpoint.seconds > deadline:
+                break
+    section = encode_words(search.best, vocabulary)
+    checkpoint.log(stage="done", bits=section.size_bits, bound=search.best_bound)
+    return section
