@@ -19,6 +19,7 @@ _SHAPE = {
     "max_position_embeddings": CONTEXT,
 }
 _GROUPED = {**_SHAPE, "num_key_value_heads": 1}
+_LAYER_TYPES = ["sliding_attention", "full_attention"]
 _SETTINGS = {
     "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": CONTEXT},
     "gpt_neox": {**_SHAPE, "vocab_size": VOCABULARY + 8, "hidden_dropout": 0.1},
@@ -28,11 +29,23 @@ _SETTINGS = {
     "qwen3": {**_GROUPED, "head_dim": 8},
     "granite": {**_GROUPED, "logits_scaling": 4.0},
     "gemma2": {**_GROUPED, "head_dim": 8, "final_logit_softcapping": 2.0},
+    "gemma": {**_GROUPED, "head_dim": 8},
+    "gemma3_text": {**_GROUPED, "head_dim": 8, "sliding_window": 8, "layer_types": _LAYER_TYPES},
+    "olmo2": _GROUPED,
+    "opt": {**_SHAPE, "ffn_dim": 32, "word_embed_proj_dim": 8},
+    "phi": _GROUPED,
+    "phi3": {**_GROUPED, "sliding_window": 8, "original_max_position_embeddings": CONTEXT},
+    "smollm3": {**_GROUPED, "no_rope_layer_interval": 2},
+    "openai-gpt": {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": CONTEXT},
+    "mamba": {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4},
+    "mixtral": {**_GROUPED, "num_local_experts": 4},
+    "cohere": _GROUPED,
     "bert": _SHAPE,
 }
 PLAIN_FAMILIES = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3")
 RESCALING_FAMILIES = ("granite", "gemma2")
 """Their logits are more than the product of the features and the head."""
+UNENFORCED_FAMILIES = ("openai-gpt", "mamba", "mixtral", "cohere")
 
 
 def tiny_model(family="gpt2", seed=0, **settings):

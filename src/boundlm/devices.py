@@ -1,13 +1,18 @@
 """Devices, their precision, and the group of processes that `torchrun` starts."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from boundlm.errors import InputError
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -40,7 +45,9 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 @contextmanager
 def exact_float32(device: torch.device) -> Iterator[None]:
     """No gradients, autocast, TF32 or bfloat16, whatever the calling program has turned on."""
-    switches = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    backends: Any = torch.backends
+    switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    switches += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
     before = [switch.fp32_precision for switch in switches]
     try:
         for switch in switches:
@@ -50,6 +57,31 @@ def exact_float32(device: torch.device) -> Iterator[None]:
     finally:
         for switch, precision in zip(switches, before, strict=True):
             switch.fp32_precision = precision
+
+
+def cores(device: torch.device) -> int:
+    return torch.get_num_threads() if device.type == "cpu" else 1
+
+
+def on_all_cores(
+    device: torch.device, work: Callable[[_Task], _Result], tasks: Sequence[_Task]
+) -> list[_Result]:
+    """In exact float32, each task on one core: a kernel that is split rounds by where it is cut."""
+
+    def quietly(task: _Task) -> _Result:
+        with torch.no_grad():
+            return work(task)
+
+    threads, workers = torch.get_num_threads(), min(cores(device), len(tasks))
+    torch.set_num_threads(1)
+    try:
+        with exact_float32(device):
+            if workers <= 1:
+                return list(map(work, tasks))
+            with ThreadPoolExecutor(workers, "boundlm", torch.set_num_threads, (1,)) as pool:
+                return list(pool.map(quietly, tasks))
+    finally:
+        torch.set_num_threads(threads)
 
 
 class Processes:

@@ -23,9 +23,9 @@ from boundlm import InputError
 from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch, Windows
 from boundlm.corpus.tokenizer import ByteTokenizer
-from boundlm.models import head
 from boundlm.models.language_model import LanguageModel, score_rungs
 from boundlm.models.predictor import Text
+from boundlm.models.softmax import ALLOWANCE_NATS
 
 STYLES = ["gpt2", "rotary"]
 
@@ -50,7 +50,8 @@ def test_uniform_models_score_log2_of_the_vocabulary(vocabulary):
     assert (log2_probs[:, 0] == -math.log2(vocabulary)).all()
     allowance = 2 * math.log2(1 + 2**-30)  # A table's normaliser errs against it on purpose.
     np.testing.assert_allclose(log2_probs[:, 1] + allowance, -math.log2(vocabulary), rtol=1e-14)
-    np.testing.assert_allclose(log2_probs[:, 2], -math.log2(vocabulary), rtol=2e-7)
+    allowance = ALLOWANCE_NATS / math.log(2)
+    np.testing.assert_allclose(log2_probs[:, 2] + allowance, -math.log2(vocabulary), rtol=1e-14)
     np.testing.assert_array_equal(ranks, batch.tokens)
 
 
@@ -120,26 +121,6 @@ def test_a_loss_that_is_not_finite_is_an_error():
     section = network_section(scratch_spec(), 3, step_code=0, levels=(-(2**39), 0, 2**39))
     with pytest.raises(InputError, match="not finite"):
         score_rungs(rungs_of([section], 3), all_documents(3, 3), 3, ranked=False)
-
-
-@pytest.mark.parametrize("biased", [False, True])
-def test_tiles_and_dense_rows_break_exact_ties_by_token_id(monkeypatch, biased):
-    monkeypatch.setattr(head, "_ROWS", 7)
-    monkeypatch.setattr(head, "_TILE", 16)
-    # Small integers multiply exactly, so most logits tie.
-    features = torch.from_numpy(integers(0, 90 * 3, 1)).float().view(90, 3)
-    matrix = torch.from_numpy(integers(1, 101 * 3, 1)).float().view(101, 3)
-    bias = torch.from_numpy(integers(2, 101, 1)).float() * biased
-    targets = torch.from_numpy(np.append(integers(3, 88, 50) + 50, [0, 100]))
-    logits = features @ matrix.T + bias
-    order = np.argsort(-logits.numpy(), axis=1, kind="stable")
-    for log_probs, ranks in (
-        head.score_logits(logits, targets, ranked=True),
-        head.score_in_tiles(features, matrix, bias if biased else None, targets, ranked=True),
-    ):
-        np.testing.assert_array_equal(ranks, (order == targets.numpy()[:, None]).argmax(axis=1))
-        expected = logits.double().log_softmax(1)[range(90), targets]
-        np.testing.assert_allclose(log_probs, expected, atol=1e-5)
 
 
 def test_generate_samples_the_mixture_and_updates_its_weights():

@@ -12,6 +12,7 @@ from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
 from boundlm.errors import InputError
 from boundlm.models.backbone import Backbone
 from boundlm.models.checkpoint import empty_checkpoint
+from boundlm.models.families import cannot_tune
 from boundlm.models.hub import ModelFiles
 from boundlm.models.network import opening_token
 from boundlm.models.pretrained import Pretrained, load_pretrained
@@ -123,6 +124,10 @@ class Builder:
         if key not in self._backbones:
             self._backbones[key] = self._new_backbone(spec).to(self.device)
         backbone = self._backbones[key]
+        is_tuned = spec.start != "base" or spec.parameterisation.roles or spec.on_table
+        # A classifier may look ahead: it reads each window alone, and predicts no token.
+        if is_tuned and not (backbone.is_enforced or self.given.labels):
+            raise cannot_tune(str(self.given.base))
         if spec.context > backbone.longest_context:
             raise InputError(
                 f"The context is {spec.context}, but the network takes at most "

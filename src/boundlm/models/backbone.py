@@ -45,7 +45,10 @@ def tensors_of(change: Tensor | LowRank) -> list[Tensor]:
 
 
 class Backbone(nn.Module):
-    """Subclasses give `model`, `sites` and `forward`, which maps ids to what the head reads."""
+    """Subclasses give `model`, `sites` and `forward`, which maps ids to what the head reads.
+
+    An enforced one's `forward` also takes a `Block`, through which alone its rows then meet.
+    """
 
     model: nn.Module
     sites: list[Site]
@@ -54,12 +57,24 @@ class Backbone(nn.Module):
     tied_to: Site | None
     """The embedding that the head shares. Its changes reach the head, but not the reverse."""
     plain_head = True
-    """If False the logits are more than a matrix product, and `forward` returns them."""
+    """If False the logits are more than a product, and `forward` without a block returns them."""
     longest_context: int
     own_opening: int | None = None
     """The token that a published model expects before a document."""
     is_enforced = True
     """Whether its features depend on the tokens so far alone, whatever its weights are."""
+
+    def attend_in_blocks(self) -> None:
+        """From here on, `forward` needs a block."""
+
+    def rescaled(self, products: Tensor) -> Tensor:
+        """The logits, from the products of the features and the head."""
+        return products
+
+    @property
+    def gives_logits(self) -> bool:
+        """Whether the head is unknown to us, so that the features are the logits themselves."""
+        return not (self.plain_head or self.is_enforced)
 
     def parameter(self, site: Site) -> Tensor:
         return self.model.get_parameter(site.name)

@@ -1,71 +1,61 @@
-"""From logits to each target's log-probability and rank. Ties go to the lower token id."""
+"""From features to logits, in blocks of one shape."""
 
-import math
+from collections.abc import Iterator
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
-_ROWS = 512
-_TILE = 512
-_LOG2_E = 1 / math.log(2)
+from boundlm.corpus.batches import Ints
+from boundlm.devices import on_all_cores
+from boundlm.models.backbone import Adapted
+from boundlm.models.product import Product, noise
+from boundlm.models.softmax import score_logits
+
+_CPU_LOGITS, _GPU_LOGITS = 1 << 23, 1 << 26
 
 
-def score_logits(logits: Tensor, targets: Tensor, ranked: bool) -> tuple[Tensor, Tensor]:
-    """Natural log-probabilities, and how many tokens come before each target (0 if not ranked)."""
-    own = logits.gather(1, targets[:, None])
-    ranks = torch.zeros_like(own[:, 0])
-    if ranked:
-        ranks = _ahead(logits, own, targets[:, None], first_id=0)
-    return logits.log_softmax(1).gather(1, targets[:, None])[:, 0], ranks
+class Head:
+    def __init__(self, adapted: Adapted, vocabulary: int) -> None:
+        backbone, bias = adapted.backbone, adapted.head_bias
+        self._backbone, self._vocabulary = backbone, vocabulary
+        budget = _CPU_LOGITS if backbone.device.type == "cpu" else _GPU_LOGITS
+        self.rows = min(1024, max(32, budget >> (vocabulary - 1).bit_length()))
+        self._product, self.is_packed = None, True
+        if not backbone.gives_logits:
+            matrix = adapted.weight(backbone.head)[:vocabulary]
+            (self.is_packed,) = on_all_cores(matrix.device, self._slots_agree, [bias is not None])
+            self._product = Product(matrix, None if bias is None else bias[:vocabulary], self.rows)
 
+    def _slots_agree(self, has_bias: bool) -> bool:
+        """Whether this machine's kernels treat all rows of a block alike, tested on noise."""
+        size, width, device = self._vocabulary, self._backbone.head.shape[1], self._backbone.device
+        bias = noise([size], 1, device) if has_bias else None
+        product = Product(noise([size, width], width**-0.5, device), bias, self.rows)
+        logits = self._backbone.rescaled(product(noise([width], 1, device).repeat(self.rows, 1)))
+        if not (logits == logits[0]).all():
+            return False
+        rows = np.arange(self.rows)
+        log_probs, _ = score_logits(logits, rows, 0 * rows, np.full(self.rows, np.inf))
+        return bool((log_probs == log_probs[0]).all())
 
-def _ahead(logits: Tensor, own: Tensor, targets: Tensor, first_id: int) -> Tensor:
-    # Comparing into floats is several times faster than summing booleans, and as exact.
-    ids = torch.arange(first_id, first_id + logits.shape[1], device=logits.device).to(logits)
-    tied = torch.eq(logits, own, out=torch.empty_like(logits))
-    marks = torch.lt(ids, targets.to(logits), out=torch.empty_like(logits))
-    return tied.mul_(marks).sum(1) + torch.gt(logits, own, out=marks).sum(1)
+    def blocks(self, positions: Ints) -> Iterator[tuple[slice, Ints]]:
+        """Runs of tokens, and the row of each. Unless packed, that follows from its position."""
+        rows = (np.arange(len(positions)) if self.is_packed else positions) % self.rows
+        for start, end in pairwise([0, *np.flatnonzero(np.diff(rows) <= 0) + 1, len(rows)]):
+            yield slice(start, end), rows[start:end]
 
-
-def _mass(tile: Tensor) -> tuple[Tensor, Tensor]:
-    """A shift per row, and the sum of `exp(tile) * 2**shift`. It overwrites the tile."""
-    shifts = tile.amax(1, keepdim=True).mul_(-_LOG2_E)
-    # On some processors exp2 is three times as fast as exp.
-    return shifts, torch.add(shifts, tile, alpha=_LOG2_E, out=tile).exp2_().sum(1, keepdim=True)
-
-
-def score_in_tiles(
-    features: Tensor, matrix: Tensor, bias: Tensor | None, targets: Tensor, ranked: bool
-) -> tuple[Tensor, Tensor]:
-    """`score_logits` of `features @ matrix.T + bias`, in pieces that stay in the CPU's cache.
-
-    Rows are sorted by target, so a block's targets lie in a few tiles. Those go first: a target's
-    logit must come from the same product as its rivals', or rounding would break ties for it.
-    """
-    log_probs, ranks = features.new_empty(len(targets)), features.new_empty(len(targets))
-    vocabulary = len(matrix)
-    buffer, marks = features.new_empty(2, _ROWS * _TILE)
-    for rows in targets.argsort().split(_ROWS):
-        block, wanted = features[rows], targets[rows, None]
-        low = int(wanted[0]) // _TILE * _TILE
-        high = min(vocabulary, (int(wanted[-1]) // _TILE + 1) * _TILE)
-        tile = block @ matrix[low:high].T
-        if bias is not None:
-            tile += bias[low:high]
-        own = tile.gather(1, wanted - low)
-        counts = [_ahead(tile, own, wanted, low) if ranked else torch.zeros_like(own[:, 0])]
-        masses = [_mass(tile)]
-        for start in (*range(0, low, _TILE), *range(high, vocabulary, _TILE)):
-            part = matrix[start : start + _TILE]
-            size = len(block) * len(part)
-            tile = torch.mm(block, part.T, out=buffer[:size].view(len(block), -1))
-            if bias is not None:
-                tile += bias[start : start + _TILE]
-            if ranked:
-                beats = torch.ge if start < low else torch.gt
-                counts.append(beats(tile, own, out=marks[:size].view_as(tile)).sum(1))
-            masses.append(_mass(tile))
-        shifts, sums = (torch.cat(parts, 1).double() for parts in zip(*masses, strict=True))
-        margins = sums.log() - shifts / _LOG2_E - own
-        log_probs[rows], ranks[rows] = -margins.logsumexp(1).float(), torch.stack(counts).sum(0)
-    return log_probs, ranks
+    def logits(self, features: Tensor, rows: Ints, offsets: np.ndarray | None) -> Tensor:
+        """A whole block, in which the given rows hold the features' logits plus `offsets`."""
+        index = torch.from_numpy(rows).to(features.device)
+        block = features.new_zeros(self.rows, features.shape[1]).index_copy_(0, index, features)
+        if self._product is None:
+            logits = block[:, : self._vocabulary]
+        else:
+            logits = self._backbone.rescaled(self._product(block))
+        if offsets is not None:
+            logits[slice(len(rows)) if self.is_packed else index] += torch.from_numpy(offsets).to(
+                logits
+            )
+        return logits

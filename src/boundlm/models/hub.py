@@ -112,7 +112,8 @@ def _check_config(name: str, config: dict[str, Any], encoders: bool) -> None:
     from transformers.models.auto import modeling_auto
 
     for key in config:
-        if key in _REFUSED_KEYS or key.endswith("_implementation"):
+        picks_code = key.endswith("_implementation") and key != "cache_implementation"
+        if (key in _REFUSED_KEYS or picks_code) and config[key] is not None:
             raise InputError(f"{name} sets {key} in config.json, which is not supported.")
     if encoders and _is_encoder(config):
         return

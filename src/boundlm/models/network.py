@@ -1,41 +1,38 @@
 """A network as a predictor. It may add its logits to those of a table."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from threading import Lock
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from boundlm.bounds.betting import Floats
-from boundlm.corpus.batches import Batch, Ints, Windows
-from boundlm.devices import exact_float32
+from boundlm.corpus.batches import Batch, Ints, Windows, chunks, ranges
+from boundlm.devices import cores, exact_float32, on_all_cores
+from boundlm.errors import InputError
 from boundlm.models.backbone import Adapted, Backbone, Changes
-from boundlm.models.head import score_in_tiles, score_logits
+from boundlm.models.body import Body
+from boundlm.models.head import Head
 from boundlm.models.predictor import Predictor, Text
+from boundlm.models.softmax import score_logits
 from boundlm.models.specs import NetworkSpec
 
-_TILED_FROM_VOCABULARY = 4096
-_CPU_LOGITS, _GPU_LOGITS = 1 << 20, 1 << 27
-_MULTIPLICATIONS_PER_SECOND = 6e10
-_HELD_FEATURES = 1 << 24
+_MULTIPLICATIONS_PER_SECOND = 1.2e11
+_FEATURES_PER_CORE = 1 << 23
+_KEPT_FEATURES = 1 << 26
 _FAIR_CONTEXT = 1024
+
+_Features = tuple[Ints, Tensor]
+"""Ascending places in a batch, and what the head reads there."""
 
 
 def opening_token(base: Backbone, vocabulary: int, end_of_text: int) -> int:
     """A base's own opening token, if the tokenizer has that id."""
     own = base.own_opening
     return own if own is not None and 0 <= own < vocabulary else end_of_text
-
-
-def _in_blocks(
-    logits: Callable[[slice], Tensor], targets: Tensor, vocabulary: int, ranked: bool
-) -> tuple[Tensor, Tensor]:
-    rows = max(16, (_CPU_LOGITS if targets.is_cpu else _GPU_LOGITS) // vocabulary)
-    blocks = [slice(start, start + rows) for start in range(0, len(targets), rows)]
-    scores = [score_logits(logits(block), targets[block], ranked) for block in blocks]
-    return torch.cat([part[0] for part in scores]), torch.cat([part[1] for part in scores])
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +45,7 @@ class Network(Predictor):
     """What it reads before a document's first token."""
     table: Predictor | None = None
     """The table whose logits are added, if the spec asks for one."""
+    _table_lock: Lock = field(default_factory=Lock, init=False, repr=False)
 
     @property
     def is_plain_base(self) -> bool:
@@ -80,68 +78,116 @@ class Network(Predictor):
         with exact_float32(self.backbone.device):
             return Adapted(self.backbone, self.changes)
 
-    def features(self, batch: Batch) -> Iterator[tuple[Ints, Tensor]]:
-        """Places in the batch and what the head reads there. Each place comes exactly once."""
-        device, width = self.backbone.device, self.backbone.head.shape[1]
-        if not self.backbone.plain_head:
-            width = self.vocabulary
-        group_tokens = min(4096 if device.type == "cpu" else 1 << 15, _HELD_FEATURES // width)
-        places, features, held = [], [], 0
-        windows = Windows.over(batch, self.spec.context, self.spec.stride)
+    @cached_property
+    def _body(self) -> Body:
+        return Body(self.adapted)
+
+    @cached_property
+    def _head(self) -> Head:
+        return Head(self.adapted, self.vocabulary)
+
+    @property
+    def _width(self) -> int:
+        return self.backbone.head.shape[0 if self.backbone.gives_logits else 1]
+
+    def features(self, batch: Batch, places: Ints | None = None) -> Iterator[_Features]:
+        """At ascending `places`, by default all. A window is read no further than they need."""
+        places = np.arange(len(batch.tokens)) if places is None else places
+        if not len(places):
+            return
+        body, device = self._body, self.backbone.device
         inputs = batch.inputs.copy()
         inputs[batch.starts] = self.opening_token
-        for grid, scored in windows.of_equal_length(group_tokens):
-            ids = torch.from_numpy(inputs[grid]).to(device)
-            places.append(grid[scored])
-            features.append(self.adapted.features(ids)[torch.from_numpy(scored).to(device)])
-            held += features[-1].numel()
-            if held >= _HELD_FEATURES:
-                yield np.concatenate(places), torch.cat(features)
-                places, features, held = [], [], 0
-        if places:
-            yield np.concatenate(places), torch.cat(features)
+        windows = Windows.over(batch, self.spec.context, self.spec.stride)
+        owners = np.searchsorted(windows.starts + windows.skips, places, side="right") - 1
+        edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
+        starts = windows.starts[owners[edges[:-1]]]
+        lengths = places[edges[1:] - 1] + 1 - starts
 
-    def _head(self) -> tuple[Tensor, Tensor | None]:
-        bias = self.adapted.head_bias
-        matrix = self.adapted.weight(self.backbone.head)[: self.vocabulary]
-        return matrix, None if bias is None else bias[: self.vocabulary]
+        def read(part: slice) -> _Features:
+            wanted = places[edges[part.start] : edges[part.stop]]
+            stream = ranges(starts[part], lengths[part])
+            shifts = np.cumsum(lengths[part]) - lengths[part] - starts[part]
+            rows = wanted + np.repeat(shifts, np.diff(edges[part.start : part.stop + 1]))
+            return wanted, body.read(inputs[stream], lengths[part])[rows]
 
-    def _logits(self, text: Text, places: Ints, features: Tensor) -> Tensor:
-        if self.backbone.plain_head:
-            logits = torch.nn.functional.linear(features, *self._head())
-        else:
-            logits = features[:, : self.vocabulary]
-        if self.table is not None:
-            logits = logits + torch.from_numpy(self.table.logits(text, places)).to(logits)
-        return logits
+        count, total = cores(device), int(lengths.sum())
+        rounds = -(-total * self._width // (count * _FEATURES_PER_CORE))
+        parts = list(chunks(lengths, -(-total // (count * rounds))))
+        for first in range(0, len(parts), count):
+            found = on_all_cores(device, read, parts[first : first + count])
+            yield np.concatenate([x for x, _ in found]), torch.cat([x for _, x in found])
 
-    def _score(self, text: Text, places: Ints, features: Tensor, ranked: bool) -> list[np.ndarray]:
-        targets = torch.from_numpy(text.batch.tokens[places]).to(features.device)
-        tiled = features.is_cpu and self.vocabulary >= _TILED_FROM_VOCABULARY
-        if tiled and self.backbone.plain_head and self.table is None:
-            scores = score_in_tiles(features, *self._head(), targets, ranked)
-        else:
-            scores = _in_blocks(
-                lambda block: self._logits(text, places[block], features[block]),
-                targets,
-                self.vocabulary,
-                ranked,
-            )
-        return [score.cpu().numpy() for score in scores]
+    def _shared_features(self, text: Text, places: Ints) -> Iterator[_Features]:
+        """The first request is kept with the text if it fits, for a rung that asks again."""
+        kept: list[_Features] = text.shared((self, "features"), list)
+        if not kept and 0 < len(places) * self._width <= _KEPT_FEATURES:
+            kept.append((places, torch.cat([x for _, x in self.features(text.batch, places)])))
+        for known, features in kept[:1]:
+            rows = np.searchsorted(known, places).clip(max=len(known) - 1)
+            if len(places) and (known[rows] == places).all():
+                return iter([(places, features if len(rows) == len(known) else features[rows])])
+        return self.features(text.batch, places)
 
-    def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
-        log_probs = np.full(len(text.batch.tokens), np.nan)
-        ranks = np.zeros_like(text.batch.tokens)
-        with exact_float32(self.backbone.device):
-            for places, features in self.features(text.batch):
-                log_probs[places], ranks[places] = self._score(text, places, features, ranked)
+    def _each_block(
+        self, text: Text, places: Ints, use: Callable[[Ints, Ints, Tensor], None]
+    ) -> None:
+        """Call `use` with some of the ascending places, their rows, and a block of logits."""
+        head, starts = self._head, text.batch.starts
+
+        def work(task: tuple[Ints, Ints, Tensor]) -> None:
+            some, rows, features = task
+            with self._table_lock:
+                offsets = None if self.table is None else self.table.logits(text, some)
+            use(some, rows, head.logits(features, rows, offsets))
+
+        for found, features in self._shared_features(text, places):
+            positions = found - starts[np.searchsorted(starts, found, side="right") - 1]
+            tasks = [(found[run], rows, features[run]) for run, rows in head.blocks(positions)]
+            on_all_cores(self.backbone.device, work, tasks)
+
+    def _ask(self, text: Text, places: Ints, tokens: Ints, bars: Floats) -> tuple[Floats, Ints]:
+        """`score_logits` at places that ascend and may repeat."""
+        log_probs, counts = np.empty(len(places)), np.empty(len(places), np.int64)
+        tokens = np.ascontiguousarray(tokens, np.int64)
+
+        def answer(some: Ints, rows: Ints, logits: Tensor) -> None:
+            run = slice(*np.searchsorted(places, [some[0], some[-1] + 1]))
+            own = rows[np.searchsorted(some, places[run])]
+            log_probs[run], counts[run] = score_logits(logits, own, tokens[run], bars[run])
+
+        self._each_block(text, places[np.diff(places, prepend=-1) > 0], answer)
+        if not np.isfinite(log_probs).all():
+            raise InputError("The network gives a loss that is not finite, so it cannot be scored.")
+        return log_probs, counts
+
+    def _score(self, text: Text) -> tuple[Floats, Ints]:
+        tokens, scored = text.batch.tokens, text.batch.scored
+        places = np.arange(len(tokens)) if scored is None else np.flatnonzero(scored)
+        log_probs, ranks = np.zeros(len(tokens)), np.zeros_like(tokens)
+        own = np.full(len(places), np.nan)
+        log_probs[places], ranks[places] = self._ask(text, places, tokens[places], own)
         return log_probs, ranks
 
+    def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
+        log_probs, ranks = text.shared((self, "scores"), lambda: self._score(text))
+        return log_probs.copy(), ranks.copy()
+
+    def log_probs_of(self, text: Text, places: Ints, tokens: Ints) -> Floats:
+        return self._ask(text, places, tokens, np.full(len(places), np.inf))[0]
+
+    def count_ahead(self, text: Text, places: Ints, log_probs: Floats, tokens: Ints) -> Ints:
+        return self._ask(text, places, tokens, np.ascontiguousarray(log_probs, np.float64))[1]
+
     def logits(self, text: Text, places: Ints) -> np.ndarray:
-        with exact_float32(self.backbone.device):
-            found, features = zip(*self.features(text.batch), strict=True)
-            rows = torch.from_numpy(np.argsort(np.concatenate(found))[places])
-            return self._logits(text, places, torch.cat(features)[rows]).cpu().numpy()
+        distinct, order = np.unique(places, return_inverse=True)
+        found = np.empty((len(distinct), self.vocabulary), np.float32)
+
+        def keep(some: Ints, rows: Ints, logits: Tensor) -> None:
+            found[np.searchsorted(distinct, some)] = logits[rows].cpu().numpy()
+
+        self._each_block(text, distinct, keep)
+        return found[order]
 
     def nominal_seconds(self, ranked: bool) -> float:
         multiplications = self.backbone.size + 100 * self.vocabulary

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 
 from boundlm.devices import exact_float32
 from boundlm.errors import InputError
+from boundlm.models import families
 from boundlm.models.backbone import Backbone, Site
+from boundlm.models.blocks import Block
 from boundlm.models.hub import ModelFiles, not_causal
 from boundlm.models.seeded import WEIGHTS, Stream
 from boundlm.models.specs import MAX_CONTEXT, MAX_WEIGHTS, Role
@@ -69,6 +71,7 @@ def load_pretrained(files: ModelFiles) -> "Pretrained":
                 dtype=torch.float32,
                 use_safetensors=True,
                 trust_remote_code=False,
+                use_kernels=False,
                 output_loading_info=True,
             )
     except InputError:
@@ -77,7 +80,8 @@ def load_pretrained(files: ModelFiles) -> "Pretrained":
         raise InputError(f"Cannot load {files.name}: {str(error).splitlines()[0]}") from None
     backbone = Pretrained(model)
     backbone.check(files.name)
-    if type(opening := files.config.get("bos_token_id")) is int:
+    settings = {**files.config.get("text_config", {}), **files.config}
+    if type(opening := settings.get("bos_token_id")) is int:
         backbone.own_opening = opening
     # transformers fills a missing weight at random, and no hash would pin it.
     if loading["missing_keys"]:
@@ -100,7 +104,7 @@ class Pretrained(Backbone):
                     setattr(layer, name, nn.GELU(approximate="tanh"))
         self._list_sites()
         self.longest_context = self._longest_context()
-        self.is_enforced = False
+        self.is_enforced = model.config.model_type in families.ENFORCED
         self.requires_grad_(False).eval()
 
     def _list_sites(self) -> None:
@@ -136,12 +140,13 @@ class Pretrained(Backbone):
 
     def _longest_context(self) -> int:
         """Past its original length, a scaled rotary embedding depends on the window's length."""
-        config = self.model.config
+        config = self.model.config.get_text_config()
         rotary = getattr(config, "rope_parameters", None) or {}
+        rotaries = [rotary, *(value for value in rotary.values() if isinstance(value, dict))]
         limits = (
             getattr(config, "max_position_embeddings", None),
             getattr(config, "original_max_position_embeddings", None),
-            rotary.get("original_max_position_embeddings"),
+            *(each.get("original_max_position_embeddings") for each in rotaries),
             MAX_CONTEXT,
         )
         return min(limit for limit in limits if limit and limit > 0)
@@ -153,14 +158,15 @@ class Pretrained(Backbone):
         other = torch.cat([ids[:, : count // 2], ids[:, count // 2 :].flip(1) // 2], dim=1)
         with exact_float32(self.device):
             own, changed = (self._logits(x)[0] for x in (ids, other))
-            if not torch.allclose(own[: count // 2], changed[: count // 2], 1e-6, 1e-5):
+            # Experts round by how many tokens they are sent, so some bits may move.
+            if not (own - changed)[: count // 2].abs().max() <= 1e-5 * (1 + own.abs().max()):
                 raise not_causal(name)
             hidden, head = self._hidden(ids)[0], self.model.get_output_embeddings()
             self.plain_head = hidden.shape[1] == head.in_features and torch.allclose(
                 nn.functional.linear(hidden, head.weight, head.bias), own, 1e-6, 1e-6
             )
         # A soft cap hides in small logits, and changed weights could make them large.
-        if getattr(self.model.config, "final_logit_softcapping", None):
+        if getattr(self.model.config.get_text_config(), "final_logit_softcapping", None):
             self.plain_head = False
 
     def randomise(self, seed: int) -> None:
@@ -190,5 +196,20 @@ class Pretrained(Backbone):
     def _logits(self, ids: Tensor) -> Tensor:
         return self.model(input_ids=ids, use_cache=False, return_dict=True).logits
 
-    def forward(self, ids: Tensor) -> Tensor:
+    def attend_in_blocks(self) -> None:
+        families.attend_in_blocks(self.model)
+
+    def rescaled(self, products: Tensor) -> Tensor:
+        config = self.model.config
+        if config.model_type == "granite":
+            return products.div_(config.logits_scaling)
+        if config.model_type in ("gemma2", "gemma3_text") and config.final_logit_softcapping:
+            cap = config.final_logit_softcapping
+            return products.div_(cap).tanh_().mul_(cap)
+        return products
+
+    def forward(self, ids: Tensor, block: Block | None = None) -> Tensor:
+        if block is not None:
+            given = {"position_ids": block.positions, "block": block}
+            return self.model.base_model(ids, use_cache=False, return_dict=True, **given)[0]
         return self._hidden(ids) if self.plain_head else self._logits(ids)

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from boundlm.errors import InputError
 from boundlm.models.backbone import Backbone, Site
+from boundlm.models.blocks import Block
 from boundlm.models.seeded import WEIGHTS, Stream
 from boundlm.models.specs import MAX_WEIGHTS, Architecture, Role
 
@@ -24,11 +25,14 @@ _ROLES: dict[str, Role] = {
 }
 
 
-def _shift(x: Tensor) -> Tensor:
+def _shift(x: Tensor, block: Block | None) -> Tensor:
     """Take a quarter of the channels from one token back and a quarter from two back."""
     quarter, length = x.shape[-1] // 4, x.shape[1]
-    earlier = functional.pad(x[..., : 2 * quarter], (0, 0, 2, 0))
-    parts = earlier[:, 1 : length + 1, :quarter], earlier[:, :length, quarter:]
+    one, two = x[..., :quarter], x[..., quarter : 2 * quarter]
+    if block is None:
+        parts = [functional.pad(y, (0, 0, n, 0))[:, :length] for y, n in ((one, 1), (two, 2))]
+    else:
+        parts = [block.looking_back(y[0], n)[None] for y, n in ((one, 1), (two, 2))]
     return torch.cat([*parts, x[..., 2 * quarter :]], dim=-1)
 
 
@@ -37,7 +41,7 @@ def _rotate(x: Tensor, turns: Tensor) -> Tensor:
     return x * cosines + x.roll(x.shape[-1] // 2, -1) * sines
 
 
-class _Block(nn.Module):
+class _Layer(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -50,18 +54,23 @@ class _Block(nn.Module):
         self.expand = nn.Linear(width, 4 * width, bias=False)
         self.contract = nn.Linear(4 * width, width, bias=False)
 
-    def forward(self, x: Tensor, turns: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, turns: Tensor | None, block: Block | None) -> Tensor:
         normed = self.attention_norm(x)
         if turns is not None:
-            normed = _shift(normed)
+            normed = _shift(normed, block)
         query, key, value = (
-            layer(normed).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            layer(normed).unflatten(-1, (self.heads, -1))
             for layer in (self.query, self.key, self.value)
-        )  # [windows, heads, length, head width]
+        )  # [windows, length, heads, head width]
         if turns is not None:
             query, key = _rotate(query, turns).to(value), _rotate(key, turns).to(value)
-        attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        x = x + self.attended(attended.transpose(1, 2).flatten(2))
+        if block is None:
+            query, key, value = (y.transpose(1, 2) for y in (query, key, value))
+            attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+            attended = attended.transpose(1, 2)
+        else:
+            attended = block.attend(query[0], key[0], value[0], None, None)[None]
+        x = x + self.attended(attended.flatten(2))
         return x + self.contract(functional.gelu(self.expand(self.mlp_norm(x))))
 
 
@@ -71,7 +80,7 @@ class _Layers(nn.Module):
         self.tokens = nn.Embedding(vocabulary, shape.width)
         if shape.style == "gpt2":
             self.positions = nn.Embedding(context, shape.width)
-        self.blocks = nn.ModuleList(_Block(shape.width, shape.heads) for _ in range(shape.layers))
+        self.blocks = nn.ModuleList(_Layer(shape.width, shape.heads) for _ in range(shape.layers))
         self.norm = nn.LayerNorm(shape.width, bias=False)
         self.head = nn.Linear(shape.width, vocabulary, bias=False)
 
@@ -137,10 +146,13 @@ class Transformer(Backbone):
         sines = torch.cat([-angles.sin(), angles.sin()], dim=1)
         return torch.stack([angles.cos().repeat(1, 2), sines]).float()
 
-    def forward(self, ids: Tensor) -> Tensor:
-        x, length = self.model.tokens(ids), ids.shape[1]
+    def forward(self, ids: Tensor, block: Block | None = None) -> Tensor:
+        x, turns = self.model.tokens(ids), None
+        positions = slice(ids.shape[1]) if block is None else block.positions[0]
         if self.turns is None:
-            x = x + self.model.positions.weight[:length]
-        for block in self.model.blocks:
-            x = block(x, None if self.turns is None else self.turns[:, :length])
+            x = x + self.model.positions.weight[positions]
+        else:
+            turns = self.turns[:, positions, None]
+        for layer in self.model.blocks:
+            x = layer(x, turns, block)
         return self.model.norm(x)

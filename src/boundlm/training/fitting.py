@@ -100,7 +100,8 @@ class Fitting:
                 'The rotary head starts at zero. Add "head" to parameterisation.roles.'
             )
         form = form.changed(dimension=min(form.dimension, total))
-        return spec.changed(parameterisation=form), backbone
+        spec = spec.changed(parameterisation=form)
+        return spec, self.builder.backbone(spec)
 
     @property
     def _has_tables(self) -> bool:
