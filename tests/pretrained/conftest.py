@@ -72,7 +72,8 @@ def disagreement():
             logits = model(input_ids=torch.from_numpy(text.batch.inputs)[None]).logits[0]
         theirs = logits[:, :size].log_softmax(1).numpy()
         each = rung.score(text, ranked=False)[0] - theirs[np.arange(len(theirs)), text.batch.tokens]
-        last = rung.last_logits(text).log_softmax(0).numpy() - theirs[-1]
+        last = torch.from_numpy(rung.logits(text, np.array([len(ids)])))
+        last = last[0].log_softmax(0).numpy() - theirs[-1]
         return max(np.abs(each).max(), np.abs(last).max())
 
     return measure

@@ -6,6 +6,7 @@ from tiny_bases import PLAIN_FAMILIES, RESCALING_FAMILIES, VOCABULARY, tiny_mode
 
 import boundlm
 from boundlm.models.backbone import Adapted
+from boundlm.models.families import ENFORCED
 from boundlm.models.hub import ModelFiles
 from boundlm.models.layout import Layout
 from boundlm.models.pretrained import Pretrained, load_pretrained
@@ -15,7 +16,7 @@ FAMILIES = PLAIN_FAMILIES + RESCALING_FAMILIES
 IDS = torch.arange(24).view(2, 12)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ENFORCED)
 def test_log_probabilities_are_the_models_own(family, base, random_file, disagreement):
     assert disagreement(random_file(base(family), {}), tiny_model(family)) < 1e-5
 

@@ -112,11 +112,3 @@ class Windows:
             lengths=np.minimum(context, np.repeat(batch.lengths, counts) - offsets),
             skips=np.where(offsets > 0, context - stride, 0),
         )
-
-    def of_equal_length(self, tokens: int) -> Iterator[tuple[Ints, NDArray[np.bool_]]]:
-        """Groups that need no padding: positions in the batch, and which of them are scored."""
-        for length in np.unique(self.lengths).tolist():
-            members = np.flatnonzero(self.lengths == length)
-            columns = np.arange(length)
-            for group in np.array_split(members, -(-len(members) // max(1, tokens // length))):
-                yield self.starts[group, None] + columns, columns >= self.skips[group, None]

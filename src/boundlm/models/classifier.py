@@ -59,10 +59,14 @@ class ClassifierRung(Labeller):
 
     def classes(self, batch: Batch) -> Ints:
         """The predicted class of each document; ties go to the first."""
-        logits = pooled_features(self.network, batch) @ self.matrix.double().T + self.bias
-        if not logits.isfinite().all():
+        pooled, matrix = pooled_features(self.network, batch).numpy(), self.matrix.double().numpy()
+        logits = np.tile(self.bias.double().numpy(), (len(pooled), 1))
+        # One feature at a time: a matrix product would round by the size of the batch.
+        for features, weights in zip(pooled.T, matrix.T, strict=True):
+            logits += np.outer(features, weights)
+        if not np.isfinite(logits).all():
             raise InputError("The classifier gives a score that is not finite.")
-        return logits.numpy().argmax(axis=1)
+        return logits.argmax(axis=1)
 
     def nominal_seconds(self) -> float:
         return self.network.nominal_seconds(ranked=False)
