@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import IO, cast
 
 
 def printable(text: str) -> str:
@@ -13,13 +14,44 @@ def printable(text: str) -> str:
     )
 
 
+def encodable(text: str, encoding: str) -> str:
+    """Spell out what a stream's encoding lacks, as that of a pipe on Windows may."""
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def is_first_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+class _Stderr:
+    """Nothing that is said here is worth a result: a closed or full stream is passed over."""
+
+    @property
+    def encoding(self) -> str:
+        return getattr(sys.stderr, "encoding", None) or "utf-8"
+
+    def isatty(self) -> bool:
+        with suppress(AttributeError, ValueError):
+            return sys.stderr.isatty()
+        return False
+
+    def write(self, text: str) -> None:
+        with suppress(AttributeError, OSError, ValueError):
+            sys.stderr.write(encodable(text, self.encoding))
+            sys.stderr.flush()
+
+    def flush(self) -> None:
+        """Every write is flushed."""
+
+
+def complain(text: str) -> None:
+    """From any process."""
+    _Stderr().write(printable(text) + "\n")
+
+
 def remark(text: str) -> None:
     if is_first_process():
-        print(printable(text), file=sys.stderr)
+        complain(text)
 
 
 @contextmanager
@@ -36,10 +68,11 @@ def progress_bar(title: str, total: float | None) -> Iterator[Callable[[float], 
     )
     with Progress(
         *columns,
-        console=Console(stderr=True),
+        console=Console(file=cast(IO[str], _Stderr())),
         disable=not is_first_process(),
         refresh_per_second=2,
         redirect_stdout=False,
+        redirect_stderr=False,
     ) as bar:
         task = bar.add_task(f"{printable(title):<22}", total=total)
         yield lambda done: bar.update(task, completed=done)

@@ -1,14 +1,16 @@
 """The command line: exit codes and error messages. The commands are in `commands.py`."""
 
+import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 from boundlm.errors import InputError, VerificationError
-from boundlm.progress import printable
+from boundlm.progress import complain
 
 
 def _fail(code: int, message: str) -> int:
-    print(printable(message), file=sys.stderr)
+    complain(message)
     return code
 
 
@@ -16,10 +18,13 @@ def exit_code(arguments: Sequence[str]) -> int:
     from cyclopts import CycloptsError
 
     from boundlm.cli.commands import app
+    from boundlm.requirements import UnmetRequirementError
 
     try:
         command, bound, _ = app.parse_args(list(arguments), exit_on_error=False, print_error=False)
         command(*bound.args, **bound.kwargs)
+    except UnmetRequirementError as error:
+        return _fail(1, f"Not met: {error}")
     except VerificationError as error:
         return _fail(1, f"Verification failed. {error}")
     except InputError as error:
@@ -35,8 +40,29 @@ def exit_code(arguments: Sequence[str]) -> int:
     return 0
 
 
+def _silence(descriptor: int) -> None:
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    if nowhere != descriptor:
+        os.dup2(nowhere, descriptor)
+        os.close(nowhere)
+
+
 def main() -> None:
-    code = exit_code(sys.argv[1:])
+    streams = {1: sys.stdout, 2: sys.stderr}
+    # Or the next file to be opened would take a closed stream's number, and its messages.
+    for descriptor in [number for number in streams if streams[number] is None]:
+        _silence(descriptor)
+    try:
+        code = exit_code(sys.argv[1:])
+    except Exception:  # Python's own exit code, 1, would say that a certificate is false.
+        code = _fail(70, f"{traceback.format_exc()}This is a fault in boundlm. Please report it.")
     if devices := sys.modules.get("boundlm.devices"):
         devices.leave_processes()
+    # Python exits with 120 if it cannot flush these.
+    for descriptor, stream in streams.items():
+        try:
+            if stream is not None:
+                stream.flush()
+        except OSError:
+            _silence(descriptor)
     sys.exit(code)

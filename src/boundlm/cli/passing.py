@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from boundlm.errors import InputError
-from boundlm.progress import is_first_process, printable
+from boundlm.progress import encodable, is_first_process, printable
 from boundlm.requirements import UnmetRequirementError
 
 
@@ -22,9 +22,8 @@ def say(text: str) -> None:
     """Print what the encoding can carry, and spell out the rest. A reader may stop reading."""
     if is_first_process():
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-        spelled = printable(text).encode(encoding, "backslashreplace")
         with suppress(BrokenPipeError):
-            print(spelled.decode(encoding), flush=True)
+            print(encodable(printable(text), encoding), flush=True)
 
 
 def say_json(record: Any) -> None:

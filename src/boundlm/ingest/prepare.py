@@ -1,9 +1,7 @@
 """From anything that names a corpus to an open token store."""
 
 import os
-import shutil
 import tempfile
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -16,7 +14,8 @@ from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
 from boundlm.errors import InputError, VerificationError
-from boundlm.files import folder_atomically, refuse_overwrite
+from boundlm.files import refuse_overwrite
+from boundlm.folders import folder_atomically, scratch_folder
 from boundlm.ingest import groups, objects, sources
 from boundlm.ingest.intake import Intake, Part
 from boundlm.ingest.sources import Name, Paths
@@ -128,16 +127,10 @@ def _stored(write: Callable[[Path], None], out: Path | None) -> Corpus:
 
 
 def _temporary(write: Callable[[Path], None]) -> Corpus:
-    folder = Path(tempfile.mkdtemp(prefix="boundlm-corpus-"))
-    try:
+    # Mapped files outlive their names, so the folder is needed only while it is written.
+    with scratch_folder(Path(tempfile.gettempdir())) as folder:
         write(folder)
-        corpus = store.open_store(folder)
-    finally:
-        # Mapped files outlive their names, so even a killed process leaves nothing behind.
-        shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():  # Windows cannot remove a mapped file.
-        weakref.finalize(corpus, shutil.rmtree, folder, ignore_errors=True)
-    return corpus
+        return store.open_store(folder)
 
 
 def _check_tokenizer(info: store.CorpusInfo, tokenizer: Tokenizer | None) -> None:

@@ -10,7 +10,8 @@ from boundlm.codec.container import ModelFile
 from boundlm.codec.loading import read_blueprints
 from boundlm.codec.network import CodedNetwork
 from boundlm.errors import InputError
-from boundlm.files import folder_atomically, refuse_overwrite
+from boundlm.files import refuse_overwrite
+from boundlm.folders import folder_atomically
 from boundlm.interop.adapter_reading import ADAPTER_WEIGHTS
 from boundlm.interop.adapter_writing import low_rank_layers, whole_layers, write_adapter
 from boundlm.interop.folder_writing import write_folder

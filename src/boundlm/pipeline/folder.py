@@ -2,18 +2,24 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from boundlm.codec.container import MODEL
+from boundlm.corpus.reading import Reading
+from boundlm.devices import Processes
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite, write_atomically
+from boundlm.folders import FolderInUseError, locked, replacing
 from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.records import Record
 from boundlm.training.checkpoints import CHECKPOINT
 
 SCORES, REPORT, LOG, TRAINING = "scores.npz", "report.html", "training.jsonl", "training.json"
+Log = list[dict[str, Any]]
 _OF_A_CERTIFICATE = (CERTIFICATE, SCORES, REPORT)
 
 
@@ -27,6 +33,7 @@ class TrainingRecord(Record):
     corpus_sha256: str
     held_out: int
     recipe: dict[str, Any]
+    reading: Reading | None = None
 
 
 @dataclass(frozen=True)
@@ -42,10 +49,29 @@ class RunFolder:
         """Whether the unfinished work is training's, and not only a certificate's."""
         return (self.unfinished / CHECKPOINT).exists()
 
+    @property
+    def log_in_progress(self) -> Path:
+        """Where a user will look for it, unless that is beside an older model."""
+        return (self.unfinished if (self.path / MODEL).exists() else self.path) / LOG
+
+    @contextmanager
+    def claimed(self, processes: Processes) -> Iterator[None]:
+        """Keep other commands out. The leader holds the lock, and all share its answer."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file, but the output is a folder. Change --out.")
+        with ExitStack() as held:
+            is_ours = True
+            if processes.leads:
+                try:
+                    held.enter_context(locked(self.path))
+                except FolderInUseError:
+                    is_ours = False
+            if not processes.agree(is_ours):
+                raise FolderInUseError(self.path)
+            yield
+
     def check_free(self, *names: str, force: bool, resume: bool) -> None:
         """Refuse to start where one of `names`, or unfinished work, would be lost unasked."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file, but a run is a folder. Change --out.")
         if resume and force:
             raise InputError("--resume continues and --force starts again. Give one of them.")
         if resume:
@@ -69,20 +95,19 @@ class RunFolder:
             return None
         return record if record.model_sha256 == model_sha256 else None
 
-    def log(self) -> list[dict[str, Any]]:
+    def log(self) -> Log:
         try:
             return [json.loads(line) for line in (self.path / LOG).read_bytes().splitlines()]
         except (OSError, ValueError):
             return []
 
     def publish(self, files: dict[str, bytes | str]) -> None:
-        """Write everything aside first, so that a full disk leaves the old run whole."""
-        staged = self.unfinished / "staged"
-        for name, content in files.items():
-            write_atomically(staged / name, content)
-        # A certificate is the first to go and the last to come: it never lies beside another model.
-        for name in _OF_A_CERTIFICATE:
-            (self.path / name).unlink(missing_ok=True)
-        for name in sorted(files, key=lambda name: (name == CERTIFICATE, name == MODEL)):
-            (staged / name).replace(self.path / name)
-        self.drop_unfinished()
+        """Replace the old result with `files` in one step, and drop the unfinished work."""
+        stale = [*_OF_A_CERTIFICATE, self.unfinished.name]
+        stale += [draft.name for draft in self.path.glob(f".{LOG}.*.tmp")]
+        model = self.path / MODEL
+        if MODEL in files and not (model.is_file() and model.read_bytes() == files[MODEL]):
+            stale += [TRAINING, LOG]
+        with replacing(self.path, stale) as draft:
+            for name, content in files.items():
+                write_atomically(draft / name, content)

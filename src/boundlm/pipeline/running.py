@@ -1,10 +1,15 @@
 """`train` and `run`: from a corpus to a model file, and on to its certificate."""
 
 import hashlib
+import json
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from boundlm.certificate.issuing import check_fit
 from boundlm.certificate.question import Question
@@ -24,7 +29,7 @@ from boundlm.ingest.sources import DEMO
 from boundlm.keywords import public
 from boundlm.models.hub import ModelFiles
 from boundlm.pipeline.certifying import certificate_files, open_holdout
-from boundlm.pipeline.folder import LOG, TRAINING, RunFolder, TrainingRecord
+from boundlm.pipeline.folder import LOG, TRAINING, Log, RunFolder, TrainingRecord
 from boundlm.pipeline.options import Aim, Execution, Training
 from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.progress import remark
@@ -56,12 +61,12 @@ class _Job:
         training: Training,
         question: Question,
         reading: Reading,
-        device_name: str | None,
+        processes: Processes,
+        device: torch.device,
     ) -> None:
         self.started, self.source, self.folder = time.monotonic(), source, folder
         tokenizer_name, base_name, holdout = training.tokenizer, training.base, training.holdout
-        device = pick_device(device_name)
-        self.work = SharedWork(Processes(device), folder.unfinished)
+        self.work = SharedWork(processes, folder.unfinished)
         self.work.processes.meet()
         # A bad recipe is refused before the corpus is read, which alone tells if it has labels.
         _recipe(training, question, reading.label is not None)
@@ -87,7 +92,7 @@ class _Job:
         asked = (question.unit, question.inequality)
         self.identity = hashlib.sha256(repr((task, asked)).encode()).hexdigest()
 
-    def _finished_model(self) -> ModelFile | None:
+    def finished_model(self) -> ModelFile | None:
         """The folder's model, if this very job made it."""
         content = b""
         if self.work.processes.leads and (path := self.folder.path / MODEL).exists():
@@ -103,31 +108,31 @@ class _Job:
         distinct = certified if draws is None else -certified * math.expm1(-draws / certified)
         return int(distinct) + (len(held_out) if held_out else self.holdout[0].documents)
 
-    def _model(self, resume: bool, certifies: bool) -> ModelFile:
+    def _model(self, resume: bool, certifies: bool) -> tuple[ModelFile, Log]:
         folder, processes = self.folder, self.work.processes
         if resume and not processes.agree(folder.has_checkpoint):
-            if finished := self._finished_model():
-                return finished
+            if finished := self.finished_model():
+                return finished, folder.log()
             refuse_overwrite(folder.path / MODEL, force=False)
         if not resume and processes.leads:
             folder.drop_unfinished()
         for warning in self.corpus.info.warnings:
             remark(f"Warning: {warning}")
-        checkpoint = Checkpoint(self.work, folder.path / LOG, self.identity, self.started)
+        checkpoint = Checkpoint(self.work, folder.log_in_progress, self.identity, self.started)
         if "model" not in checkpoint.arrays:
             scored = self._scored_documents() if certifies else 0
             fitting = Fitting(
                 self.data, self.question, self.recipe, self.builder, checkpoint, scored
             )
             checkpoint.finish(fitting.model_file().to_bytes())
-        return ModelFile.from_bytes(checkpoint.arrays["model"].tobytes())
+        return ModelFile.from_bytes(checkpoint.arrays["model"].tobytes()), checkpoint.notes["log"]
 
     def do(self, resume: bool, certifies: bool) -> Certificate | None:
-        file, certificate, folder = self._model(resume, certifies), None, self.folder
+        (file, log), certificate, folder = self._model(resume, certifies), None, self.folder
         files: dict[str, bytes | str] = {MODEL: file.to_bytes()}
         if certifies:
             asked = self.corpus, self.question, self.holdout
-            report = folder.path, self.source, folder.log()
+            report = folder.path, self.source, log
             certificate, files = certificate_files(file, self.builder, self.work, *asked, report)
         # Resuming what is finished must not take its certificate away.
         if self.work.processes.leads and (certifies or folder.has_checkpoint):
@@ -137,10 +142,28 @@ class _Job:
                 corpus_sha256=self.corpus.info.sha256,
                 held_out=self.holdout[0].documents,
                 recipe=self.recipe.model_dump(),
+                reading=self.corpus.info.reading,
             )
+            files[LOG] = "".join(f"{json.dumps(entry)}\n" for entry in log)
             folder.publish({**files, TRAINING: record.model_dump_json(indent=2)})
         self.work.processes.meet()
         return certificate
+
+
+@contextmanager
+def _job(
+    corpus: Source,
+    out: str | Path,
+    training: Training,
+    question: Question,
+    reading: Reading,
+    execution: Execution,
+) -> Iterator[_Job]:
+    folder, device = RunFolder(Path(out)), pick_device(execution.device)
+    processes = Processes(device)
+    with folder.claimed(processes):
+        folder.check_free(CERTIFICATE, MODEL, force=execution.force, resume=execution.resume)
+        yield _Job(corpus, folder, training, question, reading, processes, device)
 
 
 @gated
@@ -155,12 +178,14 @@ def run(
     execution: Execution,
 ) -> Certificate:
     """Prepare, train, write `out/model.blm`, certify what it decodes to, and write the report."""
-    folder, resume = RunFolder(Path(out)), execution.resume
-    folder.check_free(CERTIFICATE, MODEL, force=execution.force, resume=resume)
-    job = _Job(corpus, folder, training, question, reading, execution.device)
-    if resume and not folder.unfinished.exists() and (folder.path / CERTIFICATE).exists():
-        raise InputError(f"The run in {out} is finished. Check it with `boundlm verify`.")
-    certificate = job.do(resume, certifies=True)
+    with _job(corpus, out, training, question, reading, execution) as job:
+        folder = job.folder
+        is_done = (folder.path / CERTIFICATE).exists() and not folder.unfinished.exists()
+        if execution.resume and job.work.processes.agree(is_done):
+            if job.finished_model():
+                raise InputError(f"The run in {out} is finished. Check it with `boundlm verify`.")
+            raise InputError(f"{out} holds another finished run. Replace it with --force.")
+        certificate = job.do(execution.resume, certifies=True)
     assert certificate is not None
     return certificate
 
@@ -181,7 +206,6 @@ def train(
     execution: Execution,
 ) -> Path:
     """`run` as far as the model file, whose path it returns. It aims at the bound named."""
-    folder, resume = RunFolder(Path(out)), execution.resume
-    folder.check_free(CERTIFICATE, MODEL, force=execution.force, resume=resume)
-    _Job(corpus, folder, training, question, reading, execution.device).do(resume, certifies=False)
-    return folder.path / MODEL
+    with _job(corpus, out, training, question, reading, execution) as job:
+        job.do(execution.resume, certifies=False)
+    return job.folder.path / MODEL

@@ -10,7 +10,7 @@ from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.files import folder_atomically
+from boundlm.folders import folder_atomically
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.stream import Batch as Written
 from boundlm.ingest.writer import copy_store, write_store

@@ -1,11 +1,11 @@
 """A study's folder. Its plan is written first, and decides what may be resumed."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite, write_atomically
+from boundlm.folders import replacing
 from boundlm.studies.outputs import FILES, RESULT
 from boundlm.studies.plan import Plan
 
@@ -18,8 +18,6 @@ class StudyFolder:
     path: Path
 
     def check_free(self, *, force: bool, resume: bool) -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file, but a study is a folder. Change --out.")
         if resume and force:
             raise InputError("--resume continues and --force starts again. Give one of them.")
         refuse_overwrite(self.path / RESULT, force)
@@ -47,13 +45,8 @@ class StudyFolder:
             )
 
     def begin(self, plan: Plan, force: bool) -> None:
-        if force:
-            for name in reversed(FILES):
-                (self.path / name).unlink(missing_ok=True)
-            for name in _SUBFOLDERS:
-                if (self.path / name).exists():
-                    shutil.rmtree(self.path / name)
-        write_atomically(self.path / PLAN, _written(plan))
+        with replacing(self.path, (*FILES, *_SUBFOLDERS) if force else ()) as draft:
+            write_atomically(draft / PLAN, _written(plan))
 
 
 def _written(plan: Plan) -> bytes:

@@ -14,7 +14,7 @@ from boundlm.certificate.question import Inequality, Unit
 from boundlm.errors import InputError
 from boundlm.records import Record
 from boundlm.studies.corpora import Variant
-from boundlm.training.recipe import merged, read_toml
+from boundlm.training.recipe import merged, read_toml, refuse_deep_nesting
 
 PRESETS = ("laptop", "paper")
 GridOption = str | Path | Mapping[str, Any]
@@ -93,6 +93,7 @@ def load_grid(study: str, preset: str, grid: GridOption | None, options: Mapping
     fields, source = _preset(study, preset), "The grid"
     if grid is not None:
         own = dict(grid) if isinstance(grid, Mapping) else read_toml(Path(grid))
+        refuse_deep_nesting(own, source)
         # A sweep replaces the preset's: crossing the two would multiply the runs unasked.
         fields = own if "rows" in own else merged(fields, own)
         if "sweep" in own:

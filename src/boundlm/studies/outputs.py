@@ -72,7 +72,6 @@ def _png(draw: Callable[[Figure], None]) -> bytes:
 def study_files(
     result: StudyResult, draw: Callable[[Figure], None], out: Path
 ) -> dict[str, bytes | str]:
-    """In the order of writing: study.json, which marks a study as finished, comes last."""
     png = _png(draw)
     commands = [
         shlex.join(["boundlm", "verify", str(out / row.trial.folder), str(out / row.trial.corpus)])

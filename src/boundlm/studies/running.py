@@ -9,6 +9,7 @@ from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.devices import Processes, pick_device
 from boundlm.errors import InputError
 from boundlm.files import write_atomically
+from boundlm.folders import replacing, settle
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.keywords import public
 from boundlm.models.hub import ModelFiles
@@ -30,6 +31,8 @@ def _certificate(
     trial: Trial, grid: Grid, out: Path, processes: Processes, device: str | None
 ) -> Certificate:
     folder = RunFolder(out / trial.folder)
+    if processes.leads:
+        settle(folder.path)
     if processes.agree((folder.path / CERTIFICATE).exists() and not folder.unfinished.exists()):
         return Certificate.read(folder.path / CERTIFICATE)
     return run(
@@ -58,8 +61,9 @@ def _conclude(plan: Plan, certificates: list[Certificate], out: Path, writes: bo
     )
     if writes:
         files = study_files(result, partial(kind.plot, plan=plan, rows=rows), out)
-        for name, content in files.items():
-            write_atomically(out / name, content)
+        with replacing(out) as draft:
+            for name, content in files.items():
+                write_atomically(draft / name, content)
     return result
 
 
@@ -87,11 +91,22 @@ def study(
     for changes in (training, claim, held_out):
         given |= changes.model_dump(mode="json", exclude_unset=True)
     settings = load_grid(name, preset, grid, given)
-    device, force, resume = execution.device, execution.force, execution.resume
-    folder = StudyFolder(Path(out))
-    folder.check_free(force=force, resume=resume)
-    processes = Processes(pick_device(device))
+    processes = Processes(pick_device(execution.device))
+    with RunFolder(Path(out)).claimed(processes):
+        return _study(name, corpus, StudyFolder(Path(out)), settings, reading, execution, processes)
 
+
+def _study(
+    name: str,
+    corpus: Source,
+    folder: StudyFolder,
+    settings: Grid,
+    reading: Reading,
+    execution: Execution,
+    processes: Processes,
+) -> StudyResult:
+    device, force, resume = execution.device, execution.force, execution.resume
+    folder.check_free(force=force, resume=resume)
     base_name = settings.base and ModelFiles.find(settings.base).name
     tokenizer_name = settings.tokenizer or base_name
     encoder = load_tokenizer(tokenizer_name) if tokenizer_name else None

@@ -15,7 +15,7 @@ from boundlm.records import Record
 CONDITIONS = ("token", "base", "classifier", "hoeffding")
 """The tables `[when.NAME]` that a recipe may have, in the order in which they apply."""
 
-_LONGEST_CHAIN = 8
+_LONGEST_CHAIN, _DEEPEST_NESTING, _MOST_CHARACTERS = 8, 16, 1 << 18
 Price = Annotated[float, Field(gt=0, le=1e6)]
 
 
@@ -79,7 +79,7 @@ class Training(Record):
 
 
 class Recipe(Record):
-    minutes: float = Field(default=3.0, gt=0)
+    minutes: float = Field(default=3.0, ge=1e-5, le=1e7)
     """The default for --minutes."""
     tables: Tables = Tables()
     network: Network = Network()
@@ -100,18 +100,36 @@ def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return result
 
 
+def refuse_deep_nesting(settings: Mapping[str, Any], source: object) -> None:
+    level: list[Any] = [settings]
+    for _ in range(_DEEPEST_NESTING):
+        inner = (x.values() if isinstance(x, Mapping) else x for x in level)
+        level = [x for values in inner for x in values if isinstance(x, Mapping | list | tuple)]
+    if level:
+        raise InputError(f"{source} is nested more than {_DEEPEST_NESTING} deep.")
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MOST_CHARACTERS + 1)
+        # The parser's time and memory grow with the square of a dotted key's length.
+        if len(text) > _MOST_CHARACTERS or any(x.count(".") > 1000 for x in text.split("\n")):
+            raise ValueError("it is far longer or more deeply nested than any recipe or grid")
+        settings = tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"{path} is nested more than {_DEEPEST_NESTING} deep.") from None
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path} as TOML: {error}") from None
+    refuse_deep_nesting(settings, path)
+    return settings
 
 
 def _settings(
     recipe: str | Path | Mapping[str, Any], conditions: set[str], folder: Path, depth: int
 ) -> dict[str, Any]:
     if isinstance(recipe, Mapping):
-        own = dict(recipe)
+        refuse_deep_nesting(own := dict(recipe), "The recipe")
     elif str(recipe).lower() in recipe_names():
         packaged = resources.files("boundlm").joinpath("recipes", f"{str(recipe).lower()}.toml")
         own = tomllib.loads(packaged.read_text(encoding="utf-8"))
