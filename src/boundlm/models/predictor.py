@@ -36,6 +36,9 @@ class Predictor(ABC):
     - no bit of a score or rank depends on later tokens, the document's length or the batch.
     """
 
+    is_sparse = False
+    """Whether `log_probs_of` and `count_ahead` avoid whole rows. Memory calls them only then."""
+
     @abstractmethod
     def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
         """Each token's natural log-probability and, if `ranked`, how many tokens come before it.
@@ -46,6 +49,20 @@ class Predictor(ABC):
     @abstractmethod
     def logits(self, text: Text, places: Ints) -> np.ndarray:
         """Every token's logit at some places of the batch: [places, V]."""
+
+    def log_probs_of(self, text: Text, places: Ints, tokens: Ints) -> Floats:
+        """What `score` would give each token at its place. Places ascend, and may repeat."""
+        return self._log_prob_rows(text, places)[np.arange(len(places)), tokens]
+
+    def count_ahead(self, text: Text, places: Ints, log_probs: Floats, tokens: Ints) -> Ints:
+        """Each token's rank if it had this log-probability, and the others kept theirs."""
+        rows, own = self._log_prob_rows(text, places), log_probs[:, None]
+        order = np.arange(rows.shape[1]) - tokens[:, None]
+        return np.where(order < 0, rows >= own, (rows > own) & (order > 0)).sum(axis=1)
+
+    def _log_prob_rows(self, text: Text, places: Ints) -> Floats:
+        rows = self.logits(text, places).astype(np.float64)
+        return rows - np.logaddexp.reduce(rows, axis=1, keepdims=True)
 
     @abstractmethod
     def nominal_seconds(self, ranked: bool) -> float:

@@ -10,10 +10,13 @@ from boundlm.codec.network import CodedNetwork, write_network
 from boundlm.codec.tensors import Quantised
 from boundlm.codec.v1.phrases import code_phrases
 from boundlm.codec.v1.sections import table_blueprint
+from boundlm.codec.v2.memory import CodedMemory, write_memory
 from boundlm.codec.v2.words import CodedWords
 from boundlm.errors import InputError
+from boundlm.models.memory import Memory
 from boundlm.models.phrases import PhraseTable
 from boundlm.models.specs import NetworkSpec
+from boundlm.models.zipf import Zipf
 
 Reader = Callable[[Decoder, Section, Given, Sequence[Blueprint]], Blueprint]
 """It is given the rungs before its own, and nothing later."""
@@ -31,8 +34,9 @@ def _read_table(
     return table_blueprint(table)
 
 
-# The order is part of the file format: append only.
+# The order is part of the file format: append only. The first kind costs one bit.
 KINDS: dict[str, Reader] = {
+    "memory": CodedMemory.read,
     "table": _read_table,
     "network": partial(CodedNetwork.read, version=2),
     "words": CodedWords.read,
@@ -43,6 +47,13 @@ def open_section(kind: str) -> Encoder:
     encoder = Encoder()
     encoder.natural(list(KINDS).index(kind))
     return encoder
+
+
+def encode_memory(
+    memory: Memory, below: Memory, zipf: Zipf | None = None, zipf_below: Zipf | None = None
+) -> Section:
+    """Without `zipf`, the memory sits on the rung below, or on equal odds if it is the first."""
+    return write_memory(open_section("memory"), memory, below, zipf, zipf_below)
 
 
 def encode_table(table: PhraseTable, below: PhraseTable | None) -> Section:

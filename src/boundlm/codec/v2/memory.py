@@ -1,0 +1,98 @@
+"""Memory and Zipf's table in a message. Each is coded as a few changes to the one below it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import gcd
+from typing import Self
+
+from boundlm.codec.arithmetic import Coder, Decoder, Encoder
+from boundlm.codec.blueprint import Blueprint
+from boundlm.codec.builder import Builder
+from boundlm.codec.message import Given, Section
+from boundlm.errors import InputError
+from boundlm.models.memory import Memory, WithMemory, plain
+from boundlm.models.predictor import Predictor
+from boundlm.models.zipf import Zipf, bands_of
+
+COARSEST_STEP = 64
+_LARGEST_NUMBER = 1 << 20
+
+
+def code_changes(coder: Coder, new: Sequence[int] | None, old: Sequence[int]) -> tuple[int, ...]:
+    """The places where `new` differs, and by how many steps. A decoder passes None."""
+    changes = [(i, x - y) for i, (x, y) in enumerate(zip(new or old, old, strict=True)) if x != y]
+    numbers, place, more = list(old), -1, coder.flag(changes)
+    if more:
+        step = gcd(COARSEST_STEP, *(change for _, change in changes))
+        step = COARSEST_STEP >> coder.natural((COARSEST_STEP // step).bit_length() - 1)
+    while more:
+        wanted, change = changes.pop(0) if changes else (place + 1, 1)
+        place += 1 + coder.natural(wanted - place - 1, "memory gap")
+        if not step or place >= len(numbers):
+            raise InputError("it changes a number that is not there")
+        size = step * (1 + coder.natural(max(0, abs(change) // step - 1), "memory size"))
+        numbers[place] += -size if coder.flag(change < 0) else size
+        if abs(numbers[place]) > _LARGEST_NUMBER:
+            raise InputError("a number of its memory is too large")
+        more = coder.flag(changes, "memory goes on")
+    return tuple(numbers)
+
+
+def code_memory(coder: Coder, memory: Memory | None, below: Memory) -> Memory:
+    """Where there is no memory below, pass `Memory.blank`."""
+    return Memory(below.vocabulary, code_changes(coder, memory and memory.numbers, below.numbers))
+
+
+def code_zipf(coder: Coder, zipf: Zipf | None, below: Zipf) -> Zipf:
+    """The offset is 0 or a power of two, and is coded only until a table has one."""
+    offset = below.offset or (1 << coder.fixed(zipf.offset.bit_length() if zipf else 0, 4)) >> 1
+    flat = (0,) * (1 + int(bands_of(below.vocabulary)[-1]))
+    steps = code_changes(coder, zipf and (zipf.steps or flat), below.steps or flat)
+    return Zipf(below.vocabulary, offset, steps if any(steps) else ())
+
+
+def write_memory(
+    encoder: Encoder, memory: Memory, below: Memory, zipf: Zipf | None, zipf_below: Zipf | None
+) -> Section:
+    if encoder.flag(zipf):
+        code_zipf(encoder, zipf, zipf_below or Zipf(memory.vocabulary))
+    code_memory(encoder, memory, below)
+    return Section(encoder.finish())
+
+
+@dataclass(frozen=True)
+class CodedMemory(Blueprint):
+    """Memory on `zipf`, or else on the rung below without its own memory."""
+
+    changes: Memory
+    """What is added to the last memory below, or to each of the experts' memories."""
+    zipf: Zipf | None
+
+    @classmethod
+    def read(
+        cls, decoder: Decoder, section: Section, given: Given, below: Sequence[Blueprint]
+    ) -> Self:
+        if given.labels or section.bulk:
+            raise InputError("memory is out of place")
+        flat = Zipf(given.vocabulary)
+        zipf = None if below else flat
+        if decoder.flag(None):
+            tables = [flat, *(rung.zipf for rung in below if isinstance(rung, cls) and rung.zipf)]
+            zipf = code_zipf(decoder, None, tables[-1])
+        changes = code_memory(decoder, None, Memory.blank(given.vocabulary))
+        decoder.finish()
+        return cls(changes, zipf)
+
+    def describe(self) -> tuple[str, str]:
+        numbers, base = sum(map(bool, self.changes.numbers)), "the rung below"
+        if self.zipf is not None:
+            numbers += (in_table := bool(self.zipf.offset) + sum(map(bool, self.zipf.steps)))
+            base = "Zipf's law" if in_table else "equal odds"
+        return "memory", f"the document so far, on {base}; {numbers} number{'s' * (numbers != 1)}"
+
+    def build(self, builder: Builder, below: Sequence[Predictor]) -> Predictor:
+        base = self.zipf or plain(below[-1])
+        last = next((rung for rung in reversed(below) if isinstance(rung, WithMemory)), None)
+        if last is None:
+            return WithMemory(base, [self.changes])
+        return WithMemory(base, [old + self.changes for old in last.memories], last.route)
