@@ -155,3 +155,38 @@ def test_vocabularies_above_16_bits(save, word_tokenizer):
     assert corpus.tokens.tolist() == [65_990, 1, 65_999, 2, 65_999]
     again = open_corpus(save("train.bin", flat(corpus.tokens, "<u4")), tokenizer)
     assert again.info.sha256 == corpus.info.sha256
+
+
+def test_a_formula_does_not_start_an_article(save, read):
+    content = " \n = Tide = \n \n Let h \n = 2 m and t = \n 6 . \n \n = Moon = \n \n It pulls . \n"
+    corpus = read(save("a.txt", content))
+    assert (len(corpus), len(corpus.info.mended)) == (2, 1)
+
+
+@pytest.mark.parametrize("name", ["a.bin", "a.ds"])
+@pytest.mark.parametrize("dtype", ["<u2", "<i4", "<i8"])
+def test_the_width_of_ids_is_evident(dtype, name, save, read):
+    corpus = open_corpus(save(name, flat([97, 98, 256, 99] * 2, dtype)), load_tokenizer("bytes"))
+    assert corpus.info.sha256 == read(iter(["ab", "cab", "c"])).info.sha256
+    assert bool(corpus.info.mended) == (dtype != "<u2")
+
+
+def test_a_shard_may_divide_at_the_opening_token(save, chat_tokenizer):
+    path = save("a.bin", shard([257, 97, 98, 257, 99], 20240801, 7, "<u4"))
+    assert open_corpus(path, chat_tokenizer()).tokens.tolist() == [97, 98, 258, 99, 258]
+
+
+@pytest.mark.parametrize("block_bytes", [4, 8, 64])
+def test_an_index_says_where_documents_end(block_bytes, tmp_path, save, texts_of, monkeypatch):
+    monkeypatch.setattr(token_files, "_BLOCK_BYTES", block_bytes)
+    ids, tokenizer = [97, 98, 99, 100, 256, 101], load_tokenizer("bytes")
+    header = b"MMIDIDX\0\0" + flat([1], "<u8") + b"\4" + flat([4, 4], "<u8")
+    index = flat([1, 2, 2, 1], "<i4") + flat([0, 4, 12, 20], "<i8") + flat([0, 2, 3, 4], "<i8")
+    save("megatron/a.bin", flat(ids, "<i4"))
+    save("megatron/a.idx", header + index)
+    save("datatrove/a.ds", flat(ids))
+    save("datatrove/a.ds.index", flat([3, 5, 6], "<u8"))
+    for folder in "megatron", "datatrove":
+        assert texts_of(open_corpus(tmp_path / folder, tokenizer)) == ["abc", "d", "e"]
+    with pytest.raises(InputError, match="index says 6"):
+        open_corpus(save("megatron/a.bin", flat(ids[:-1], "<i4")), tokenizer)

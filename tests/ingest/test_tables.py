@@ -56,6 +56,9 @@ SPELLINGS = {
     "tabs.tsv": table(delimiter="\t"),
     "quoted.tsv": table(delimiter="\t", quoting=csv.QUOTE_ALL),
     "case.csv": table((" TEXT", "Label ")),
+    "spaced.csv": "label, text\n"
+    + "".join(f'{b}, "{a.replace(chr(34), chr(34) * 2)}"\n' for a, b in PAIRS),
+    "a.parquet.zst": zstd(parquet(ROWS)),
     "title.csv": "Reviews, as exported\n\n" + table(),
     "padded-title.csv": "Reviews;\n;\n" + table(delimiter=";"),
     "blank-rows.csv": table() + ",\n\n",

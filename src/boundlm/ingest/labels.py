@@ -1,6 +1,7 @@
 """The classes of a labelled corpus, and the labels that may not be classes at all."""
 
 import math
+import unicodedata
 from array import array
 from collections.abc import Iterable
 
@@ -52,8 +53,11 @@ class Classes:
         if intake.reading.doubtful_labels != "keep" and not intake.is_recheck:
             _ask_if_doubtful(names, documents, classes)
         intake.note(f"the classes are {classes}")
-        if len({name.casefold() for name in names}) < len(names):
-            intake.note("labels that differ only in letter case are different classes")
+        alike: dict[str, str] = {}
+        for name in names:
+            key = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            if (other := alike.setdefault(key, name)) != name:
+                intake.note(f"{other[:40]!a} and {name[:40]!a} look alike, but are two classes")
         return names, labels
 
 

@@ -10,6 +10,7 @@ from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.errors import InputError
 from boundlm.folders import folder_atomically
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.stream import Batch as Written
@@ -28,6 +29,14 @@ def has_labels(variant: Variant, corpus: Corpus) -> bool:
     if variant == "given":
         return bool(corpus.info.labels)
     return variant in ("labelled", "shuffled-labels")
+
+
+def check_variant(variant: Variant, corpus: Corpus) -> None:
+    if corpus.marks is not None and variant not in ("given", "text"):
+        raise InputError(
+            "This study rewrites or labels whole documents, so it needs every token scored. "
+            "Leave out --prompt, --score and --special-tokens."
+        )
 
 
 def _noise(batch: Batch, vocabulary: int, stream: Stream) -> Ints:
@@ -67,7 +76,10 @@ def _batches(
         elif is_labelled and corpus.labels is None:
             is_text = np.repeat(truth[part], batch.lengths)
             tokens = np.where(is_text, tokens, _noise(batch, tokenizer.size, stream))
-        yield Written(tokens, [names[label] for label in labels[part]] if is_labelled else ())
+        written = Written(tokens, [names[label] for label in labels[part]] if is_labelled else ())
+        if batch.scored is not None:
+            written = written._replace(marks=batch.scored, ends=batch.lengths.cumsum())
+        yield written
 
 
 def derive(

@@ -18,7 +18,7 @@ from boundlm.pipeline.options import Execution, GridClaim, GridHoldout, GridTrai
 from boundlm.pipeline.running import run
 from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.progress import remark
-from boundlm.studies.corpora import derive
+from boundlm.studies.corpora import check_variant, derive
 from boundlm.studies.folder import StudyFolder
 from boundlm.studies.grid import Grid, GridOption, load_grid
 from boundlm.studies.outputs import study_files
@@ -113,6 +113,8 @@ def _study(
     documents = open_corpus(corpus, encoder, reading)
     encoder = encoder or load_tokenizer(documents.info.tokenizer)
     plan = make_plan(name, settings, documents)
+    for trial in plan.trials:
+        check_variant(trial.variant, documents)
     if resume:
         folder.check_plan(plan)
     processes.meet()

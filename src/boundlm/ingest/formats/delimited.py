@@ -76,9 +76,14 @@ def _rows(
         lines,
         delimiter=layout.delimiter,
         quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+        skipinitialspace=layout.is_spaced,
         strict=True,
     )
-    names = layout.names
+    names, header = layout.names, layout.header
+    if layout.is_spaced:
+        header = [cell.lstrip(" ") for cell in header]
+        intake.note("as in the header, spaces after a delimiter are not part of a cell")
+        intake.mend("Version 0.1 kept the space that follows each delimiter.")
     while True:
         number = layout.skipped_lines + reader.line_num + 1
         try:
@@ -97,7 +102,7 @@ def _rows(
             continue
         if not any(map(str.strip, cells)):
             yield number, {}
-        elif cells == layout.header and layout.width > 1:
+        elif cells == header and layout.width > 1:
             intake.note("repeats of the header are not documents")
         elif len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
             intake.reject(

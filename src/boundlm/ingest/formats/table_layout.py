@@ -29,6 +29,11 @@ class Layout(NamedTuple):
     """The header and any title above it."""
 
     @property
+    def is_spaced(self) -> bool:
+        """Whether a space follows each delimiter, as in `text, label`."""
+        return len(self.header) > 1 and all(cell.startswith(" ") for cell in self.header[1:])
+
+    @property
     def width(self) -> int:
         return len(self.header or self.names)
 
