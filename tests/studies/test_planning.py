@@ -45,6 +45,11 @@ def test_scale_has_four_sizes_and_several_seeds_at_equal_tokens_without_tables(p
     assert not any(trial.recipe.tables.frequencies for trial in trials)
 
 
+@pytest.mark.parametrize("study", STUDIES)
+def test_no_run_of_a_laptop_preset_depends_on_the_clock(study):
+    assert None not in {trial.recipe.training.steps for trial in plan(study).trials}
+
+
 @pytest.mark.parametrize(("samples", "delta"), [(239, 0.05 / 5), (240, 0.05), ("all", 0.05)])
 def test_rivals_share_delta_only_when_subsampled(samples, delta):
     trials = plan("methods", samples=samples, holdout=60).trials

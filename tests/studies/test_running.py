@@ -113,6 +113,15 @@ def test_scale_reports_the_spread_over_seeds(tmp_path):
     assert result.rows[0].certificate.model.sha256 != result.rows[1].certificate.model.sha256
 
 
+def test_more_documents_certify_more_and_the_table_shows_the_baseline(tmp_path):
+    result = boundlm.study("data", TEXTS, tmp_path)
+    heading, *lines = next(iter(result.tables.values()))
+    assert [line[heading.index("documents")] for line in lines] == ["2", "6", "20", "80", "320"]
+    assert result.rows[-1].line.bound < result.rows[-2].line.bound < result.rows[0].line.bound
+    baseline = float(lines[-1][heading.index("token frequencies")])
+    assert baseline == pytest.approx(result.rows[-1].line.token_entropy, abs=1e-3)
+
+
 def test_the_pretraining_preset_compares_two_starts_of_one_base(tmp_path):
     base, out = tiny_base(tmp_path / "base"), tmp_path / "out"
     result = boundlm.study("pretraining", word_documents(30), out, base=base, steps=2)
@@ -129,6 +138,7 @@ def test_the_command_prints_a_table_per_inequality_and_force_starts_again(tmp_pa
     command = ["study", "methods", str(corpus), "--out", str(out), "--grid", str(grid)]
     assert exit_code([*command, "--samples", "all"]) == 0
     printed = capsys.readouterr().out
+    assert printed.count("token frequencies") == 2
     assert printed.count("random guess") == printed.count("top-100 error") == 2
     grid.write_text(row)
     assert exit_code([*command, "--force", "--json"]) == 0

@@ -27,7 +27,7 @@ def study(
     Parameters
     ----------
     name
-        methods, size, scale, pretraining or structure.
+        methods, size, scale, data, pretraining or structure.
     out
         The study's folder.
     preset

@@ -27,6 +27,8 @@ class Row(Record):
     corpus: Variant = "given"
     documents: int | None = Field(None, ge=1)
     """Use at most so many documents, evenly spaced."""
+    share: float = Field(1.0, gt=0, le=1)
+    """The same, as a share of the corpus."""
 
 
 class Grid(Record):

@@ -1,5 +1,6 @@
 """A study's runs, all fixed before the first one starts."""
 
+import math
 import re
 from collections import Counter
 from itertools import product
@@ -87,7 +88,7 @@ def make_plan(study: str, grid: Grid, corpus: Corpus) -> Plan:
         if is_classifier and grid.unit == "token":
             raise InputError(f"The row {row.name!r} is a classifier. Leave out --unit token.")
         conditions = [grid.unit, inequality, "base" * bool(grid.base), "classifier" * is_classifier]
-        documents = min(len(corpus), row.documents or len(corpus))
+        documents = min(math.ceil(row.share * len(corpus)), row.documents or len(corpus))
         slug = "-".join(re.findall("[a-z0-9]+", f"{row.name} {words}".lower()))[:60]
         trials.append(
             Trial(

@@ -18,8 +18,14 @@ COLUMNS: dict[str, Column] = {
     "training": lambda row: row.printed(row.line.empirical),
     "held-out": lambda row: row.printed(row.line.held_out),
     "bound": lambda row: row.printed_bound,
+    "token frequencies": lambda row: row.printed(row.line.token_entropy),
+    "majority class": lambda row: row.printed(row.line.majority_class),
     "random guess": lambda row: row.printed(row.line.random_guess),
 }
+
+
+def documents(row: Outcome) -> str:
+    return f"{row.certificate.corpus.documents:,}"
 
 
 def table_of(rows: Rows, columns: Mapping[str, Column]) -> Table:
@@ -50,6 +56,25 @@ def legend(axes: Axes, columns: int = 1) -> None:
     axes.legend(lines, labels, ncols=columns, fontsize="small")
 
 
+def finish_curves(axes: Axes, row: Outcome) -> None:
+    """Add the baselines of the row's corpus, and the legend."""
+    axes.axhline(row.line.random_guess, color=GUESS, linestyle=":", gid="random guess")
+    if row.line.token_entropy is not None:
+        axes.axhline(row.line.token_entropy, color=GUESS, linestyle="--", gid="token frequencies")
+    axes.set(ylabel=measure_label(row), ylim=(0, 1.2 * axes.get_ylim()[1]))  # Room for the legend.
+    legend(axes, columns=3)
+
+
+def plot_panels(figure: Figure, rows: Rows, draw: Callable[[Axes, Rows], None]) -> None:
+    """A panel per claim."""
+    groups = by_claim(rows)
+    figure.set_size_inches(8, 4.5 * len(groups))
+    panels = figure.subplots(len(groups), squeeze=False)[:, 0]
+    for axes, (caption, group) in zip(panels, groups.items(), strict=True):
+        draw(axes, group)
+        axes.set_title(caption)
+
+
 def _bars(axes: Axes, rows: Rows) -> None:
     places = np.arange(len(rows))
     series = {
@@ -71,6 +96,10 @@ def _bars(axes: Axes, rows: Rows) -> None:
         axes.bar_label(bars, printed, padding=3, fontsize="x-small")
     guesses = [row.line.random_guess for row in rows]
     axes.vlines(guesses, places - 0.5, places + 0.5, GUESS, "dotted", label="random guess")
+    entropies = np.array([row.line.token_entropy for row in rows], float)
+    if np.isfinite(entropies).any():
+        ends = places - 0.5, places + 0.5
+        axes.vlines(entropies, *ends, GUESS, "dashed", label="token frequencies")
     axes.set_yticks(places, [plain(row.label) for row in rows])
     axes.set(xlim=(0, 1.12 * edge), ylim=(len(rows) - 0.5, -0.5), xlabel=measure_label(rows[0]))
 
@@ -84,4 +113,4 @@ def plot_bars(figure: Figure, rows: Rows) -> None:
     for axes, (caption, group) in zip(panels, groups.items(), strict=True):
         _bars(axes, group)
         axes.set_title(caption)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)

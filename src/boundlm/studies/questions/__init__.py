@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from boundlm.report.figures import Table
 from boundlm.studies.plan import Plan
-from boundlm.studies.questions import methods, pretraining, scale, size, structure
+from boundlm.studies.questions import data, methods, pretraining, scale, size, structure
 from boundlm.studies.results import Outcome
 
 
@@ -24,6 +24,7 @@ STUDIES: dict[str, Study] = {
     "methods": methods,
     "size": size,
     "scale": scale,
+    "data": data,
     "pretraining": pretraining,
     "structure": structure,
 }

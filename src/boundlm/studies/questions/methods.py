@@ -10,6 +10,11 @@ from boundlm.studies.results import Outcome, by_claim
 from boundlm.studies.views import COLUMNS, Column, Rows, plot_bars, table_of
 
 QUESTION = "Which compression certifies best?"
+_BASELINES = {
+    "token frequencies": "token_entropy",
+    "majority class": "majority_class",
+    "random guess": "random_guess",
+}
 
 
 def _bound(name: str, row: Outcome) -> str:
@@ -20,8 +25,12 @@ def _table(rows: Rows) -> Table:
     lines = rows[0].certificate.bounds
     columns: dict[str, Column] = {title(name): partial(_bound, name) for name in lines}
     table = table_of(rows, {"bits": COLUMNS["bits"], **columns})
-    guesses = {title(name): measured(line.random_guess, name) for name, line in lines.items()}
-    return [*table, ["random guess", *(guesses.get(heading, "") for heading in table[0][1:])]]
+    for label, field in _BASELINES.items():
+        figures = {name: getattr(line, field) for name, line in lines.items()}
+        cells = {title(name): measured(x, name) for name, x in figures.items() if x is not None}
+        if cells:
+            table.append([label, *(cells.get(heading, "") for heading in table[0][1:])])
+    return table
 
 
 def tables(plan: Plan, rows: Rows) -> dict[str, Table]:

@@ -23,9 +23,7 @@ def _base_loss(row: Outcome) -> str:
 
 
 def tables(plan: Plan, rows: Rows) -> dict[str, Table]:
-    columns = dict(COLUMNS)
-    columns["majority class"] = lambda row: row.printed(row.line.majority_class)
-    return tables_of(rows, {**columns, "base model": _base_loss, "improvement": _improvement})
+    return tables_of(rows, {**COLUMNS, "base model": _base_loss, "improvement": _improvement})
 
 
 def plot(figure: Figure, plan: Plan, rows: Rows) -> None:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from boundlm.report.figures import Table
 from boundlm.studies import views
 from boundlm.studies.plan import Plan
-from boundlm.studies.results import by_claim, grouped
+from boundlm.studies.results import grouped
 from boundlm.studies.views import COLUMNS, Rows
 
 QUESTION = "Where is Occam's optimum?"
@@ -21,7 +21,8 @@ def _by_bits(rows: Rows) -> Rows:
 def tables(plan: Plan, rows: Rows) -> dict[str, Table]:
     columns = {name: COLUMNS[name] for name in ("bits", "training", "held-out")}
     columns["complexity term"] = lambda row: row.printed(row.line.gap.message)
-    return views.tables_of(_by_bits(rows), {**columns, "bound": COLUMNS["bound"]})
+    columns |= {name: COLUMNS[name] for name in ("bound", "token frequencies")}
+    return views.tables_of(_by_bits(rows), columns)
 
 
 def _panel(axes: Axes, rows: Rows) -> None:
@@ -39,16 +40,9 @@ def _panel(axes: Axes, rows: Rows) -> None:
     for row in rows:
         if row.best:
             axes.plot(row.bits, row.line.bound, "k*", markersize=14, gid="best")
-    axes.axhline(rows[0].line.random_guess, color=views.GUESS, linestyle=":", gid="random guess")
-    axes.set(xscale="log", xlabel="message size (bits)", ylabel=views.measure_label(rows[0]))
-    axes.set_ylim(0, 1.2 * axes.get_ylim()[1])  # Room for the legend.
-    views.legend(axes, columns=3)
+    axes.set(xscale="log", xlabel="message size (bits)")
+    views.finish_curves(axes, rows[0])
 
 
 def plot(figure: Figure, plan: Plan, rows: Rows) -> None:
-    groups = by_claim(_by_bits(rows))
-    figure.set_size_inches(8, 4.5 * len(groups))
-    panels = figure.subplots(len(groups), squeeze=False)[:, 0]
-    for axes, (caption, group) in zip(panels, groups.items(), strict=True):
-        _panel(axes, group)
-        axes.set_title(caption)
+    views.plot_panels(figure, _by_bits(rows), _panel)
