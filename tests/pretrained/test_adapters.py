@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
 from tiny_bases import tiny_model
 
 import boundlm
@@ -23,6 +24,8 @@ CASES = {
     "one block": ("llama", ["up_proj"], {"layers_to_transform": [1]}, "factors"),
     "biases": ("gpt_neox", ["dense"], {"bias": "all"}, "factors"),
     "lora bias": ("gpt_neox", ["dense"], {"lora_bias": True}, "factors"),
+    "nora": ("llama", ["q_proj"], {"init_lora_weights": "nora"}, "factors"),
+    "mica": ("llama", ["q_proj"], {"init_lora_weights": "mica"}, "factors"),
     "embedding": ("llama", ["embed_tokens", "lm_head"], {}, "factors"),
     "scaled embedding": ("gemma2", ["embed_tokens"], {}, "factors"),
     "tied head": ("gpt2", ["lm_head"], {}, "factors"),
@@ -97,3 +100,41 @@ def test_an_adapter_needs_its_own_base_and_safetensors(base, tmp_path):
     (tmp_path / "adapter_model.safetensors").rename(tmp_path / "adapter_model.bin")
     with pytest.raises(InputError, match="pickled"):
         boundlm.compress(tmp_path, out, base=base("llama"))
+
+
+def rewrite(folder, change):
+    path = folder / "adapter_model.safetensors"
+    tensors = dict(change(key, tensor.clone()) for key, tensor in load_file(path).items())
+    path.unlink()
+    save_file(tensors, path)
+
+
+@pytest.mark.parametrize(
+    "saved_as",
+    ["_orig_mod.base_model.model.", "base_model.model._orig_mod.", "module.base_model.model."],
+)
+def test_wrappers_and_a_config_beside_the_adapter_change_nothing(saved_as, base, tmp_path):
+    save_adapter(tmp_path, "llama", ["q_proj", "v_proj"], **PATTERNS)
+    plain = boundlm.compress(tmp_path, tmp_path / "plain.blm", base=base("llama"))
+    rewrite(tmp_path, lambda key, x: (key.replace("base_model.model.", saved_as), x))
+    tiny_model("llama").config.save_pretrained(tmp_path)
+    assert boundlm.compress(tmp_path, tmp_path / "m.blm", base=base("llama")).sha256 == plain.sha256
+
+
+@pytest.mark.parametrize(("family", "target"), [("llama", "q_proj"), ("gpt_neox", "dense")])
+def test_an_adapter_trained_without_the_head_is_accepted(
+    family, target, base, tmp_path, disagreement
+):
+    model, out = tiny_model(family), tmp_path / "model.blm"
+    settings = {"init_lora_weights": False, "alpha_pattern": {rf"^layers\.1\..*{target}": 1}}
+    adapted = get_peft_model(model.base_model, LoraConfig(r=2, target_modules=[target], **settings))
+    adapted.eval().save_pretrained(tmp_path)
+    boundlm.compress(tmp_path, out, base=base(family), bits=12)
+    assert disagreement(out, tiny_model(family)) > 20 * disagreement(out, model)
+
+
+def test_empty_tensors_are_blamed_on_sharded_training(base, tmp_path):
+    save_adapter(tmp_path, "llama", ["q_proj"])
+    rewrite(tmp_path, lambda key, _: (key, torch.zeros(0)))
+    with pytest.raises(InputError, match=r"empty tensors.*Sharded training"):
+        boundlm.compress(tmp_path, tmp_path / "model.blm", base=base("llama"))

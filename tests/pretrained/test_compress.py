@@ -6,7 +6,9 @@ import math
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from tiny_bases import (
+    CONTEXT,
     PLAIN_FAMILIES,
     VOCABULARY,
     save_with_tokenizer,
@@ -18,7 +20,10 @@ from tiny_bases import (
 import boundlm
 from boundlm import InputError
 from boundlm.cli import exit_code
+from boundlm.codec.container import ModelFile
+from boundlm.codec.loading import read_blueprints
 from boundlm.interop.wording import describe_compressed
+from boundlm.models.specs import base_spec
 
 
 @pytest.fixture
@@ -101,9 +106,9 @@ def test_a_fine_tune_of_another_architecture_is_refused(settings, base, tmp_path
 def test_the_forecast_for_a_perfect_model_follows_from_the_inequality(base, out):
     result = boundlm.compress(base(), out)
     perfect, *others = result.needs
-    # With a constant gain g, the bound certifies g exp(-C ln 2 / m), which must repay 6 bits.
-    gain = math.log2(1 + 63 * VOCABULARY)
-    expected = result.bits * math.log(2) / math.log(gain / 6)
+    # With a constant gain g, the bound certifies g exp(-C ln 2 / m), which must repay 2 bits.
+    gain = math.log2(1 + 3 * VOCABULARY)
+    expected = result.bits * math.log(2) / math.log(gain / 2)
     assert (perfect.loss, perfect.tokens) == (0, pytest.approx(expected, rel=0.01))
     assert perfect.tokens < others[0].tokens < others[1].tokens
 
@@ -153,3 +158,34 @@ def test_the_command_prints_json_and_keeps_an_existing_file(base, out, capsys):
     assert "non-vacuous" in capsys.readouterr().out
     assert out.read_bytes() == before
     assert exit_code([*command, "--force", "--bits", "0"]) == 2
+
+
+@pytest.mark.parametrize("family", ["gpt2", "gpt_neox"])
+def test_a_compiled_models_keys_change_nothing(family, base, tmp_path, out):
+    path = tiny_base(tmp_path / "compiled", family) / "model.safetensors"
+    tensors = {f"_orig_mod.{key}": tensor.clone() for key, tensor in load_file(path).items()}
+    path.unlink()
+    save_file(tensors, path, {"format": "pt"})
+    compiled = boundlm.inspect(boundlm.compress(path.parent, out).path)
+    plain = boundlm.inspect(
+        boundlm.compress(base(family), out, tokenizer=path.parent, force=True).path
+    )
+    assert compiled.sha256 == plain.sha256
+
+
+def test_a_trainers_folder_gives_its_last_checkpoint(base, tmp_path, out, capsys, disagreement):
+    for step in (9, 10):
+        folder = tiny_base(tmp_path / f"checkpoint-{step}", seed=step)
+        (folder / "tokenizer.json").replace(tmp_path / "tokenizer.json")
+        (folder / "trainer_state.json").write_text("{}")
+        (folder / "optimizer.pt").write_text("never read")
+    boundlm.compress(tmp_path, out, bits=12)
+    assert "checkpoint-10" in capsys.readouterr().err
+    assert disagreement(out, tiny_model(seed=10)) < 0.02
+
+
+def test_a_short_context_never_handicaps_the_base(trained, tmp_path, out):
+    base = tiny_base(tmp_path / "base", tie_word_embeddings=False)
+    boundlm.compress(trained, out, base=base, context=4)
+    lower, top = read_blueprints(ModelFile.read(out)).rungs
+    assert (lower.spec, top.spec.context) == (base_spec(CONTEXT), 4)

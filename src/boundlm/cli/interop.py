@@ -40,7 +40,7 @@ def compress(
     tokenizer
         bytes, a Hugging Face name or a path (default: the base's, or else the checkpoint's).
     context
-        The longest window, in tokens (default: the model's own, up to 1024).
+        The longest window, in tokens (default: as the base is read, or else up to 1024).
     """
     from boundlm.interop.wording import describe_compressed
 
@@ -51,7 +51,7 @@ def compress(
 
 @flags(Copies, Force)
 def export(model: Model, /, *, out: Path, json: Json = False, **options: Any) -> None:
-    """Write a model file's top rung as a peft adapter or a transformers folder.
+    """Write a model as a peft adapter or a transformers folder, with a model card.
 
     Parameters
     ----------

@@ -2,21 +2,16 @@
 
 import math
 import re
-from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
 from boundlm.errors import InputError
 from boundlm.interop.differences import difference, weight_of, without_inherited
+from boundlm.models.adapter_keys import ADAPTER_WEIGHTS, PREFIX, mended_key, read_tensors
 from boundlm.models.backbone import Changes, LowRank, Site, dense
 from boundlm.models.hub import ADAPTER_CONFIG, fetch, only_pickled, read_json
 from boundlm.models.pretrained import Pretrained
-
-ADAPTER_WEIGHTS = "adapter_model.safetensors"
-PREFIX = "base_model.model."
 
 # With any of these, a layer computes something other than its base plus a scaled product.
 _VARIANTS = (
@@ -32,7 +27,7 @@ _VARIANTS = (
     "trainable_token_indices",
 )
 # The other starts (PiSSA, OLoRA, LoftQ and more) also change the base's own weights.
-_PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+_PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
 _FACTOR = re.compile(r"(.+)\.(lora_[AB]\.weight|lora_B\.bias|lora_embedding_[AB])")
 _MERGE = "Merge it with peft's merge_and_unload, and compress the merged model with --base."
 
@@ -60,14 +55,6 @@ def _scale(settings: dict[str, Any], layer: str, rank: int) -> float:
     return float(alpha / (math.sqrt(rank) if settings.get("use_rslora") else rank))
 
 
-def _tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        found = load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from None
-    return {key.removeprefix(PREFIX).replace(".base_layer.", "."): found[key] for key in found}
-
-
 def read_adapter(name: str, settings: dict[str, Any], base: Pretrained) -> Changes:
     """Every tensor must find its place: one left out would give another model than the user's."""
     path = fetch(name, ADAPTER_WEIGHTS)
@@ -93,8 +80,11 @@ def read_adapter(name: str, settings: dict[str, Any], base: Pretrained) -> Chang
             changes[site] = dense(changes[site]) + dense(change) if site in changes else change
 
     layers: dict[str, dict[str, Tensor]] = {}
-    for key, tensor in _tensors(path).items():
+    trained_as: dict[str, str] = {}  # The names that `alpha_pattern` was matched against.
+    for saved, tensor in read_tensors(path).items():
+        key = mended_key(saved, base.model).removeprefix(PREFIX).replace(".base_layer.", ".")
         if match := _FACTOR.fullmatch(key):
+            trained_as[match[1]] = saved.split(PREFIX, 1)[-1].removesuffix(f".{match[2]}")
             layers.setdefault(match[1], {})[match[2]] = tensor.float()
             continue
         # A trained bias, or a layer of modules_to_save: whole, and in the model's own layout.
@@ -112,7 +102,7 @@ def read_adapter(name: str, settings: dict[str, Any], base: Pretrained) -> Chang
             raise misfit(f"{layer}.{min(parts)}")
         if not (up.ndim == down.ndim == 2 and up.shape[1] == len(down) > 0):
             raise misfit(f"{layer}.{min(parts)}")
-        scale = _scale(settings, layer, len(down))
+        scale = _scale(settings, trained_as[layer], len(down))
         add(site_of(f"{layer}.weight", (len(up), down.shape[1])), LowRank(up * scale, down))
         if (bias := parts.get("lora_B.bias")) is not None:
             if f"{layer}.bias" not in sites:

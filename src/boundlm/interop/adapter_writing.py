@@ -6,7 +6,7 @@ from pathlib import Path
 from safetensors.torch import save_file
 from torch import Tensor
 
-from boundlm.interop.adapter_reading import ADAPTER_WEIGHTS, PREFIX
+from boundlm.models.adapter_keys import ADAPTER_WEIGHTS, PREFIX
 from boundlm.models.backbone import LowRank, Site, tensors_of
 from boundlm.models.hub import ADAPTER_CONFIG
 from boundlm.models.network import Network
@@ -50,7 +50,7 @@ def low_rank_layers(rung: Network) -> dict[Site, LowRank]:
     }
 
 
-def write_adapter(rung: Network, base: str, folder: Path) -> None:
+def write_adapter(rung: Network, base: str, revision: str | None, folder: Path) -> None:
     factors, whole = low_rank_layers(rung), whole_layers(rung)
     tensors = {
         site.name: rung.adapted.weight(site)
@@ -67,6 +67,7 @@ def write_adapter(rung: Network, base: str, folder: Path) -> None:
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
         "base_model_name_or_path": base,
+        "revision": revision,
         "r": rank,
         "lora_alpha": rank,  # The factors hold their scale already.
         "target_modules": [_layer(site) for site in factors],

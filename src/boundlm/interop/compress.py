@@ -26,17 +26,20 @@ from boundlm.interop.rounding import Numbers, choose_step_codes
 from boundlm.interop.sensitivity import sensitivities
 from boundlm.keywords import public
 from boundlm.models.backbone import Changes, tensors_of
-from boundlm.models.hub import ModelFiles
+from boundlm.models.hub import ADAPTER_CONFIG, ModelFiles, fetch
 from boundlm.models.layout import Layout
 from boundlm.models.pretrained import Pretrained, load_pretrained
-from boundlm.models.specs import NetworkSpec
-from boundlm.models.weights import default_halvings
+from boundlm.models.specs import NetworkSpec, base_spec
+from boundlm.models.weights import REST
 from boundlm.progress import progress_bar, remark
 from boundlm.records import Record
 
 _MOST_BITS = 12
 _TOLERANCE = 0.01
 _USUAL_CONTEXT = 1024
+_HALVINGS = (8, 2, REST)
+"""The rung under the top has a quarter of the weight. Its entry fee, which the top rung's gain
+must repay after the price of a large message, is then 2 bits a unit; the top rung's is 0.4."""
 _TOKENIZER_FILES = ("tokenizer.json", "vocab*", "*.model")
 
 
@@ -55,8 +58,26 @@ class Compressed(Record):
     """If one was given; `needs` then has one entry, measured on it."""
 
 
+def _saved_model(name: str) -> str:
+    """A `Trainer`'s output folder holds its models one level down."""
+    folder = Path(name).expanduser()
+    steps = {
+        int(x): path for path in folder.glob("checkpoint-*") if (x := path.name[11:]).isdecimal()
+    }
+    if not steps or fetch(name, ADAPTER_CONFIG, "config.json"):
+        return name
+    remark(f"Taking the last checkpoint, {steps[max(steps)]}. Name another to compress that one.")
+    return str(steps[max(steps)])
+
+
+def _has_tokenizer(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES)
+
+
 def _own_tokenizer(files: ModelFiles) -> Tokenizer:
-    has_one = any(any(files.folder.glob(pattern)) for pattern in _TOKENIZER_FILES)
+    has_one, above = _has_tokenizer(files.folder), files.folder.resolve().parent
+    if not has_one and (files.folder / "trainer_state.json").exists() and _has_tokenizer(above):
+        return load_tokenizer(str(above))
     if not has_one and files.config.get("vocab_size") == ByteTokenizer.size:
         if Path(files.name).is_dir():
             return ByteTokenizer()
@@ -66,7 +87,7 @@ def _own_tokenizer(files: ModelFiles) -> Tokenizer:
             return ByteTokenizer()
     if not has_one and Path(files.name).is_dir():
         raise InputError(f"{files.name} holds no tokenizer. Name its own with --tokenizer.")
-    return load_tokenizer(files.name)
+    return load_tokenizer(files.name, files.revision)
 
 
 def _count(changes: Changes) -> int:
@@ -117,12 +138,16 @@ def _sections(
             f"The tokenizer {tokenizer.name} has {tokenizer.size:,} tokens, more than "
             f"{files.name} knows. Name the model's own with --tokenizer."
         )
-    context = min(_USUAL_CONTEXT, model.longest_context) if context is None else context
+    by_rule = base_spec(model.longest_context)
+    if context is None:
+        context = (
+            by_rule.context if adapter or tuned else min(_USUAL_CONTEXT, model.longest_context)
+        )
     if not 1 <= context <= model.longest_context:
         raise InputError(f"--context must be from 1 to {model.longest_context} for this model.")
     stride = math.ceil(context / 2)
     spec = NetworkSpec.checked({"start": "base", "context": context, "stride": stride}, name)
-    lower: tuple[Section, ...] = (encode_network(spec),)
+    lower: tuple[Section, ...] = (encode_network(by_rule),)
     if adapter is not None:
         changes = read_adapter(name, adapter, model)
     elif tuned is not None:
@@ -165,7 +190,7 @@ def compress(
     With `base`, `checkpoint` is a peft adapter or full weights, and only its difference from the
     base is coded. `corpus`, read as `reading` says, serves the forecast and never the file.
     """
-    name, out = str(checkpoint), Path(out)
+    name, out = _saved_model(str(checkpoint)), Path(out)
     if not 0 < bits <= _MOST_BITS:
         raise InputError(f"--bits must be above 0 and at most {_MOST_BITS}.")
     if out.is_dir():
@@ -181,7 +206,7 @@ def compress(
     documents = None if corpus is None else open_corpus(corpus, loaded, reading)
     given = given_by(loaded, None if base is None else files)
     sections, spec, weights = _sections(name, files, adapter, tuned, loaded, bits, context)
-    file = ModelFile(given, sections, default_halvings(len(sections)))
+    file = ModelFile(given, sections, _HALVINGS[-len(sections) - 1 :])
     write_atomically(out, file.to_bytes())
     if documents is None:
         needs = assumed_needs(file)

@@ -1,26 +1,32 @@
-"""`export`: a model file's top rung, as a peft adapter or a transformers folder."""
+"""`export`: a model as a peft adapter or a transformers folder, with its certificate and a card."""
 
 from pathlib import Path
 from typing import Literal
 
 import torch
 
+from boundlm.certificate.record import Certificate
 from boundlm.codec.builder import Builder
-from boundlm.codec.container import ModelFile
+from boundlm.codec.container import MODEL, ModelFile
 from boundlm.codec.loading import read_blueprints
 from boundlm.codec.network import CodedNetwork
+from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite
 from boundlm.folders import folder_atomically
-from boundlm.interop.adapter_reading import ADAPTER_WEIGHTS
 from boundlm.interop.adapter_writing import low_rank_layers, whole_layers, write_adapter
+from boundlm.interop.card import is_untouched_card, model_card, was_a_card
 from boundlm.interop.folder_writing import write_folder
 from boundlm.keywords import public
+from boundlm.models.adapter_keys import ADAPTER_WEIGHTS
 from boundlm.models.hub import ADAPTER_CONFIG
 from boundlm.models.network import Network
 from boundlm.records import Record
 
-_OF_AN_EXPORT = (
+CERTIFICATE = "certificate.json"
+_CARDS = ("README.md", "CERTIFIED.md")
+"""The second serves where the first is the user's."""
+_WEIGHTS = (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
     "config.json",
@@ -31,37 +37,57 @@ _OF_AN_EXPORT = (
 
 class Exported(Record):
     path: str
-    format: Literal["peft", "transformers"]
+    format: Literal["peft", "transformers", "card"]
+    """`card` has no weights that transformers can load."""
     base: str | None
     """What an adapter must be loaded on."""
     notes: tuple[str, ...]
+    card: str | None = None
+    """The model card's file, if there was a certificate."""
 
 
-def _check_exportable(file: ModelFile) -> None:
-    top = read_blueprints(file).rungs[-1]
+def _read(model: Path) -> tuple[ModelFile | None, Certificate | None, dict[str, bytes]]:
+    """Also the files that `verify` needs, if the model has a certificate."""
+    path = ModelFile.locate(model)
+    stated = path.with_name(CERTIFICATE)
+    certificate = Certificate.read(stated) if model.is_dir() and stated.exists() else None
+    if certificate and not certificate.model.bits:
+        return None, certificate, {CERTIFICATE: stated.read_bytes()}
+    file = ModelFile.read(path)
+    if certificate is None:
+        return file, None, {}
+    if certificate.model.sha256 != file.sha256:
+        raise InputError(f"{stated} is about another model. Certify {path}, or export it by name.")
+    return file, certificate, {CERTIFICATE: stated.read_bytes(), MODEL: file.to_bytes()}
+
+
+def _top_network(file: ModelFile) -> CodedNetwork | str:
+    """The highest rung but for its memory, or why transformers cannot run that."""
+    rungs = [rung for rung in read_blueprints(file).rungs if rung.describe()[0] != "memory"]
+    top = rungs[-1] if rungs else None
     if file.given.labels:
-        reason = "is a classifier, which only boundlm.load(...).predict runs"
-    elif not isinstance(top, CodedNetwork):
-        reason = "ends in a table of phrases or frequencies, not a network"
-    elif top.spec.on_table:
-        reason = "has a network that only corrects a table's logits"
-    elif top.spec.architecture is not None and top.spec.architecture.style != "gpt2":
-        reason = f"has a {top.spec.architecture.style} network, which transformers lacks"
-    else:
-        return
-    raise InputError(
-        f"This model {reason}, so it cannot be exported. For one that can, train a language "
-        "model with --recipe sublora (a GPT-2) or with --base NAME (an adapter)."
-    )
+        return "is a classifier, which only boundlm.load(...).predict runs"
+    if not isinstance(top, CodedNetwork):
+        return "ends in a table of phrases or frequencies, not a network"
+    if top.spec.on_table:
+        return "has a network that only corrects a table's logits"
+    if top.spec.architecture is not None and top.spec.architecture.style != "gpt2":
+        return f"has a {top.spec.architecture.style} network, which transformers lacks"
+    return top
 
 
-def _notes(file: ModelFile, rung: Network, is_adapter: bool) -> list[str]:
+def _notes(file: ModelFile, rung: Network, tokenizer: Tokenizer, is_adapter: bool) -> list[str]:
+    has_memory = read_blueprints(file).rungs[-1].describe()[0] == "memory"
+    top_k = "The bounds on top-k error are for this rung."
+    if has_memory:
+        top_k = "Its memory is left out, so the bounds on top-k error are not for this export."
+    opening = tokenizer.token_names().get(rung.opening_token, "")
     notes = [
-        "This is the top rung alone. The bound on bits per token is for the mixture of all the "
-        "rungs (with Hoeffding's inequality, for the smoothed top rung), which boundlm.load "
-        "gives. The bounds on top-k error are for this rung.",
-        "To match boundlm, open each document with the end-of-text token, and read at most "
-        f"{rung.spec.context:,} tokens at once.",
+        "These weights are the top rung alone. The bound on bits per token is for the mixture of "
+        "all the rungs (with Hoeffding's inequality, for the smoothed top rung), which "
+        f"boundlm.load gives. {top_k}",
+        f"To match boundlm, open each document with one token {rung.opening_token} ({opening}), "
+        f"and read at most {rung.spec.context:,} tokens at once.",
     ]
     if rung.backbone.head.shape[0] > file.given.vocabulary:
         notes.append(f"The head is padded: keep only the first {file.given.vocabulary:,} logits.")
@@ -76,6 +102,65 @@ def _notes(file: ModelFile, rung: Network, is_adapter: bool) -> list[str]:
     return notes
 
 
+def _write_network(
+    file: ModelFile, top: CodedNetwork, builder: Builder, out: Path, draft: Path
+) -> Exported:
+    if file.given.base is not None and out.resolve() == builder.base.folder.resolve():
+        raise InputError(f"{out} is the base, which the model file needs as it is. Change --out.")
+    rung = top.build(builder, ())
+    assert isinstance(rung, Network)
+    is_adapter = rung.spec.start == "base" and bool(low_rank_layers(rung))
+    if is_adapter:
+        write_adapter(rung, builder.base.name, builder.base.revision, draft)
+    else:
+        write_folder(rung, builder.tokenizer.end_of_text, draft)
+    builder.tokenizer.save(draft)
+    return Exported(
+        path=str(out),
+        format="peft" if is_adapter else "transformers",
+        base=builder.base.name if is_adapter else None,
+        notes=tuple(_notes(file, rung, builder.tokenizer, is_adapter)),
+    )
+
+
+def _check_out(out: Path, evidence: dict[str, bytes], force: bool) -> str:
+    """Refuse what would lose a user's work, and return the name that the card can take."""
+    if out.is_file():
+        raise InputError(f"{out} is a file, but an export is a folder. Change --out.")
+    if out.is_dir() and any(out.iterdir()):
+        refuse_overwrite(out, force)
+    held = {
+        name: (out / name).read_bytes() for name in (CERTIFICATE, MODEL) if (out / name).is_file()
+    }
+    if evidence and not held.items() <= evidence.items() and not _is_export(out):
+        raise InputError(f"{out} holds another run, which an export would replace. Change --out.")
+    free = [name for name in _CARDS if is_untouched_card(out / name) or not (out / name).exists()]
+    if evidence and not free:
+        raise InputError(f"{out} has a {' and a '.join(_CARDS)} of your own. Move one of them.")
+    return free[0] if free else ""
+
+
+def _is_export(folder: Path) -> bool:
+    """And not a run's own folder, whose model file may be the only copy."""
+    has_card = any(was_a_card(folder / name) for name in _CARDS)
+    return has_card and not any((folder / name).exists() for name in ("scores.npz", "report.html"))
+
+
+def _remove_stale(out: Path, draft: Path, has_model: bool) -> None:
+    """What an older export left would be loaded, or believed, along with this one."""
+    stale = [out / name for name in _CARDS if is_untouched_card(out / name)]
+    if _is_export(out):
+        stale += [out / CERTIFICATE, out / MODEL]
+    # An evaluated model's own folder keeps its weights.
+    if any(draft.glob("*.safetensors")) or (
+        has_model and _is_export(out) and (out / MODEL).exists()
+    ):
+        stale += [path for pattern in _WEIGHTS for path in out.glob(pattern)]
+    for path in stale:
+        if not (draft / path.name).exists():
+            path.unlink(missing_ok=True)
+
+
 @public
 def export(
     model: str | Path,
@@ -85,36 +170,41 @@ def export(
     tokenizer: str | Path | None = None,
     force: bool = False,
 ) -> Exported:
-    """Write the top rung of a `.blm` file, with its tokenizer, to the folder `out`.
+    """Write the top network of a `.blm` file or a run, with its tokenizer, to the folder `out`.
 
     A low-rank fine-tune becomes a peft adapter, and any other network a transformers model.
+    A folder with a certificate also gives a model card, and what `verify` needs.
     `base` and `tokenizer` point to local copies of those that the file pins.
     """
-    file, out = ModelFile.read(ModelFile.locate(model)), Path(out)
-    _check_exportable(file)
-    if out.is_file():
-        raise InputError(f"{out} is a file, but an export is a folder. Change --out.")
-    if out.is_dir() and any(out.iterdir()):
-        refuse_overwrite(out, force)
-    builder = Builder(file.given, torch.device("cpu"), base, tokenizer)
-    if file.given.base is not None and out.resolve() == builder.base.folder.resolve():
-        raise InputError(f"{out} is the base, which the model file needs as it is. Change --out.")
-    rung = read_blueprints(file).rungs[-1].build(builder, ())
-    assert isinstance(rung, Network)
-    is_adapter = rung.spec.start == "base" and bool(low_rank_layers(rung))
+    (file, certificate, evidence), out = _read(Path(model)), Path(out)
+    top = None if file is None else _top_network(file)
+    if isinstance(top, str) and certificate is None:
+        raise InputError(
+            f"This model {top}, so it cannot be exported. For one that can, train a language "
+            "model with --recipe sublora (a GPT-2) or with --base NAME (an adapter)."
+        )
+    card = _check_out(out, evidence, force)
+    if (
+        file
+        and not evidence
+        and _is_export(out)
+        and ModelFile.locate(model).resolve().parent == out.resolve()
+    ):
+        raise InputError(f"{model} is part of the export that this would replace. Change --out.")
     with folder_atomically(out) as draft:
-        if is_adapter:
-            write_adapter(rung, builder.base.name, draft)
+        if file is not None and isinstance(top, CodedNetwork):
+            builder = Builder(file.given, torch.device("cpu"), base, tokenizer)
+            result = _write_network(file, top, builder, out, draft)
         else:
-            write_folder(rung, builder.tokenizer.end_of_text, draft)
-        builder.tokenizer.save(draft)
-        # transformers would load what an older export left, in place of this one or on top of it.
-        for stale in [path for pattern in _OF_AN_EXPORT for path in out.glob(pattern)]:
-            if not (draft / stale.name).exists():
-                stale.unlink()
-    return Exported(
-        path=str(out),
-        format="peft" if is_adapter else "transformers",
-        base=builder.base.name if is_adapter else None,
-        notes=tuple(_notes(file, rung, is_adapter)),
-    )
+            note = "The claim is about the model as it is, and boundlm exports no weights for it."
+            if top is not None:
+                note = f"This model {top}. The claim is about {MODEL}, which boundlm.load opens."
+            result = Exported(path=str(out), format="card", base=None, notes=(note,))
+        if certificate is not None:
+            library = None if result.format == "card" else result.format
+            evidence[card] = model_card(certificate, library, result.notes).encode()
+            result = result.changed(card=str(out / card))
+        for name, content in evidence.items():
+            (draft / name).write_bytes(content)
+        _remove_stale(out, draft, has_model=file is not None)
+    return result

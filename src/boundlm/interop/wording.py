@@ -71,4 +71,12 @@ def describe_compressed(result: Compressed) -> str:
 
 def describe_exported(result: Exported) -> str:
     what = f"a peft adapter for {result.base}" if result.base else "a transformers model"
-    return _paragraphs(f"Wrote {result.path}: {what}, with its tokenizer.", *result.notes)
+    wrote = f"Wrote {result.path}" + (
+        "." if result.format == "card" else f": {what}, with its tokenizer."
+    )
+    if result.card is None:
+        return _paragraphs(
+            wrote, *result.notes, "For a model card, export a certified run's folder."
+        )
+    check = f"To check its claim:\n  boundlm verify {shlex.quote(result.path)} CORPUS"
+    return _paragraphs(f"{wrote} The model card is {result.card}.", *result.notes, check)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from boundlm.devices import exact_float32
@@ -53,6 +53,13 @@ def count_weights(config: Any) -> int:
     return sum(weight.numel() for weight in model.parameters())
 
 
+def _compiled_keys(files: ModelFiles) -> dict[str, str] | None:
+    """A model that was saved under `torch.compile` has that wrapper's name in its keys."""
+    with safe_open(files.weights[-1], "pt") as file:
+        keys = file.keys()
+    return {r"_orig_mod\.": ""} if any("_orig_mod." in key for key in keys) else None
+
+
 def load_pretrained(files: ModelFiles) -> "Pretrained":
     from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -73,6 +80,7 @@ def load_pretrained(files: ModelFiles) -> "Pretrained":
                 trust_remote_code=False,
                 use_kernels=False,
                 output_loading_info=True,
+                key_mapping=_compiled_keys(files),
             )
     except InputError:
         raise

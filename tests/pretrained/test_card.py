@@ -1,0 +1,83 @@
+"""An exported run carries its claim, can be verified, and takes nobody's files."""
+
+import shutil
+
+import pytest
+import yaml
+from markdown_it import MarkdownIt
+from tiny_bases import word_documents
+
+import boundlm
+from boundlm import InputError
+from boundlm.interop.card import model_card
+from boundlm.report.explanation import Explanation
+
+DOCUMENTS = word_documents(40)
+
+
+@pytest.fixture(scope="module")
+def runs(base, tmp_path_factory):
+    """A fine-tune and a classifier."""
+    folder = tmp_path_factory.mktemp("runs")
+    boundlm.run(DOCUMENTS, folder / "tuned", base=base(), steps=2)
+    rows = [(text, "ab"[index % 2]) for index, text in enumerate(DOCUMENTS)]
+    boundlm.run(rows, folder / "classifier", base=base(), steps=0)
+    return folder
+
+
+def words_of(markdown):
+    """What a reader sees, and every kind of markup inside its lines."""
+    blocks = MarkdownIt().enable("table").parse(markdown.split("---\n", 2)[2])
+    spans = [span for block in blocks for span in block.children or ()]
+    return " ".join(span.content for span in spans), {span.type for span in spans}
+
+
+def test_an_export_states_its_claim_and_verifies(runs, tmp_path):
+    result = boundlm.export(runs / "tuned", tmp_path)
+    told = Explanation(boundlm.verify(tmp_path, DOCUMENTS))
+    card = (tmp_path / "README.md").read_text()
+    assert (result.format, result.card) == ("peft", str(tmp_path / "README.md"))
+    for sentence in (told.claim, *told.assumptions, *told.warnings, "for the mixture"):
+        assert sentence in words_of(card)[0]
+    settings = yaml.safe_load(card.split("---\n")[1])
+    assert settings["library_name"] == "peft"
+    assert "base_model" not in settings
+
+
+def test_a_users_text_stays_text(runs):
+    certificate = boundlm.Certificate.read(runs / "tuned/certificate.json")
+    name = "<img src=x> ![a](b) **c** `d` &amp; <http://e>"
+    model = certificate.model.changed(base='x"\nlicense: mit')
+    card = model_card(certificate.changed(model=model), "peft", [f"{name}\n\n# f\x1b"])
+    text, markup = words_of(card)
+    assert f"{name} # f\\x1b" in text
+    assert not markup & {"html_inline", "image", "link_open"}
+    assert "license" not in yaml.safe_load(card.split("---\n")[1])
+
+
+@pytest.mark.parametrize("edited", [False, True], ids=["the user's own", "an edited card"])
+def test_force_leaves_a_readme_that_is_not_ours(edited, runs, tmp_path):
+    readme = tmp_path / "README.md"
+    if edited:
+        boundlm.export(runs / "tuned", tmp_path)
+    readme.write_text(mine := "Mine.\n" + (readme.read_text() if edited else ""))
+    assert boundlm.export(runs / "tuned", tmp_path, force=True).card.endswith("CERTIFIED.md")
+    assert readme.read_text() == mine
+
+
+def test_no_claim_outlives_its_weights_nor_weights_their_claim(runs, tmp_path):
+    boundlm.export(runs / "tuned", tmp_path)
+    assert boundlm.export(runs / "classifier", tmp_path, force=True).format == "card"
+    assert not list(tmp_path.glob("adapter*"))
+    assert boundlm.load(tmp_path).labels == ("a", "b")
+    boundlm.export(runs / "tuned/model.blm", tmp_path, force=True)
+    assert not {"README.md", "certificate.json", "model.blm"} & {x.name for x in tmp_path.iterdir()}
+
+
+def test_another_run_is_never_replaced_or_quoted(runs, tmp_path):
+    other = shutil.copytree(runs / "classifier", tmp_path / "other")
+    with pytest.raises(InputError, match="holds another run"):
+        boundlm.export(runs / "tuned", other, force=True)
+    shutil.copy(runs / "tuned/model.blm", other)
+    with pytest.raises(InputError, match="about another model"):
+        boundlm.export(other, tmp_path / "out")
