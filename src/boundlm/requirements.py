@@ -58,7 +58,7 @@ class Requirement:
             names = ", ".join(name for name in _SIGNS if "." not in name)
             raise InputError(f"--require knows no line {line!r}. Use one of {names}.")
         if sign not in _SIGNS[line]:
-            raise InputError(f"{line} is proved on one side. Write '{line}{_SIGNS[line][0]}X'.")
+            raise InputError(f"--require {text!r}: only '{line}{_SIGNS[line][0]}X' can be proved.")
         if percent and line not in _RATES:
             raise InputError(f"--require {text!r}: {line} is no error rate, so leave out the %.")
         if line in _RATES and not 0 <= limit <= 1:
