@@ -10,6 +10,8 @@ from boundlm.certificate.issuing import issue
 from boundlm.certificate.question import Question
 from boundlm.certificate.record import Holdout
 from boundlm.certificate.sharing import SharedWork, pack
+from boundlm.certificate.verification import subject_of
+from boundlm.claims.charges import Charges
 from boundlm.codec.builder import Builder
 from boundlm.codec.container import MAGIC, VERSION, ModelFile
 from boundlm.codec.loading import decode, text_rungs
@@ -21,7 +23,9 @@ from boundlm.corpus.reading import Reading
 from boundlm.devices import Processes
 from boundlm.ingest.prepare import open_corpus
 from boundlm.models.layout import tensor_sizes
+from boundlm.models.mixture import Mixture
 from boundlm.models.phrases import PhraseTable
+from boundlm.models.predictor import Text
 from boundlm.models.seeded import Stream
 from boundlm.models.specs import ROLES, Architecture, NetworkSpec, Parameterisation
 from boundlm.models.transformer import scratch_sites
@@ -140,14 +144,20 @@ def all_documents(vocabulary, longest):
     return Batch.of([np.array(ids, np.int64) for ids in documents], vocabulary - 1)
 
 
+def score_rungs(rungs, batch, vocabulary, ranked):
+    """Each token's log2 probability per rung, uniform first, and its rank under the last."""
+    weights = [1 / (len(rungs) + 1)] * (len(rungs) + 1)
+    mixture = Mixture(Charges(vocabulary, weights, [0] * len(rungs)), rungs)
+    found = mixture.score(Text(batch), ranked)
+    return found.log2_probs, found.ranks[:, -1]
+
+
 def issued(file, source, holdout=None, label=None, **asked):
     """The certificate and its scores."""
-    model = decoded(file)
-    corpus, work = (
-        open_corpus(source, model.tokenizer, Reading(label=label)),
-        SharedWork(Processes(CPU)),
-    )
-    return issue(model, work, corpus, Question(**asked), holdout or Holdout())
+    model, work = decoded(file), SharedWork(Processes(CPU))
+    corpus = open_corpus(source, model.tokenizer, Reading(label=label))
+    found = issue(subject_of(model), work, corpus, Question(**asked), holdout or Holdout.counted())
+    return found.certificate, found.arrays
 
 
 def write_run(folder, file, source, holdout=None, **asked):

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from boundlm.certificate.record import Certificate
     from boundlm.interop.compress import compress
     from boundlm.interop.export import export
+    from boundlm.opening import inspect, load
     from boundlm.pipeline.certifying import certify
-    from boundlm.pipeline.opening import inspect, load
     from boundlm.pipeline.preparing import prepare
     from boundlm.pipeline.running import demo, run, train
-    from boundlm.pipeline.verifying import verify
     from boundlm.studies.running import study
+    from boundlm.verifying import verify
 
 __all__ = [
     "BoundlmError",
@@ -44,13 +44,13 @@ _HOMES = {
     "compress": "interop.compress",
     "demo": "pipeline.running",
     "export": "interop.export",
-    "inspect": "pipeline.opening",
-    "load": "pipeline.opening",
+    "inspect": "opening",
+    "load": "opening",
     "prepare": "pipeline.preparing",
     "run": "pipeline.running",
     "study": "studies.running",
     "train": "pipeline.running",
-    "verify": "pipeline.verifying",
+    "verify": "verifying",
 }
 
 

@@ -12,6 +12,7 @@ from handmade import (
     decoded,
     issued,
     network_section,
+    score_rungs,
     scratch_spec,
     sentences,
     word_model,
@@ -24,7 +25,6 @@ from boundlm.certificate.record import Holdout
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import Given
 from boundlm.corpus.batches import Batch
-from boundlm.models.language_model import score_rungs
 
 FILE, TEXTS = word_model(), sentences(1200)
 DELTA, HELD_OUT, DRAWS = 0.03, 100, 500

@@ -10,6 +10,7 @@ from handmade import (
     decoded,
     file_of,
     network_section,
+    score_rungs,
     scratch_spec,
     sealed,
     table_of,
@@ -28,7 +29,6 @@ from boundlm.codec.message import Given, Section
 from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import ByteTokenizer
-from boundlm.models.language_model import score_rungs
 from boundlm.models.specs import Architecture, NetworkSpec
 from boundlm.models.transformer import Transformer
 

@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 import second_decoder
 import second_network
-from handmade import decoded, weights_of
+from handmade import decoded, score_rungs, weights_of
 
 from boundlm.codec.container import ModelFile
 from boundlm.codec.loading import read_blueprints
 from boundlm.codec.network import CodedNetwork
 from boundlm.corpus.batches import Batch
-from boundlm.models.language_model import score_rungs
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 EXPECTED = json.loads((GOLDEN / "expected.json").read_text(encoding="utf-8"))

@@ -35,11 +35,28 @@ def softened_sum(values: Floats, counts: ArrayLike | None = None) -> Floats:
             f"The values must be a non-empty list of numbers from 0 to {_LARGEST_VALUE}."
         )
     weights = np.ones(len(values)) if counts is None else np.asarray(counts, dtype=np.float64)
-    total = np.zeros(len(SHIFTS))
+    # An expert gains nothing on most documents, and zeros add nothing.
+    values, weights, total = values[values > 0], weights[values > 0], np.zeros(len(SHIFTS))
     for start in range(0, len(values), _CHUNK):
         part = slice(start, start + _CHUNK)
         total += weights[part] @ soften(values[part])
     return total
+
+
+def _assured_mean(values: Floats, delta: float) -> float:
+    """The bound for no bits. It is concave in the shift, so bisection finds the best one."""
+    positive = values[values > 0]
+    charge_nats = math.log(len(SHIFTS)) - math.log(delta)
+
+    def bound(shift: float) -> float:
+        return shift * math.expm1((np.log1p(positive / shift).sum() - charge_nats) / len(values))
+
+    low, high = 0, len(SHIFTS) - 1
+    while low < high:
+        middle = (low + high) // 2
+        rises = bound(SHIFTS[middle + 1]) > bound(SHIFTS[middle])
+        low, high = (middle + 1, high) if rises else (low, middle)
+    return max(0.0, bound(SHIFTS[low]))
 
 
 @dataclass(frozen=True)
@@ -64,7 +81,7 @@ class Evidence:
         """From draws with replacement: one row of softened values per draw."""
         check_delta(delta)
         each = delta / 2 / len(SHIFTS)
-        assured = np.array([mean_lower_bound(column, delta=each) for column in softened.T])
+        assured = np.array([_assured_mean(column, each) for column in softened.T])
         return cls(softened.mean(axis=0), assured, units, delta / 2)
 
     def without_subsampling(self) -> "Evidence":

@@ -1,54 +1,169 @@
-"""What a certificate takes on trust. `verify` compares these sentences, so they are format."""
+"""What a certificate takes on trust. The codes are format; the sentences may be reworded."""
 
+from collections.abc import Iterator
 from pathlib import PurePosixPath, PureWindowsPath
+from typing import Any
 
-from boundlm.certificate.question import Question
-from boundlm.certificate.record import CorpusSummary
-from boundlm.codec.message import Given
+from boundlm.certificate.record import Certificate, CorpusSummary, ModelSummary
+
+Assumed = Iterator[tuple[str | None, str]]
+"""Pairs of a code and a sentence. What depends on how a file was saved has no code."""
+
+_LISTED_LABELS = 20
 
 
-def _is_local(name: str) -> bool:
+def is_local(name: str) -> bool:
     return PurePosixPath(name).is_absolute() or PureWindowsPath(name).is_absolute()
 
 
-def assumptions(
-    question: Question, given: Given, corpus: CorpusSummary, subsampled: bool
-) -> tuple[str, ...]:
-    lines = [f"Warning: {warning.rstrip('.')}." for warning in corpus.warnings]
-    if corpus.duplicates:
-        lines.append(
-            f"Exact duplicates were kept: {corpus.duplicates:,}. If they are copies and not "
-            "chance repeats, the documents are not independent."
-        )
-    for kind, name in (("tokenizer", given.tokenizer), ("base", given.base)):
-        if name and _is_local(name):
-            lines.append(
-                f"Warning: the {kind} {name} is local and is not charged for. If it was fitted "
-                "to this corpus, the certificate is void."
-            )
-    if question.unit == "document":
-        lines.append(
-            "The documents are independent draws from one source, and the claim is about fresh "
-            "documents from that source."
+def about_the_corpus(corpus: CorpusSummary, unit: str = "document") -> Assumed:
+    for warning in corpus.warnings:
+        yield None, f"Warning: {warning.rstrip('.')}."
+    if unit == "document":
+        yield (
+            "independent-documents",
+            (
+                "The documents are independent draws from one source, and the claim is about fresh "
+                "documents from that source."
+            ),
         )
     else:
-        lines.append(
-            "The claim is about a freshly drawn next token given all the corpus before it, "
-            "averaged over the corpus's positions. It is not about fresh documents. Only if the "
-            "documents are independent does it mean: given its own document so far."
+        yield (
+            "next-token",
+            (
+                "The claim is about a freshly drawn next token given all the corpus before it, "
+                "averaged over the corpus's positions. It is not about fresh documents. Only if "
+                "the documents are independent does it mean: given its own document so far."
+            ),
         )
-    if given.base:
-        lines.append(f"The base {given.base} never saw this corpus, and was chosen without it.")
-    if given.tokenizer_sha256:
-        lines.append(f"The tokenizer {given.tokenizer} was fixed without this corpus.")
-    labels = ", the set of labels" if given.labels else ""
-    lines.append(
-        f"The confidence, the unit, the inequality{labels}, the numbers of documents held out and "
-        "drawn, and the division into documents were fixed without looking at this corpus."
+    if corpus.duplicates:
+        yield (
+            "duplicates",
+            (
+                f"Exact duplicates were kept: {corpus.duplicates:,}. If they are copies and not "
+                "chance repeats, the documents are not independent."
+            ),
+        )
+    if corpus.reading.group is not None:
+        yield (
+            "grouped",
+            f"Rows that share a {corpus.reading.group!r} were joined into one document.",
+        )
+    left_out = {
+        "malformed rows": corpus.bad_rows,
+        "documents with no token to score": corpus.unscored_documents,
+    }
+    for kind, count in left_out.items():
+        if count:
+            yield None, f"Left out, and not covered by the claim: {count:,} {kind}."
+    if corpus.undecodable:
+        yield (
+            "undecodable",
+            (
+                f"The tokens of {corpus.undecodable:,} documents do not spell their text again. In "
+                "bits per byte, those count as blind guesses."
+            ),
+        )
+
+
+def about_the_model(model: ModelSummary, is_enforced: bool) -> Assumed:
+    if model.name is not None:
+        yield (
+            "model-unseen",
+            (f"The model {model.name} never saw these documents, and was chosen without them."),
+        )
+    else:
+        for kind, name in (("tokenizer", model.tokenizer), ("base", model.base)):
+            if name and is_local(name):
+                yield (
+                    f"local-{kind}",
+                    (
+                        f"Warning: the {kind} {name} is local and is not charged for. If it was "
+                        "fitted to this corpus, the certificate is void."
+                    ),
+                )
+        if model.tokenizer_sha256:
+            yield (
+                "tokenizer-fixed",
+                f"The tokenizer {model.tokenizer} was fixed without this corpus.",
+            )
+    if model.base:
+        yield (
+            "base-unseen",
+            f"The base {model.base} never saw this corpus, and was chosen without it.",
+        )
+    if not is_enforced:
+        yield (
+            "causal-on-trust",
+            (
+                "Warning: boundlm cannot hold this family of models to reading only earlier "
+                "tokens. The claim trusts that its weights were not built to look ahead."
+            ),
+        )
+    if model.label_bits:
+        yield (
+            "labels-charged",
+            (
+                "A label occurs once or never, so the labels' names are charged "
+                f"{model.label_bits:,} bits. A fresh document with any other label counts as an "
+                "error."
+            ),
+        )
+    elif model.labels:
+        more = ", ..." * (len(model.labels) > _LISTED_LABELS)
+        yield (
+            "labels-fixed",
+            (
+                f"The set of labels ({', '.join(model.labels[:_LISTED_LABELS])}{more}) was fixed "
+                "without this corpus. A fresh document with any other label counts as an error."
+            ),
+        )
+
+
+def about_the_question(subsampled: bool, fresh: bool) -> Assumed:
+    yield (
+        "question-fixed",
+        (
+            "The confidence, the kind of claim, the numbers of documents held out and drawn, and "
+            "the division into documents were fixed without looking at this corpus."
+        ),
     )
-    if subsampled:
-        lines.append(
-            "This is one attempt: the certificate was not picked from several subsampled ones, "
-            "unless delta was divided among them."
+    if subsampled and not fresh:
+        yield (
+            "one-attempt",
+            (
+                "This is one attempt: the certificate was not picked from several subsampled ones, "
+                "unless delta was divided among them. `boundlm verify --fresh` does without this."
+            ),
         )
-    return tuple(lines)
+
+
+def as_fields(*groups: Assumed) -> dict[str, Any]:
+    pairs = list(dict.fromkeys(pair for group in groups for pair in group))
+    return {
+        "assumptions": tuple(sentence for _, sentence in pairs),
+        "assumption_codes": tuple(code for code, _ in pairs if code),
+    }
+
+
+def _about_the_holdout(certificate: Certificate) -> Assumed:
+    holdout = certificate.holdout
+    if (count := holdout.also_in_corpus) and holdout.file is not None:
+        yield (
+            None,
+            (
+                f"Warning: {count:,} of the held-out file's documents are also in the corpus, so "
+                "they are not unseen, and the held-out figures leave them out."
+            ),
+        )
+    elif count:
+        yield None, f"{count:,} held-out documents have exact copies among the certified ones."
+
+
+def assumptions(certificate: Certificate, is_enforced: bool) -> dict[str, Any]:
+    return as_fields(
+        about_the_model(certificate.model, is_enforced),
+        about_the_corpus(certificate.corpus, certificate.unit),
+        _about_the_holdout(certificate),
+        about_the_question(certificate.subsampled, certificate.fresh),
+    )

@@ -1,154 +1,161 @@
-"""Draw, score and bound: the one path that both `certify` and `verify` take."""
+"""Draw, score and bound: the one path that `certify`, `evaluate` and `verify` all take."""
 
 import hashlib
-import secrets
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boundlm.bounds.rounding import round_down
-from boundlm.certificate.arithmetic import Arithmetic
+from boundlm.bounds.rounding import round_up
 from boundlm.certificate.assumptions import assumptions
+from boundlm.certificate.held_out import held_out_documents
+from boundlm.certificate.plan import Plan, choose_plan
 from boundlm.certificate.question import Question
-from boundlm.certificate.record import (
-    Certificate,
-    CorpusSummary,
-    Holdout,
-    ModelSummary,
-    RungSummary,
-)
-from boundlm.certificate.scoring import leading_tables, score_documents, sum_table_gains
-from boundlm.certificate.sharing import Scores, SharedWork
-from boundlm.certificate.steadiness import check_steady
-from boundlm.codec.loading import Decoded
-from boundlm.codec.message import Given
-from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
+from boundlm.certificate.record import Best, Bound, Certificate, CorpusSummary, Gap, Holdout
+from boundlm.certificate.scoring import with_bytes
+from boundlm.certificate.sharing import Arrays, SharedWork
+from boundlm.certificate.subject import Setting, Subject
+from boundlm.claims.inequalities import INEQUALITIES, Inequality
+from boundlm.claims.lines import Asked, Lines
+from boundlm.claims.loss import Loss
+from boundlm.claims.sample import Sample
+from boundlm.claims.scores import Census, Scores
+from boundlm.claims.units import UNITS, Unit
+from boundlm.claims.v1 import FormatOneSample
+from boundlm.corpus.batches import Ints, lengths_of
 from boundlm.corpus.splits import split
-from boundlm.corpus.store import Corpus, CorpusInfo
+from boundlm.corpus.store import Corpus
 from boundlm.errors import InputError
 from boundlm.models.seeded import Stream
 
-WHOLE_CORPUS_TOKENS = 1 << 25
-"""Up to this size, phrase tables are scored on every document even when a network is not."""
+_SAMPLES: dict[int, type[Sample]] = {1: FormatOneSample, 2: Sample}
 
 
-def check_fit(given: Given, info: CorpusInfo, question: Question) -> None:
-    if (info.tokenizer_sha256, info.vocabulary) != (given.tokenizer_sha256, given.vocabulary):
-        raise InputError(f"The corpus must be prepared with the tokenizer {given.tokenizer}.")
-    if given.labels and not info.labels:
-        raise InputError("The model is a classifier. Name the corpus's labels with --label.")
-    if given.labels and question.unit == "token":
-        raise InputError("A classifier labels whole documents. Leave out --unit token.")
+@dataclass(frozen=True)
+class Issued:
+    certificate: Certificate
+    lines: Lines
+    sample: Sample
+
+    @property
+    def arrays(self) -> Arrays:
+        """The content of scores.npz."""
+        return {**self.sample.scores.arrays(), **self.sample.census.arrays()}
 
 
-def draw(seed: bytes, lengths: Ints, count: int, per_token: bool) -> Ints:
-    """Indices with replacement: uniform, or in proportion to length."""
+def seed_of(*hashes: str) -> bytes:
+    return hashlib.sha256(bytes.fromhex("".join(hashes))).digest()
+
+
+def draw(seed: bytes, unit: Unit, lengths: Ints, count: int) -> Ints:
+    """Documents, with replacement."""
     stream = Stream(int.from_bytes(seed[:8]), int.from_bytes(seed[8:16]))
-    if not per_token:
-        return stream.below(len(lengths), count)
-    ends = np.cumsum(lengths)
-    return np.searchsorted(ends, stream.below(int(ends[-1]), count), side="right")
+    return unit.draw(lambda units: stream.below(units, count), lengths)
 
 
-def _token_entropy(corpus: Corpus, documents: Ints) -> float:
-    counts = np.zeros(corpus.info.vocabulary)
-    for part in chunks(lengths_of(corpus, documents), 1 << 20):
-        counts += np.bincount(Batch.read(corpus, documents[part]).tokens, minlength=len(counts))
-    shares = counts[counts > 0] / counts.sum()
-    return float(-shares @ np.log2(shares))
-
-
-def _model_summary(model: Decoded, arithmetic: Arithmetic, gains: list[float]) -> ModelSummary:
-    file = model.file
-    if file.given.labels:
-        rungs = [RungSummary(name=model.names[0], weight=1.0, bits=file.rung_bits[0])]
-    else:
-        certified = [None, *map(round_down, gains)] if gains else [None] * len(file.weights)
-        columns = ["uniform", *model.names], file.weights, [0, *file.rung_bits]
-        rungs = [
-            RungSummary(name=name, weight=weight, bits=bits, loss=loss, certified_gain=gain)
-            for name, weight, bits, loss, gain in zip(
-                *columns, arithmetic.rung_losses(), certified, strict=True
-            )
-        ]
-    return ModelSummary(
-        sha256=file.sha256,
-        bits=file.rung_bits[-1],
-        rungs=tuple(rungs),
-        tokenizer=file.given.tokenizer,
-        base=file.given.base,
-        alpha=None if file.given.labels else file.alpha,
+def bound_of(inequality: Inequality, loss: Loss, sample: Sample, held_out: Sample | None) -> Bound:
+    proof, empirical = (
+        inequality.prove(loss, sample),
+        float(sample.mean(loss.values(sample.scores))),
+    )
+    bound = round_up(proof.bound)
+    luck = bound - empirical - proof.message - proof.subsampling
+    return Bound(
+        bound=bound,
+        empirical=empirical,
+        held_out=None if held_out is None else float(held_out.mean(loss.values(held_out.scores))),
+        random_guess=loss.guess,
+        vacuous=bound >= loss.guess,
+        gap=Gap(message=proof.message, subsampling=proof.subsampling, confidence=luck),
+        bits=loss.bits,
     )
 
 
+def _with_best(lines: Lines, bounds: Sequence[Bound]) -> Bound:
+    """The top ranking's line, and the tightest of all."""
+    index = min(range(len(bounds)), key=lambda index: bounds[index].bound)
+    (rung, tier, bits), best = lines.rankings[index], bounds[index]
+    named = Best(rung=rung, tier=tier, bound=best.bound, empirical=best.empirical, bits=bits)
+    return bounds[-1].changed(best=named)
+
+
 def issue(
-    model: Decoded,
+    subject: Subject,
     work: SharedWork,
     corpus: Corpus,
     question: Question,
     holdout: Holdout,
     held_out_corpus: Corpus | None = None,
-    fresh: bool = False,
-) -> tuple[Certificate, Scores]:
-    file, per_token = model.file, question.unit == "token"
-    check_fit(file.given, corpus.info, question)
-    work = work.on((file.sha256, corpus.info.sha256, question, holdout))
-    certified, set_aside = split(corpus.info.documents, holdout.documents)
-    lengths = np.delete(np.diff(corpus.offsets), set_aside)
-    tokens = int(lengths.sum())
+    *,
+    plan: Plan | None = None,
+    format: int = 2,
+    entropy: bytes | None = None,
+) -> Issued:
+    """`entropy` replaces the hashes as the source of the draws."""
+    unit, inequality, info = UNITS[question.unit], INEQUALITIES[question.inequality], corpus.info
+    known = corpus.marks is not None, info.bytes_sha256 is not None
+    asked = Asked(unit, inequality, question.delta, *known)
+    subject.check_fit(corpus, asked)
+    certified, set_aside = split(info.documents, holdout.documents)
+    setting = Setting(corpus, certified, asked, format)
+    lengths, tokens = corpus.scored_lengths[certified], int(lengths_of(corpus, certified).sum())
+    cost, leading = subject.costs(setting, tokens / len(certified))
+    plan = plan or choose_plan(question, cost, leading, len(certified), tokens)
+    work = work.on((subject.pins, info.sha256, question, holdout, plan, entropy))
 
-    drawn, count = certified, question.draws(len(certified))
-    subsampled = count is not None
-    if count is not None:
-        seed = hashlib.sha256(bytes.fromhex(file.sha256 + corpus.info.sha256)).digest()
-        if fresh:
-            seed = work.processes.from_leader(secrets.token_bytes(16))
-        drawn = certified[draw(seed, lengths, count, per_token)]
-    scores = score_documents(model, work, "Scoring", corpus, drawn, per_token)
-    check_steady(model, corpus, scores)
+    def scored(title: str, source: Corpus, documents: Ints) -> Scores:
+        subject.check_fit(source, asked)
+        arrays = work.per_document(
+            title,
+            source,
+            documents,
+            lambda batch: subject.score(batch, source, asked).arrays(),
+            cost.seconds_per_token,
+        )
+        return with_bytes(replace(Scores.of(arrays), documents=documents), source, documents)
 
-    small = tokens <= WHOLE_CORPUS_TOKENS
-    if question.inequality == "ladder" and not per_token and model.rungs:
-        counts = np.bincount(lengths)
-        scores["corpus_lengths"] = np.flatnonzero(counts)
-        scores["corpus_length_counts"] = counts[counts > 0]
-        if subsampled and small and leading_tables(model):
-            gains = partial(sum_table_gains, model)
-            sums = work.in_chunks("Scoring the tables", corpus, certified, gains)
-            scores["table_softened_means"] = sums["softened_sums"].sum(axis=0) / len(certified)
+    drawn = certified
+    if plan.draws is not None:
+        seed = entropy or seed_of(subject.sha256, info.sha256)
+        drawn = certified[draw(seed, unit, lengths, plan.draws)]
+    scores = scored("Scoring", corpus, drawn)
+    census = subject.census(setting, work, plan.parts_in_full)
+    asked_draws = plan.draws or question.draws(len(certified))
+    is_drawn = plan.draws is not None
+    sample = _SAMPLES[format](scores, census, unit, unit.count(lengths), is_drawn, asked_draws)
 
     held_out = None
-    if held_out_corpus is not None:
-        check_fit(file.given, held_out_corpus.info, question)
-        set_aside = np.arange(len(held_out_corpus))
-    if holdout.unseen and len(set_aside):
-        source = held_out_corpus or corpus
-        held_out = score_documents(model, work, "Scoring held-out", source, set_aside, per_token)
+    holdout, source, unseen = held_out_documents(holdout, setting, set_aside, held_out_corpus)
+    if len(unseen):
+        if asked.has_byte_lengths and source.byte_lengths is None:
+            raise InputError("The held-out documents must be raw text, as the corpus is.")
+        held_out = Sample(scored("Scoring held-out", source, unseen), Census(), unit, len(unseen))
 
-    units = tokens if per_token else len(certified)
-    arithmetic = Arithmetic(file, question, units, subsampled, scores, held_out)
-    findings = arithmetic.findings(is_fine_tune=model.tunes_its_base)
-    bounds = dict(findings.bounds)
-    if corpus.labels is not None and file.given.labels:
-        majority = 1 - np.bincount(corpus.labels[certified]).max() / len(certified)
-        bounds["error"] = bounds["error"].changed(majority_class=float(majority))
-    else:
-        entropy = _token_entropy(corpus, certified if small else drawn)
-        bounds["bits_per_token"] = bounds["bits_per_token"].changed(token_entropy=entropy)
-    summary = CorpusSummary.of(corpus.info, documents=len(certified), tokens=tokens)
+    lines = subject.lines(setting, sample)
+    bounds = {name: bound_of(inequality, x, sample, held_out) for name, x in lines.plain.items()}
+    for name, losses in lines.ranked.items():
+        bounds[name] = _with_best(
+            lines, [bound_of(inequality, x, sample, held_out) for x in losses]
+        )
+    found = subject.findings(setting, sample, lines, bounds)
+    counts = {"documents": len(certified), "tokens": tokens, "scored_tokens": int(np.sum(lengths))}
     certificate = Certificate(
-        format=1,
+        format=2 if format == 2 else 1,
         delta=question.delta,
         unit=question.unit,
         inequality=question.inequality,
+        samples=question.samples,
         scored=len(drawn),
-        subsampled=subsampled,
-        fresh=fresh and subsampled,
-        model=_model_summary(model, arithmetic, findings.certified_gains),
-        corpus=summary,
+        subsampled=is_drawn,
+        fresh=entropy is not None,
+        parts_in_full=plan.parts_in_full if is_drawn else None,
+        shares=dict(lines.shares),
+        model=found.model,
+        corpus=CorpusSummary.of(info, **counts),
         holdout=holdout,
-        bounds=bounds,
-        improvement=findings.improvement,
-        assumptions=assumptions(question, file.given, summary, subsampled),
+        bounds=found.bounds,
+        improvement=found.improvement,
+        assumptions=(),
     )
-    return certificate, scores
+    assumed = assumptions(certificate, subject.is_enforced)
+    return Issued(certificate.changed(**assumed), lines, sample)

@@ -8,6 +8,7 @@ from boundlm.records import Record
 
 Unit = Literal["document", "token"]
 Inequality = Literal["ladder", "hoeffding"]
+USUAL_DRAWS = 10_000
 
 
 class Question(Record):
@@ -19,9 +20,11 @@ class Question(Record):
     """`hoeffding` is the published bound (Azuma's, for tokens)."""
     delta: float = Field(default=0.05, ge=1e-100, lt=1)
     """The probability that the certificate is wrong."""
-    samples: Annotated[int, Field(ge=1)] | Literal["all"] = 10_000
-    """How many documents to draw and score, or `all`. A corpus no larger is scored whole."""
+    samples: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
+    """How many documents to draw and score, or `all` (default: all where that is cheap, and
+    otherwise at least 10,000). A corpus no larger is scored whole."""
 
     def draws(self, documents: int) -> int | None:
-        """How many draws to make, or None to score every document."""
-        return self.samples if self.samples != "all" and self.samples < documents else None
+        """How many draws the question allows for, or None if every document must be scored."""
+        count = self.samples or USUAL_DRAWS
+        return count if count != "all" and count < documents else None

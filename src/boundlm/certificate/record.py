@@ -1,130 +1,211 @@
-"""The certificate. A field never changes its meaning."""
+"""The certificate. A field never changes its meaning; docs/certificates.md describes each."""
 
-from html import escape
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field
 
-from boundlm.bounds.rounding import round_down, round_up
+from boundlm.certificate.fields import Hashed, Informative, Part, Proved
 from boundlm.certificate.question import Inequality, Unit
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import CorpusInfo
 from boundlm.errors import InputError
-from boundlm.records import Record
+
+CERTIFICATE = "certificate.json"
 
 
-class _Sparse(Record):
-    """Leaves out of its JSON the optional parts that do not apply."""
+class Windows(Part):
+    """How a network reads a document."""
 
-    @model_serializer(mode="wrap")
-    def _without_absent(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        fields = type(self).model_fields
-        return {k: v for k, v in write(self).items() if v is not None or fields[k].is_required()}
+    context: Hashed[int]
+    stride: Hashed[int]
+    opening_token: Hashed[int]
 
 
-class RungSummary(_Sparse):
-    name: str
-    weight: float
-    bits: int
-    """The message up to the end of this rung."""
-    loss: float | None = None
+class RungSummary(Part):
+    name: Hashed[str]
+    weight: Hashed[float]
+    bits: Proved[int]
+    """The message up to the end of this rung. For an expert's, the trunk and its own bytes."""
+    loss: Proved[float | None] = None
     """This rung's own bits per token over the scored draws."""
-    certified_gain: float | None = None
-    """What the ladder proves that this rung takes off the loss."""
+    certified_gain: Proved[float | None] = None
+    """What the ladder proves that this rung takes off the loss, before entry fees."""
+    net_gain: Proved[float | None] = None
+    """The same, less the entry fee that this rung's weight adds."""
+    windows: Hashed[Windows | None] = None
 
 
-class ModelSummary(_Sparse):
-    sha256: str
-    bits: int
-    rungs: tuple[RungSummary, ...]
-    tokenizer: str
-    base: str | None = None
-    alpha: float | None = None
+class ExpertsSummary(Part):
+    trunk_rungs: Hashed[int]
+    trunk_bits: Proved[int]
+    fee_bits: Hashed[int]
+    bits: Proved[int]
+    """The trunk and all the experts."""
+    loss: Proved[float]
+    net_gain: Proved[float | None] = None
+    ladders: Proved[tuple[tuple[RungSummary, ...], ...]]
+
+
+class ModelSummary(Part):
+    sha256: Hashed[str]
+    bits: Proved[int]
+    rungs: Proved[tuple[RungSummary, ...]]
+    tokenizer: Hashed[str]
+    base: Hashed[str | None] = None
+    alpha: Hashed[float | None] = None
     """The smoothing that the published bound applies to the top rung."""
+    name: Hashed[str | None] = None
+    """Of a model that is certified as it is, with no model file."""
+    revision: Hashed[str | None] = None
+    tokenizer_sha256: Hashed[str | None] = None
+    tokenizer_revision: Hashed[str | None] = None
+    base_sha256: Hashed[str | None] = None
+    base_revision: Hashed[str | None] = None
+    windows: Hashed[Windows | None] = None
+    """Of the base, or of a model that is certified as it is."""
+    experts: Proved[ExpertsSummary | None] = None
+    labels: Hashed[tuple[str, ...] | None] = None
+    label_bits: Proved[int | None] = None
+    """What the labels' names are charged, beside `bits`."""
+    words: Hashed[dict[str, tuple[tuple[str, float], ...]] | None] = None
 
 
-class CorpusSummary(Record):
-    sha256: str
+class CorpusSummary(Part):
+    sha256: Hashed[str]
     """Of all documents, held-out ones included."""
-    documents: int
+    documents: Proved[int]
     """Certified ones: without those held out."""
-    tokens: int
-    vocabulary: int
-    duplicates: int
+    tokens: Proved[int]
+    vocabulary: Proved[int]
+    duplicates: Proved[int]
     """Among all documents; they are kept."""
-    empty_rows: int
-    """Skipped while reading. It depends on how the file was saved, so `verify` ignores it."""
-    labels: tuple[str, ...]
-    reading: Reading
-    warnings: tuple[str, ...]
+    empty_rows: Informative[int]
+    """Skipped while reading. It depends on how the file was saved."""
+    labels: Hashed[tuple[str, ...]]
+    reading: Informative[Reading]
+    warnings: Informative[tuple[str, ...]]
+    warning_codes: Informative[tuple[str, ...] | None] = None
+    name: Informative[str | None] = None
+    scored_tokens: Proved[int | None] = None
+    bytes_sha256: Hashed[str | None] = None
+    undecodable: Proved[int | None] = None
+    unscored_documents: Informative[int | None] = None
+    bad_rows: Informative[int | None] = None
 
     @classmethod
     def of(cls, info: CorpusInfo, **counts: int) -> Self:
-        return cls(**{**{name: getattr(info, name) for name in cls.model_fields}, **counts})
+        fields = {name: getattr(info, name) for name in cls.model_fields}
+        return cls(**{**fields, "scored_tokens": info.scored_tokens or info.tokens, **counts})
 
 
-class Holdout(Record):
-    documents: int = Field(default=0, ge=0)
+class Holdout(Part):
+    documents: Proved[int] = Field(default=0, ge=0)
     """How many of the corpus's documents are set aside, evenly spaced."""
-    unseen: bool = False
-    """Whether training is known to have left them out. If not, they are not scored."""
-    file: str | None = None
+    unseen: Proved[bool] = False
+    """Whether training is known to have left them all out. Others are not scored."""
+    file: Informative[str | None]
     """A separate held-out corpus."""
-    sha256: str | None = None
-    """Of that corpus."""
+    sha256: Hashed[str | None]
+    also_in_corpus: Proved[int | None] = None
+    """How many held-out documents are among the certified ones too."""
+
+    @classmethod
+    def counted(cls, documents: int = 0, unseen: bool = False) -> Self:
+        fields = {"documents": documents, "unseen": unseen, "file": None, "sha256": None}
+        return cls.checked(fields, "--holdout")
 
 
-class Gap(Record):
+class Gap(Part):
     """The parts of `bound - empirical`."""
 
-    message: float
+    message: Proved[float]
     """The price of the model's bits."""
-    subsampling: float
+    subsampling: Proved[float]
     """The price of scoring only some documents."""
-    confidence: float
+    confidence: Proved[float]
     """The rest: what a model of no bits would pay for a finite corpus, and the draws' luck."""
 
 
-class Bound(_Sparse):
-    bound: float
-    empirical: float
+class Best(Part):
+    """The tightest bound over the rankings. It is about the one that is named."""
+
+    rung: Proved[int]
+    tier: Proved[int | None] = None
+    """If present, the ranking is that of the experts on this rung, each at this rung of its own."""
+    bound: Proved[float]
+    empirical: Proved[float]
+    bits: Proved[int]
+
+
+class ClassBound(Part):
+    bound: Proved[float]
+    empirical: Proved[float]
+    documents: Proved[int]
+
+
+class Bound(Part):
+    bound: Proved[float]
+    empirical: Proved[float]
     """The certified model's mean over the scored draws."""
-    held_out: float | None
-    random_guess: float
-    vacuous: bool
-    gap: Gap
-    token_entropy: float | None = None
+    held_out: Proved[float | None]
+    random_guess: Proved[float]
+    vacuous: Proved[bool]
+    gap: Proved[Gap]
+    token_entropy: Proved[float | None] = None
     """For bits per token: the entropy of the corpus's token frequencies."""
-    majority_class: float | None = None
+    majority_class: Proved[float | None] = None
     """For a classifier: the error, on this corpus, of always naming its commonest label."""
+    bits: Proved[int | None] = None
+    """The most that any term of this line is charged."""
+    best: Proved[Best | None] = None
+    pooled: Proved[float | None] = None
+    """Measured, not proved: the top rung's total loss over the total length."""
+    pooled_without_end: Proved[float | None] = None
+    """The same without the end markers, as most other tools count it."""
+    by_class: Proved[dict[str, ClassBound] | None] = None
+
+    def scale(self, place: str) -> float:
+        figures = self.bound, self.empirical, self.held_out, self.pooled, self.pooled_without_end
+        return max(x or 1 for x in figures) if place.endswith("perplexity") else 1.0
 
 
-class Improvement(Record):
+class Improvement(Part):
     """In bits per token over the base. A bound of 0 or less certifies no improvement."""
 
-    bound: float
-    empirical: float
+    bound: Proved[float]
+    empirical: Proved[float]
+    base_loss: Proved[float | None] = None
+    cap: Proved[float | None] = None
+    """If present, the model itself is compared, with both losses capped at this."""
+    limits: Informative[tuple[str, ...] | None] = None
+    """Ways in which the base is read worse than it could be."""
 
 
-class Certificate(_Sparse):
-    """With probability `1 - delta`, every entry of `bounds` holds, under `assumptions`."""
+class Claim(Part):
+    """What every certificate.json holds."""
 
-    format: Literal[1]
-    delta: float
-    unit: Unit
-    inequality: Inequality
-    scored: int
+    format: Proved[Literal[1, 2]]
+    delta: Hashed[float]
+    scored: Proved[int]
     """Draws with replacement if `subsampled`; else all the documents."""
-    subsampled: bool
-    fresh: bool
+    subsampled: Proved[bool]
+    fresh: Proved[bool]
     """Whether the draws came from the system's entropy, and not from the hashes."""
-    model: ModelSummary
-    corpus: CorpusSummary
-    holdout: Holdout
-    bounds: dict[str, Bound]
-    improvement: Improvement | None = None
-    assumptions: tuple[str, ...]
+    samples: Hashed[int | Literal["all"] | None] = None
+    """As asked, if it was."""
+    shares: Hashed[dict[str, float] | None] = None
+    assumptions: Informative[tuple[str, ...]]
+    assumption_codes: Proved[tuple[str, ...] | None] = None
+    unchecked: Informative[tuple[str, ...] | None] = None
+    """From `verify` alone: what it could not check with the files that it was given."""
+
+    def __eq__(self, other: object) -> bool:
+        """What one verifier could not check is no part of the claim."""
+        return isinstance(other, Claim) and self.model_dump(exclude={"unchecked"}) == (
+            other.model_dump(exclude={"unchecked"})
+        )
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
@@ -138,16 +219,20 @@ class Certificate(_Sparse):
         return self.model_dump_json(indent=2) + "\n"
 
     def _repr_html_(self) -> str:
-        """How a notebook shows it."""
-        rows = ["<tr><th><th>bound<th>training<th>held-out<th>random guess<th>"]
-        for name, line in self.bounds.items():
-            figures = round_up(line.bound, 4), line.empirical, line.held_out, line.random_guess
-            cells = "".join("<td>" if x is None else f"<td>{x:.4f}" for x in figures)
-            rows.append(f"<tr><th>{escape(name)}{cells}<td>{'vacuous' * line.vacuous}")
-        if (gain := self.improvement) is not None:
-            least = f"{round_down(gain.bound, 4):.4f}" if gain.bound > 0 else "none certified"
-            rows.append(f"<tr><th>improvement, at least<td>{least}<td>{gain.empirical:.4f}")
-        subject = "fresh documents" if self.unit == "document" else "a fresh next token"
-        caption = f"Bounds for {subject}: delta = {self.delta}, {self.model.bits:,} bits of model"
-        assumed = "".join(f"<li>{escape(line)}</li>" for line in self.assumptions)
-        return f"<table><caption>{caption}</caption>{''.join(rows)}</table><ul>{assumed}</ul>"
+        """How a notebook shows it. The report lies above this layer, and loads on first use."""
+        return str(import_module("boundlm.report.notebook").as_table(self))
+
+
+class Certificate(Claim):
+    """With probability `1 - delta`, every entry of `bounds` holds, under `assumptions`."""
+
+    unit: Proved[Unit]
+    inequality: Proved[Inequality]
+    parts_in_full: Proved[int | None] = None
+    """If `subsampled`: how many leading rungs, with the experts as one, have their gains from
+    every document all the same."""
+    model: Proved[ModelSummary]
+    corpus: Proved[CorpusSummary]
+    holdout: Proved[Holdout]
+    bounds: Proved[dict[str, Bound]]
+    improvement: Proved[Improvement | None] = None

@@ -2,7 +2,8 @@
 
 import hashlib
 import io
-from collections.abc import Callable, Sequence
+import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,30 +13,31 @@ from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
 from boundlm.corpus.store import Corpus
 from boundlm.devices import Processes
 from boundlm.files import write_atomically
-from boundlm.models.network import Network
 from boundlm.progress import progress_bar
 
-Scores = dict[str, np.ndarray]
-"""Named arrays; most have one row per document."""
+Arrays = dict[str, np.ndarray]
 
-_CHUNK_MULTIPLICATIONS = 1 << 40
+_CHUNK_SECONDS = 15
 _CHUNK_TOKENS = 1 << 18
 
 
-def pack(scores: Scores) -> bytes:
+def pack(scores: Arrays, small: bool = False) -> bytes:
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **scores)
+    (np.savez_compressed if small else np.savez)(buffer, allow_pickle=False, **scores)
     return buffer.getvalue()
 
 
-def unpack(content: bytes) -> Scores:
+def unpack(content: bytes) -> Arrays:
     return dict(np.load(io.BytesIO(content), allow_pickle=False))
 
 
-def _chunk_tokens(networks: Sequence[Network]) -> int:
-    """Some seconds of work, so that little is lost to an interruption."""
-    cost = sum(n.backbone.size // (1 if n.backbone.device.type == "cpu" else 32) for n in networks)
-    return min(_CHUNK_TOKENS, max(2048, _CHUNK_MULTIPLICATIONS // max(cost, 1)))
+def _saved(path: Path) -> bytes:
+    """A finished chunk, or nothing if it is missing or damaged."""
+    try:
+        unpack(content := path.read_bytes())
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        return b""
+    return content
 
 
 @dataclass(frozen=True)
@@ -54,17 +56,19 @@ class SharedWork:
         title: str,
         corpus: Corpus,
         documents: Ints,
-        score: Callable[[Batch], Scores],
-        networks: Sequence[Network] = (),
-    ) -> Scores:
+        score: Callable[[Ints], Arrays],
+        seconds_per_token: float,
+    ) -> Arrays:
         """`score` of the documents, chunk after chunk, with the rows joined."""
-        processes, size = self.processes, _chunk_tokens(networks)
+        # Some seconds of work, so that little is lost to an interruption.
+        size = min(_CHUNK_TOKENS, max(2048, int(_CHUNK_SECONDS / seconds_per_token)))
+        processes = self.processes
         parts = list(chunks(lengths_of(corpus, documents), size))
         folder = self.on((title, size)).saved_in
         paths = [folder and folder / f"{index}.npz" for index in range(len(parts))]
         results = {}
         for index, path in enumerate(paths):
-            saved = path and processes.from_leader(path.read_bytes() if path.exists() else b"")
+            saved = path and processes.from_leader(_saved(path) if processes.leads else b"")
             if saved:
                 results[index] = unpack(saved)
         waiting = [index for index in range(len(parts)) if index not in results]
@@ -72,7 +76,7 @@ class SharedWork:
             for start in range(0, len(waiting), processes.count):
                 turn, own = waiting[start : start + processes.count], b""
                 if processes.rank < len(turn):
-                    own = pack(score(Batch.read(corpus, documents[parts[turn[processes.rank]]])))
+                    own = pack(score(documents[parts[turn[processes.rank]]]))
                 for index, content in zip(turn, processes.gather(own), strict=False):
                     results[index] = unpack(content)
                     if processes.leads and (path := paths[index]):
@@ -86,13 +90,19 @@ class SharedWork:
         title: str,
         corpus: Corpus,
         documents: Ints,
-        score: Callable[[Batch], Scores],
-        networks: Sequence[Network],
-    ) -> Scores:
+        score: Callable[[Batch], Arrays],
+        seconds_per_token: float,
+    ) -> Arrays:
         """One row per entry of `documents`. A repeated one is scored once."""
         distinct, inverse = np.unique(documents, return_inverse=True)
         # Documents of equal length share a batch without padding.
         order = np.argsort(lengths_of(corpus, distinct), kind="stable")
-        scores = self.in_chunks(title, corpus, distinct[order], score, networks)
+        scores = self.in_chunks(
+            title,
+            corpus,
+            distinct[order],
+            lambda some: score(Batch.read(corpus, some)),
+            seconds_per_token,
+        )
         rows = np.argsort(order)[inverse]
         return {name: values[rows] for name, values in scores.items()}

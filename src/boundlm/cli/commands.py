@@ -14,13 +14,14 @@ from boundlm.cli.passing import say, show, source
 from boundlm.corpus.reading import Reading
 from boundlm.errors import InputError
 from boundlm.keywords import Only
-from boundlm.pipeline.options import (
+from boundlm.options import (
     Aim,
     Copies,
     Device,
     Execution,
     Force,
     HeldOut,
+    ModelCopies,
     Tokenizing,
     Training,
 )
@@ -107,7 +108,7 @@ def certify(
 
 
 @app.command(sort_key=5)
-@flags(Gate, Copies, Device)
+@flags(Gate, Copies, ModelCopies, Device)
 @flags(Annotated[Question, Only("samples")], overriding="With --fresh")
 def verify(
     folder: Path, /, *corpus: Corpus, fresh: bool = False, json: Json = False, **options: Any
@@ -121,11 +122,11 @@ def verify(
     fresh
         Also issue new bounds, on draws from the system's entropy, and exit 1 if they refute it.
     """
-    from boundlm.report.terminal import verdict
+    from boundlm.report.verdict import verdict
+    from boundlm.verifying import read_claim
 
     def describe(found: Any) -> str:
-        home = folder.parent if folder.is_file() else folder
-        return verdict(boundlm.Certificate.read(home / "certificate.json"), found)
+        return verdict(read_claim(folder)[1], found)
 
     show(lambda: boundlm.verify(folder, source(corpus), fresh=fresh, **options), json, "", describe)
 
@@ -146,6 +147,8 @@ def generate(
     tokens: int = 200,
     temperature: float = 1.0,
     seed: int = 0,
+    rung: int | None = None,
+    tier: int | None = None,
     **options: Any,
 ) -> None:
     """Sample a document from a model file.
@@ -160,8 +163,12 @@ def generate(
         1 samples the certified mixture; less is tamer, and 0 leaves nothing to chance.
     seed
         Another seed gives another sample.
+    rung
+        Use this rung alone: the one that a certificate's best top-k bound is about.
+    tier
+        With experts: use each expert's rung of this number.
     """
-    writer = boundlm.load(model, **options)
+    writer = boundlm.load(model, rung=rung, tier=tier, **options)
     if not hasattr(writer, "generate"):
         raise InputError("This model is a classifier. Use boundlm.load(...).predict in Python.")
     say(writer.generate(prompt, tokens=tokens, temperature=temperature, seed=seed))

@@ -7,7 +7,7 @@ import boundlm
 from boundlm.cli.options import Corpus, Json, Model, flags
 from boundlm.cli.passing import show, source
 from boundlm.corpus.reading import Reading
-from boundlm.pipeline.options import Copies, Force
+from boundlm.options import Copies, Force
 
 
 @flags(Reading, Force)

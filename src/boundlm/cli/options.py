@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 from boundlm.certificate.question import Question
 from boundlm.corpus.reading import Reading
 from boundlm.keywords import OptionGroup, show_parameters
-from boundlm.pipeline.options import Copies, HeldOut, Training
+from boundlm.options import Copies, HeldOut, Training
 from boundlm.requirements import Gate
 
 Command = Callable[..., None]

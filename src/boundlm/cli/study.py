@@ -7,7 +7,7 @@ import boundlm
 from boundlm.cli.options import Corpus, Json, flags
 from boundlm.cli.passing import show, source
 from boundlm.corpus.reading import Reading
-from boundlm.pipeline.options import Execution, GridClaim, GridHoldout, GridTraining
+from boundlm.options import Execution, GridClaim, GridHoldout, GridTraining
 
 
 @flags(Reading, Execution)

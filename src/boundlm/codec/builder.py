@@ -34,7 +34,7 @@ def given_by(tokenizer: Tokenizer, base: ModelFiles | None, labels: Sequence[str
     return Given.checked(fields, "This cannot go in a model file")
 
 
-def _named_by_file(name: str, flag: str) -> str:
+def named_by_file(name: str, flag: str) -> str:
     """A certificate warns of absolute paths only, so a folder must not pose as a public name."""
     if not os.path.isabs(name) and os.path.exists(os.path.expanduser(name)):
         raise InputError(
@@ -67,7 +67,7 @@ class Builder:
     def tokenizer(self) -> Tokenizer:
         pinned = self.given.tokenizer
         if not self._local_tokenizer and pinned != "bytes":
-            _named_by_file(pinned, "--tokenizer")
+            named_by_file(pinned, "--tokenizer")
         name = str(self._local_tokenizer or pinned)
         tokenizer = load_tokenizer(name, self.given.tokenizer_revision if name == pinned else None)
         if (tokenizer.sha256, tokenizer.size) != (
@@ -82,7 +82,7 @@ class Builder:
 
     @cached_property
     def base(self) -> ModelFiles:
-        name = str(self._local_base or _named_by_file(str(self.given.base), "--base"))
+        name = str(self._local_base or named_by_file(str(self.given.base), "--base"))
         revision = self.given.base_revision if name == self.given.base else None
         files = ModelFiles.find(name, revision, encoders=bool(self.given.labels))
         if files.sha256() != self.given.base_sha256:

@@ -13,9 +13,9 @@ from boundlm.codec.v1 import sections as sections_1
 from boundlm.codec.v2 import sections as sections_2
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.errors import InputError
-from boundlm.models.classifier import ClassifierRung, Labeller
+from boundlm.models.classifier import Labeller
 from boundlm.models.experts import Experts
-from boundlm.models.network import Network
+from boundlm.models.mixture import Mixture
 from boundlm.models.predictor import Predictor
 
 _READERS = {1: sections_1.read, 2: sections_2.read}
@@ -33,17 +33,8 @@ class Decoded:
     experts: Experts | None = None
 
     @property
-    def networks(self) -> list[Network]:
-        if isinstance(self.classifier, ClassifierRung):
-            return [self.classifier.network]
-        return [rung for rung in self.rungs if isinstance(rung, Network)]
-
-    @property
-    def tunes_its_base(self) -> bool:
-        if self.names[-2:] != ["base", "fine-tune"]:
-            return False
-        base, tuned = (network.spec for network in self.networks[-2:])
-        return (base.context, base.stride) == (tuned.context, tuned.stride) and not base.on_table
+    def mixture(self) -> Mixture:
+        return Mixture(self.file.charges, self.rungs, self.experts)
 
 
 def read_blueprints(file: ModelFile) -> Blueprints:

@@ -4,21 +4,26 @@ These are forecasts, and prove nothing. They suppose that every unit is scored.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats, soften
-from boundlm.bounds.ladder import gains, partial_losses
-from boundlm.certificate.arithmetic import Arithmetic
-from boundlm.certificate.question import Question, Unit
-from boundlm.certificate.scoring import TOP_K
+from boundlm.bounds.betting import Floats
+from boundlm.bounds.rounding import round_up
+from boundlm.certificate.question import Unit
+from boundlm.certificate.scoring import with_losses
+from boundlm.claims.inequalities import Betting
+from boundlm.claims.lines import Asked, text_lines
+from boundlm.claims.sample import Sample
+from boundlm.claims.scores import Census
+from boundlm.claims.units import UNITS
 from boundlm.codec.container import ModelFile
 from boundlm.codec.loading import Decoded
 from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
 from boundlm.corpus.store import Corpus
-from boundlm.models.language_model import score_rungs
+from boundlm.models.mixture import TokenScores
+from boundlm.models.predictor import Text
 from boundlm.records import Record
 
 DOCUMENT_TOKENS = 500
@@ -52,32 +57,18 @@ class _Forecast:
     log2_probs: Floats  # [tokens, rungs + 1]
     lengths: Ints
 
-    def _mean(self, values: Floats) -> Floats:
-        sums = np.add.reduceat(values, np.cumsum(self.lengths) - self.lengths)
-        return (sums.T / self.lengths).T
-
     def _least_units(self, unit: Unit) -> int | None:
-        file, lengths, is_fine_tune = self.file, self.lengths, self.file.given.base is not None
-        totals = self._mean(self.log2_probs) * lengths[:, None]
-        scores = {
-            "lengths": lengths,
-            "corpus_lengths": lengths,
-            "log2_probs": totals,
-            "losses": partial_losses(totals, lengths, file.weights)[:, -1],
-            "hits": np.zeros((len(lengths), len(TOP_K))),
-            "softened_gains": self._mean(soften(gains(self.log2_probs, 1, file.weights))),
-        }
+        batch = Batch(np.zeros(self.lengths.sum(), np.int64), self.lengths, 0)
+        charges = replace(self.file.charges, base_rung=1 if self.file.given.base else None)
+        tokens = TokenScores(self.log2_probs, self.log2_probs)
+        scores = with_losses(charges, batch, tokens, UNITS[unit])
+        lines = text_lines(Asked(UNITS[unit], Betting(), _DELTA), charges)
+        loss = lines.over_base or lines.plain["bits_per_token"]
 
         def pays(units: int) -> bool:
-            counts = np.diff(np.linspace(0, units, len(lengths) + 1).round())
-            supposed = {**scores, "corpus_length_counts": counts}
-            arithmetic = Arithmetic(
-                file, Question(unit=unit, delta=_DELTA), units, False, supposed, None
-            )
-            found = arithmetic.findings(is_fine_tune)
-            if found.improvement is not None:
-                return found.improvement.bound > 0
-            return not found.bounds["bits_per_token"].vacuous
+            counts = np.diff(np.linspace(0, units, len(self.lengths) + 1).round())
+            sample = Sample(scores, Census(self.lengths, counts), UNITS[unit], units)
+            return round_up(loss.decompose(sample).bound) < loss.guess
 
         if not pays(_MOST_UNITS):
             return None
@@ -118,5 +109,5 @@ def measured_need(model: Decoded, corpus: Corpus) -> Need:
     part = next(chunks(lengths_of(corpus, order).clip(max=_LONGEST_SAMPLED), _SAMPLE_TOKENS))
     documents = [corpus.document(index)[:-1][:_LONGEST_SAMPLED] for index in order[part]]
     batch = Batch.of(documents, corpus.info.end_of_text)
-    log2_probs, _ = score_rungs(model.rungs, batch, model.file.given.vocabulary, ranked=False)
+    log2_probs = model.mixture.score(Text(batch), ranked=False).log2_probs
     return _Forecast(model.file, log2_probs, batch.lengths).need("measured")

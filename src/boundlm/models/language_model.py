@@ -1,50 +1,76 @@
-"""The certified model: a Bayesian mixture of the uniform model and the rungs."""
+"""A certified model of text, for its user: losses and samples. No certificate depends on it."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
 from boundlm.bounds.betting import Floats
+from boundlm.claims.charges import Charges
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.errors import InputError
+from boundlm.models.mixture import Mixture
 from boundlm.models.predictor import Predictor, Text
-
-
-def score_rungs(
-    rungs: Sequence[Predictor], batch: Batch, vocabulary: int, ranked: bool
-) -> tuple[Floats, Ints]:
-    """Each token's log2 probability per rung, uniform first, and its rank under the last rung."""
-    text = Text(batch)
-    columns, ranks = [np.full(len(batch.tokens), -math.log2(vocabulary))], batch.tokens
-    for rung in rungs:
-        log_probs, ranks = rung.score(text, ranked and rung is rungs[-1])
-        columns.append(log_probs / math.log(2))
-    log2_probs = np.column_stack(columns)
-    if not np.isfinite(log2_probs).all():
-        raise InputError("The model gives a loss that is not finite, so it cannot be scored.")
-    return log2_probs, ranks
 
 
 class LanguageModel:
     """What `boundlm.load` gives for a model of text."""
 
-    def __init__(
-        self, rungs: Sequence[Predictor], weights: Sequence[float], tokenizer: Tokenizer
-    ) -> None:
-        self._rungs, self._weights, self._tokenizer = rungs, np.array(weights), tokenizer
+    def __init__(self, mixture: Mixture, tokenizer: Tokenizer) -> None:
+        self._mixture, self._tokenizer = mixture, tokenizer
 
-    def _log2_joint(self, ids: np.ndarray, closed: bool) -> Floats:
-        """log2 of each rung's weight times its probability of the tokens."""
-        batch = Batch.of([ids], self._tokenizer.end_of_text)
-        log2_probs, _ = score_rungs(self._rungs, batch, self._tokenizer.size, ranked=False)
-        return np.log2(self._weights) + log2_probs[: len(ids) + closed].sum(axis=0)
+    @classmethod
+    def of_ranking(
+        cls, mixture: Mixture, tokenizer: Tokenizer, rung: int, tier: int | None
+    ) -> Self:
+        """One predictor alone, as a certificate's `best` names it."""
+        names = [ranking[:2] for ranking in mixture.charges.rankings]
+        if (rung, tier) not in names:
+            known = ", ".join(
+                f"{rung}" + f" with --tier {tier}" * bool(tier) for rung, tier in names
+            )
+            raise InputError(f"This model has no such rung. --rung can be {known}.")
+        alone = Charges(tokenizer.size, (0.0, 1.0), (0,))
+        return cls(Mixture(alone, [mixture.predictors[names.index((rung, tier))]]), tokenizer)
+
+    def _text(self, ids: Ints, scored: slice) -> Text:
+        batch, marks = Batch.of([ids], self._tokenizer.end_of_text), np.zeros(len(ids) + 1, bool)
+        marks[scored] = True
+        return Text(replace(batch, scored=marks))
+
+    def _log2_joint(self, text: Text) -> Floats:
+        """log2 of each rung's weight times its probability of the scored tokens.
+
+        With experts, they stand in for the whole trunk.
+        """
+        charges = self._mixture.charges
+        log2_probs = text.batch.per_document(self._mixture.score(text, False).flat_log2_probs)[0]
+        weights, trunk = np.array(charges.weights), charges.trunk_rungs + 1
+        if charges.experts is not None:
+            weights = np.concatenate([np.zeros(trunk), [weights[:trunk].sum()], weights[trunk:]])
+        with np.errstate(divide="ignore"):
+            return np.log2(weights) + log2_probs
 
     def bits_per_token(self, text: str) -> float:
         """The loss that a document certificate bounds, on one document."""
         ids = self._tokenizer.encode(text)
-        return -float(np.logaddexp2.reduce(self._log2_joint(ids, closed=True))) / (len(ids) + 1)
+        joint = self._log2_joint(self._text(ids, slice(None)))
+        return -float(np.logaddexp2.reduce(joint)) / (len(ids) + 1)
+
+    def _within_the_experts(self, text: Text) -> tuple[Floats, Floats]:
+        """For the last place: the log2 posteriors of its expert's rungs, and of the trunk's."""
+        mixture, charges = (
+            self._mixture.leading(self._mixture.charges.trunk_rungs + 1),
+            self._mixture.charges,
+        )
+        found = mixture.score(text, ranked=False)
+        assert mixture.experts and charges.experts and found.expert_log2_probs is not None
+        expert = mixture.experts.route(text)[-1]
+        trunk = text.batch.per_document(found.log2_probs)[0]
+        own = charges.experts.log2_weights[expert] + found.expert_log2_probs[0, expert]
+        return own, trunk + np.log2(charges.weights[: len(trunk)])
 
     def generate(
         self, prompt: str = "", *, tokens: int = 200, temperature: float = 1.0, seed: int = 0
@@ -56,22 +82,30 @@ class LanguageModel:
         """
         if not (0 <= temperature < math.inf and tokens >= 0 and seed >= 0):
             raise InputError("--temperature, --tokens and --seed must not be negative.")
-        size, end = self._tokenizer.size, self._tokenizer.end_of_text
-        ids = self._tokenizer.encode(prompt)
-        random = np.random.default_rng(seed)
+        mixture, ids = self._mixture, self._tokenizer.encode(prompt)
+        random, rungs = np.random.default_rng(seed), [None, *mixture.rungs]
 
-        def pick(logits: Floats) -> int:
-            return int((logits + temperature * random.gumbel(size=len(logits))).argmax())
+        def pick(logits: Floats, unit_nats: float = math.log(2)) -> int:
+            return int(
+                (logits * unit_nats + temperature * random.gumbel(size=len(logits))).argmax()
+            )
 
         # Drawing a rung by Bayes' rule, then the text from it, is drawing from the mixture.
-        writer = pick(self._log2_joint(ids, closed=False) * math.log(2))
+        chosen = pick(self._log2_joint(self._text(ids, slice(-1))))
+
+        def writer(text: Text) -> Predictor | None:
+            if mixture.experts is None:
+                return rungs[chosen]
+            if chosen > mixture.charges.trunk_rungs + 1:
+                return rungs[chosen - 1]
+            own, trunk = self._within_the_experts(text)
+            return mixture.experts.tiers[tier - 1] if (tier := pick(own)) else rungs[pick(trunk)]
+
         for _ in range(tokens):
-            logits = np.zeros(size)
-            if writer:
-                logits = self._rungs[writer - 1].logits(
-                    Text(Batch.of([ids], end)), np.array([len(ids)])
-                )[0]
-            if (token := pick(logits)) == end:
+            text, logits = self._text(ids, slice(-1)), np.zeros(self._tokenizer.size)
+            if (predictor := writer(text)) is not None:
+                logits = predictor.logits(self._text(ids, slice(None)), np.array([len(ids)]))[0]
+            if (token := pick(logits, 1)) == self._tokenizer.end_of_text:
                 break
             ids = np.append(ids, token)
         return self._tokenizer.decode(ids)

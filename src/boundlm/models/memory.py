@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -32,6 +32,9 @@ from boundlm.models.recall import (
 )
 from boundlm.models.rivals import RivalLister, raised
 from boundlm.models.threads import in_parallel
+
+if TYPE_CHECKING:
+    from boundlm.models.network import Network
 
 UNIT = 1 / 64
 BASE_FEATURES = ("guess is sure", "guess", "rare token")
@@ -255,6 +258,10 @@ class WithMemory(Predictor):
             for block, keys in self._dense_keys(text, recall, ascending[part], mixed):
                 logits[part][block] = keys - mixed.log_normalisers[block, None]
         return logits[rows]
+
+    @property
+    def networks(self) -> "list[Network]":
+        return self.base.networks
 
     def nominal_seconds(self, ranked: bool) -> float:
         base = self.base.nominal_seconds(ranked)

@@ -189,6 +189,10 @@ class Network(Predictor):
         self._each_block(text, distinct, keep)
         return found[order]
 
+    @property
+    def networks(self) -> "list[Network]":
+        return [self]
+
     def nominal_seconds(self, ranked: bool) -> float:
         multiplications = self.backbone.size + 100 * self.vocabulary
         return multiplications / _MULTIPLICATIONS_PER_SECOND + 4e-6

@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Batch, Ints
+
+if TYPE_CHECKING:
+    from boundlm.models.network import Network
 
 RANK_CAP = 100
 """No claim looks further down a ranking, so any rank from here on may stand for another."""
@@ -67,3 +70,8 @@ class Predictor(ABC):
     @abstractmethod
     def nominal_seconds(self, ranked: bool) -> float:
         """About how long a token takes to score on two CPU cores. It never reads the clock."""
+
+    @property
+    def networks(self) -> "list[Network]":
+        """Those that it runs. A certificate states how they read, and what it trusts them for."""
+        return []

@@ -6,8 +6,9 @@ from typing import Any, Literal, Unpack
 
 from boundlm.certificate.issuing import issue
 from boundlm.certificate.question import Inequality, Question, Unit
-from boundlm.certificate.record import Certificate, Holdout
+from boundlm.certificate.record import CERTIFICATE, Certificate, Holdout
 from boundlm.certificate.sharing import SharedWork, pack
+from boundlm.certificate.verification import subject_of
 from boundlm.codec.builder import Builder
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.codec.loading import decode
@@ -21,7 +22,6 @@ from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.ingest.sources import Paths
 from boundlm.models.language_model import LanguageModel
 from boundlm.pipeline.folder import REPORT, SCORES, RunFolder
-from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.report.page import render_page
 
 HoldoutOption = int | str | Path
@@ -33,7 +33,7 @@ def open_holdout(
 ) -> tuple[Holdout, Corpus | None]:
     """A number sets documents aside. A file is taken on the user's word to be unseen."""
     if isinstance(holdout, int):
-        return Holdout.checked({"documents": holdout, "unseen": unseen}, "--holdout"), None
+        return Holdout.counted(holdout, unseen), None
     path = Path(holdout).expanduser().absolute()
     other = open_corpus(path, tokenizer, corpus.info.reading)
     if other.info.sha256 == corpus.info.sha256:
@@ -65,18 +65,19 @@ def certificate_files(
 ) -> tuple[Certificate, dict[str, bytes | str]]:
     """`report` is the folder, the corpus as the user named it, and the training log."""
     model = decode(file, builder)
-    certificate, scores = issue(model, work, corpus, question, *holdout)
+    issued = issue(subject_of(model), work, corpus, question, *holdout)
+    certificate = issued.certificate
     if report is None or not work.processes.leads:
         return certificate, {}
     out, source, log = report
     sample = None
     if model.rungs:
-        writer = LanguageModel(model.rungs, file.weights, model.tokenizer)
+        writer = LanguageModel(model.mixture, model.tokenizer)
         characters_per_token = 1 if model.tokenizer.size <= 257 else 6
         sample = writer.generate(tokens=_SAMPLE_CHARACTERS // characters_per_token, temperature=0.8)
     return certificate, {
         MODEL: file.to_bytes(),
-        SCORES: pack(scores),
+        SCORES: pack(issued.arrays, small=True),
         REPORT: render_page(certificate, log, sample, _verify_command(out, source)),
         CERTIFICATE: certificate.to_json(),
     }
@@ -90,7 +91,7 @@ def certify(
     unit: Unit = "document",
     inequality: Inequality = "ladder",
     delta: float = 0.05,
-    samples: int | Literal["all"] = 10_000,
+    samples: int | Literal["all"] | None = None,
     holdout: HoldoutOption = 0,
     base: str | Path | None = None,
     tokenizer: str | Path | None = None,

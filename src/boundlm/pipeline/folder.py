@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from boundlm.certificate.record import CERTIFICATE
 from boundlm.codec.container import MODEL
 from boundlm.corpus.reading import Reading
 from boundlm.devices import Processes
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite, write_atomically
 from boundlm.folders import FolderInUseError, locked, replacing
-from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.records import Record
 from boundlm.training.checkpoints import CHECKPOINT
 

@@ -11,9 +11,8 @@ from typing import Any
 
 import torch
 
-from boundlm.certificate.issuing import check_fit
 from boundlm.certificate.question import Question
-from boundlm.certificate.record import Certificate
+from boundlm.certificate.record import CERTIFICATE, Certificate
 from boundlm.certificate.sharing import SharedWork
 from boundlm.codec.builder import Builder, given_by
 from boundlm.codec.container import MODEL, ModelFile
@@ -28,10 +27,9 @@ from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.ingest.sources import DEMO
 from boundlm.keywords import public
 from boundlm.models.hub import ModelFiles
+from boundlm.options import Aim, Execution, Training
 from boundlm.pipeline.certifying import certificate_files, open_holdout
 from boundlm.pipeline.folder import LOG, TRAINING, Log, RunFolder, TrainingRecord
-from boundlm.pipeline.options import Aim, Execution, Training
-from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.progress import remark
 from boundlm.requirements import gated
 from boundlm.training.checkpoints import Checkpoint
@@ -81,7 +79,8 @@ class _Job:
         self.builder.tokenizer = tokenizer
         if base is not None:
             self.builder.base = base
-        check_fit(self.builder.given, corpus.info, question)
+        if corpus.info.labels and question.unit == "token":
+            raise InputError("A classifier labels whole documents. Leave out --unit token.")
         self.question = question
         self.recipe = _recipe(training, question, bool(corpus.info.labels))
         holdout = default_holdout(len(corpus)) if holdout is None else holdout

@@ -27,7 +27,10 @@ class Explanation:
     def claim(self) -> str:
         certificate, bound = self.certificate, at_most(self.line.bound, self.name)
         start = f"With {confidence(certificate.delta)} confidence, this"
-        start += " " + size(certificate.model.bits).replace(" bytes", "-byte")
+        if certificate.model.name is None:
+            start += " " + size(certificate.model.bits).replace(" bytes", "-byte")
+        else:
+            start = f"If {certificate.model.name} never saw these documents, then w{start[1:]}"
         if self.name == "error":
             return f"{start} classifier mislabels at most {bound} of fresh documents."
         subject = "fresh documents"
@@ -69,9 +72,9 @@ class Explanation:
     @property
     def rungs(self) -> Table:
         rungs = self.certificate.model.rungs
-        table, below = [["rung", "bits", "loss", "certified gain"]], 0
+        table, below = [["rung", "bits", "loss", "net gain"]], 0
         for rung in rungs:
-            gain = "-" if rung.certified_gain is None else at_least(rung.certified_gain)
+            gain = "-" if rung.net_gain is None else at_least(rung.net_gain)
             if rung.name != "uniform":
                 table.append([rung.name, f"{rung.bits - below:,}", measured(rung.loss), gain])
             below = rung.bits
@@ -107,7 +110,8 @@ class Explanation:
                 proved = (
                     f"a certified improvement of at least {at_least(gain.bound)} bits per token"
                 )
-            found.append(f"Over the base: {proved} (measured: {measured(gain.empirical)}).")
+            limits = f", as read here (it {'; it '.join(gain.limits)})" if gain.limits else ""
+            found.append(f"Over the base{limits}: {proved} (measured: {measured(gain.empirical)}).")
         return found
 
     @property

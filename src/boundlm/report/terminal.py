@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from boundlm.certificate.record import Certificate, CorpusSummary
 from boundlm.report.explanation import Explanation
-from boundlm.report.figures import Table, aligned, at_most, size, title, wrapped
+from boundlm.report.figures import Table, aligned, size, wrapped
 
 if TYPE_CHECKING:
-    from boundlm.pipeline.opening import Contents
+    from boundlm.opening import Contents
 
 _KEPT_SHARES = (0.99, 0.9, 0.5)
 _LISTED_LABELS = 12
@@ -79,15 +79,14 @@ def _corpus(corpus: CorpusSummary) -> str:
 
 
 def _contents(contents: "Contents") -> str:
+    parts = sorted(filter(None, [*contents.rungs, contents.experts]), key=lambda part: part.bits)
     table = [["rung", "own bits", "bits so far", "weight"]]
     table += [
-        [rung.name, f"{rung.own_bits:,}", f"{rung.bits:,}", f"{rung.weight:.4g}"]
-        for rung in contents.rungs
+        [rung.name, f"{rung.own_bits:,}", f"{rung.bits:,}", f"{rung.weight:.4g}"] for rung in parts
     ]
     heading, *rows = aligned(table).splitlines()
     described = [
-        wrapped(rung.description, f"{row}  ") or row
-        for row, rung in zip(rows, contents.rungs, strict=True)
+        wrapped(rung.description, f"{row}  ") or row for row, rung in zip(rows, parts, strict=True)
     ]
     facts = [f"Tokenizer: {contents.tokenizer} ({contents.vocabulary:,} tokens)"]
     if contents.base is not None:
@@ -108,34 +107,6 @@ def describe(record: "Certificate | CorpusSummary | Contents") -> str:
     if isinstance(record, Certificate):
         return _certificate(record)
     return _corpus(record) if isinstance(record, CorpusSummary) else _contents(record)
-
-
-def _fresh_bounds(stated: Certificate, found: Certificate) -> str:
-    def outcome(confirms: bool) -> str:
-        return "confirmed" if confirms else "looser, which refutes nothing"
-
-    table = [["", "stated", "fresh", ""]]
-    for name, line in stated.bounds.items():
-        old, new = line.bound, found.bounds[name].bound
-        table.append([title(name), at_most(old, name), at_most(new, name), outcome(new <= old)])
-    return _paragraphs(
-        wrapped(
-            f"New bounds, on {found.scored:,} fresh draws that the author could not have chosen. "
-            "Each confirms the stated one if it is at least as tight."
-        ),
-        aligned(table, left=(0, 3)),
-    )
-
-
-def verdict(stated: Certificate, found: Certificate) -> str:
-    """What to say once `verify` has accepted `stated` and returned `found`."""
-    told = Explanation(stated)
-    return _paragraphs(
-        _lines(["Verified: the model file and the corpus give this certificate.", told.claim]),
-        _lines(told.findings),
-        _lines(told.warnings, "! "),
-        _fresh_bounds(stated, found) if found.fresh else "",
-    )
 
 
 def describe_study(question: str, tables: Mapping[str, Table], notes: Iterable[str]) -> str:

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from boundlm.certificate.record import Certificate
+from boundlm.certificate.record import CERTIFICATE, Certificate
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.devices import Processes, pick_device
@@ -13,10 +13,9 @@ from boundlm.folders import replacing, settle
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.keywords import public
 from boundlm.models.hub import ModelFiles
+from boundlm.options import Execution, GridClaim, GridHoldout, GridTraining
 from boundlm.pipeline.folder import RunFolder
-from boundlm.pipeline.options import Execution, GridClaim, GridHoldout, GridTraining
 from boundlm.pipeline.running import run
-from boundlm.pipeline.verifying import CERTIFICATE
 from boundlm.progress import remark
 from boundlm.studies.corpora import check_variant, derive
 from boundlm.studies.folder import StudyFolder

@@ -177,6 +177,6 @@ class Fitting:
             if self._is_optional and topped.bound > objective.bound - LEAST_GAIN:
                 remark("The network does not tighten the bound, so it is left out.")
             else:
-                objective, sections = topped, [*sections, encode_network(task.spec, tensors)]
+                objective = topped
         self.checkpoint.log(stage="done", bits=int(objective.bits[-1]), bound=objective.bound)
-        return ModelFile(self.builder.given, tuple(sections), objective.halvings, objective.alpha)
+        return objective.file(self.builder.given)

@@ -119,7 +119,7 @@ class HeadTask(LabelTask):
             data.corpus,
             documents,
             lambda batch: {"features": pooled_features(network, batch).float().numpy()},
-            [network],
+            network.nominal_seconds(ranked=False),
         )
         assert data.corpus.labels is not None
         self._features = self.tensor(pooled["features"])

@@ -1,4 +1,4 @@
-"""The bound as training sees it: estimated on a sample, with no claim to hold."""
+"""The bound as training sees it: a certificate's own lines on a sample. It proves nothing."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,20 +8,29 @@ from typing import Self
 import numpy as np
 
 from boundlm.bounds import ladder
-from boundlm.bounds.betting import SHIFTS, Evidence, Floats, softened_sum
-from boundlm.bounds.hoeffding import hoeffding_terms, smoothed_range
+from boundlm.bounds.betting import Evidence, Floats, softened_sum
 from boundlm.certificate.question import Question
-from boundlm.certificate.scoring import smoothed_log2_probs
-from boundlm.codec.message import ALPHAS, Section
-from boundlm.codec.v2.layout import header_bits
+from boundlm.certificate.scoring import totals
+from boundlm.claims.charges import Charges
+from boundlm.claims.gains import rung_gains
+from boundlm.claims.inequalities import INEQUALITIES
+from boundlm.claims.ladder import Ladder
+from boundlm.claims.lines import Asked, text_lines
+from boundlm.claims.loss import Loss
+from boundlm.claims.sample import Sample
+from boundlm.claims.scores import Census, Scores
+from boundlm.claims.smoothed import smoothed_log2_probs
+from boundlm.claims.units import UNITS
+from boundlm.codec.container import ModelFile
+from boundlm.codec.message import ALPHAS, CodedExperts, Given, Section
 from boundlm.corpus.batches import Batch, Ints
+from boundlm.models.experts import Experts
+from boundlm.models.mixture import TokenScores, mixed
 from boundlm.models.predictor import Predictor, Text
 from boundlm.models.weights import LARGEST_HALVINGS, REST, default_halvings, mixture_weights
 from boundlm.training.sampling import TrainingData
 
-_COARSE_SHIFTS = SHIFTS[::3]
-_CONFIDENCE_NATS, _SUBSAMPLE_NATS = 9.0, 14.0
-_TOKEN_UNITS = 20_000
+_TOKEN_UNITS = 10_000
 # A rung that gains nothing yet would otherwise get its bits for free.
 _LEAST_PRICE = 0.1
 
@@ -34,72 +43,107 @@ class Objective:
     question: Question
     text: Text
     token_log2_probs: Floats
-    section_bits: tuple[int, ...] = ()
+    """Uniform first, then one column per ranking."""
+    sections: tuple[Section, ...] = ()
+    experts: CodedExperts | None = None
+    route: Ints | None = None
 
     @classmethod
     def on(cls, sample: Batch, data: TrainingData, question: Question) -> Self:
         uniform = np.full((len(sample.tokens), 1), -math.log2(data.vocabulary))
         return cls(data, question, Text(sample), uniform)
 
+    def _with_columns(self, *predictors: Predictor) -> Floats:
+        columns = [each.score(self.text, ranked=False)[0] / math.log(2) for each in predictors]
+        return np.column_stack([self.token_log2_probs, *columns])
+
     def with_rung(self, rung: Predictor, section: Section) -> "Objective":
-        log2_probs = rung.score(self.text, ranked=False)[0] / math.log(2)
-        return replace(
-            self,
-            token_log2_probs=np.column_stack([self.token_log2_probs, log2_probs]),
-            section_bits=(*self.section_bits, section.size_bits),
+        sections = (*self.sections, section)
+        return replace(self, token_log2_probs=self._with_columns(rung), sections=sections)
+
+    def with_experts(self, experts: Experts, coded: CodedExperts) -> "Objective":
+        """On top of the rungs so far, which become the trunk."""
+        columns, route = self._with_columns(*experts.tiers), experts.route(self.text)
+        return replace(self, token_log2_probs=columns, experts=coded, route=route)
+
+    def file(self, given: Given) -> ModelFile:
+        return ModelFile(given, self.sections, self.halvings, self.alpha, self.experts)
+
+    @cached_property
+    def _charges(self) -> Charges:
+        given, halvings = (
+            Given(vocabulary=self.data.vocabulary),
+            default_halvings(len(self.sections)),
         )
+        return ModelFile(given, self.sections, halvings, experts=self.experts).charges
 
     @property
     def bits(self) -> Ints:
-        return header_bits(len(self.section_bits)) + np.cumsum(self.section_bits, dtype=np.int64)
+        """The message up to the end of each rung, with the experts as one."""
+        return np.array(self._charges.flat().rung_bits)
 
     @cached_property
-    def _units(self) -> tuple[Floats, Ints]:
-        """Each sampled unit's log2 probabilities and length."""
-        if not self.data.per_token:
-            return self.text.batch.per_document(self.token_log2_probs), self.text.batch.lengths
-        thinned = self.token_log2_probs[:: 1 + len(self.token_log2_probs) // _TOKEN_UNITS]
-        return thinned, np.ones(len(thinned), np.int64)
+    def _found(self) -> TokenScores:
+        """The trunk's weights hardly matter to the experts, so these are not redone for others."""
+        return mixed(self._charges, self.text, self.token_log2_probs, self.route)
 
-    def _ladder_bound(self, halvings: tuple[int, ...]) -> float:
-        weights = mixture_weights(halvings)
-        scaled = (ladder.gains(*self._units, weights)[..., None] / _COARSE_SHIFTS).astype("f4")
-        charges = (self.bits * math.log(2) + _CONFIDENCE_NATS) / self.data.units
-        growth = np.log1p(scaled).mean(axis=0, dtype=np.float64)
-        if draws := self.question.draws(len(self.data.documents)):
-            # Even a gain that never varies loses this share to subsampling.
-            growth *= math.exp(-_SUBSAMPLE_NATS / max(draws, 100))
-        growth -= charges[:, None]
-        certified = np.maximum((_COARSE_SHIFTS * np.expm1(growth)).max(axis=1), 0)
-        inverse_length = float(np.mean(1 / self._units[1]))
-        return ladder.risk_bound(self.data.vocabulary, weights[0], inverse_length, list(certified))
+    def _sample(self, scores: Scores, is_drawn: bool = False) -> Sample:
+        """The sample stands for all the units."""
+        units, asked = self.data.units, self.question.draws(len(self.data.documents))
+        lengths, counts = np.unique(scores.lengths, return_counts=True)
+        census = Census(lengths, counts * (units / counts.sum()))
+        return Sample(scores, census, UNITS["document"], units, is_drawn and bool(asked), asked)
+
+    @cached_property
+    def _ladder_sample(self) -> Sample:
+        """A token counts as a document of length 1."""
+        batch = self.text.batch
+        if not self.data.per_token:
+            return self._sample(totals(batch, self._found))
+        tokens = self._found.flat_log2_probs[slice(None) if batch.scored is None else batch.scored]
+        tokens = tokens[:: 1 + len(tokens) // _TOKEN_UNITS]
+        return self._sample(Scores(np.ones(len(tokens), np.int64), log2_probs=tokens))
+
+    def _loss(self, inequality: str, charges: Charges) -> Loss:
+        asked = Asked(UNITS["document"], INEQUALITIES[inequality], self.question.delta)
+        return text_lines(asked, charges.flat() if self.data.per_token else charges).plain[
+            "bits_per_token"
+        ]
+
+    def _weighted(self, halvings: tuple[int, ...]) -> Charges:
+        return replace(self._charges, weights=mixture_weights(halvings))
+
+    def _rungs_bound(self, halvings: tuple[int, ...]) -> float:
+        """The part of the ladder's bound that these weights decide."""
+        loss, sample = self._loss("ladder", self._weighted(halvings)), self._ladder_sample
+        assert isinstance(loss, Ladder)
+        fee = loss.entry_fee(sample, loss.charges.weights[0]).bound
+        return fee - sum(term.assured for term in loss.rung_terms(sample))
 
     @cached_property
     def halvings(self) -> tuple[int, ...]:
         """The best mixture weights that a local search finds."""
-        best = default_halvings(len(self.section_bits))
-        bound, start = self._ladder_bound(best), None
+        best = default_halvings(len(self.sections))
+        bound, start = self._rungs_bound(best), None
         while best != start:
             start = best
             for rung in range(len(best)):
                 for candidate in _neighbours(best, rung):
-                    if (value := self._ladder_bound(candidate)) < bound - 1e-4:
+                    if (value := self._rungs_bound(candidate)) < bound - 1e-4:
                         best, bound = candidate, value
         return best
 
-    def _top_loss(self, token_log2_probs: Floats) -> float:
-        batch = self.text.batch
-        if self.data.per_token:
-            return -float(token_log2_probs.mean())
-        return -float(np.mean(batch.per_document(token_log2_probs) / batch.lengths))
-
     def _hoeffding_bound(self, alpha: float, extra_bits: int = 0) -> float:
-        vocabulary, units = self.data.vocabulary, self.data.units
-        drawn = self.question.draws(len(self.data.documents))
-        width, bits = smoothed_range(vocabulary, alpha), int(self.bits[-1]) + extra_bits
-        smoothed = smoothed_log2_probs(self.token_log2_probs[:, -1], alpha, vocabulary)
-        terms = hoeffding_terms(width, bits, units, drawn, self.question.delta / 4)
-        return self._top_loss(smoothed) + sum(terms)
+        batch, flat = self.text.batch, self._charges.flat()
+        smoothed = smoothed_log2_probs(self._found.flat_log2_probs[:, -1], alpha, flat.vocabulary)
+        lengths = batch.scored_lengths
+        losses = -batch.per_document(smoothed) / lengths
+        risk = np.average(losses, weights=lengths if self.data.per_token else None, keepdims=True)
+        sample = self._sample(Scores(lengths[:1], smoothed_losses=risk), is_drawn=True)
+        charges = replace(
+            flat, alpha=alpha, rung_bits=[bits + extra_bits for bits in flat.rung_bits]
+        )
+        return INEQUALITIES["hoeffding"].prove(self._loss("hoeffding", charges), sample).bound
 
     @cached_property
     def alpha(self) -> float:
@@ -109,14 +153,18 @@ class Objective:
     def bound(self) -> float:
         if self.question.inequality == "hoeffding":
             return self._hoeffding_bound(self.alpha)
-        return self._ladder_bound(self.halvings)
+        return (
+            self._loss("ladder", self._weighted(self.halvings)).decompose(self._ladder_sample).bound
+        )
 
     def price(self) -> float:
         """The loss, in bits per token, that one more bit in the top rung must save."""
         if self.question.inequality == "hoeffding":
             return self._hoeffding_bound(self.alpha, extra_bits=1) - self.bound
-        gains = ladder.gains(*self._units, mixture_weights(self.halvings))[:, -1]
-        return price_against_loss(gains, int(self.bits[-1]), self.data.units)
+        charges = self._weighted(self.halvings)
+        charges = charges.flat() if self.data.per_token else charges
+        gains = rung_gains(charges, self._ladder_sample.scores)[:, -1]
+        return price_against_loss(gains, charges.rung_bits[-1], self.data.units)
 
 
 def price_against_loss(gains: Floats, bits: int, units: int) -> float:

@@ -117,7 +117,9 @@ def fit_words(
     def read(batch: Batch) -> dict[str, np.ndarray]:
         return {"features": encoder.features(documents_of(batch)).astype(np.float32)}
 
-    found = checkpoint.work.per_document("Reading documents", data.corpus, documents, read, [])
+    found = checkpoint.work.per_document(
+        "Reading documents", data.corpus, documents, read, encoder.nominal_seconds()
+    )
     empty = Spelling(pools, halvings, (), (0,) * classes, 0)
     if not checkpoint.work.processes.leads:
         return encode_words(empty, vocabulary)

@@ -14,7 +14,7 @@ from boundlm.errors import InputError
 
 _VERSION = (0b10, 2)
 """In unary, so that messages of all formats together are prefix-free."""
-MAX_EXPERTS, MAX_EXPERT_RUNGS, MAX_FEE_BITS, MAX_EXPERT_HALVINGS = 256, 4, 8, 4
+MAX_EXPERTS, MAX_FEE_BITS, MAX_EXPERT_HALVINGS = 256, 8, 4
 
 
 def _packed(*fields: tuple[int, int]) -> bytes:

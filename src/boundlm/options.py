@@ -44,6 +44,11 @@ class Copies(Record):
     """A local copy of the tokenizer that it pins."""
 
 
+class ModelCopies(Record):
+    model: tuple[str | Path, ...] = ()
+    """A local copy of a model that was evaluated or compared. Repeat it for the second."""
+
+
 class Execution(Record):
     device: Any = None
     """cpu, cuda, cuda:N or mps (default: the best here)."""

@@ -43,6 +43,8 @@ class Contents(Record):
     rungs: tuple[RungContents, ...]
     spelling: SignedWords = Field(default_factory=dict)
     """For a classifier that is spelled in words: each label's words, with their sizes."""
+    experts: RungContents | None = None
+    """They lie above the rungs whose `bits` are fewer, and take over those rungs' weight."""
 
 
 def load(
@@ -51,13 +53,21 @@ def load(
     base: str | Path | None = None,
     tokenizer: str | Path | None = None,
     device: str | None = None,
+    rung: int | None = None,
+    tier: int | None = None,
 ) -> LanguageModel | Classifier:
-    """The model in a `.blm` file or a run's folder. `base` and `tokenizer` name local copies."""
+    """The model in a `.blm` file or a run's folder. `base` and `tokenizer` name local copies.
+
+    With `rung`, and perhaps `tier`, it is the one ranking that a certificate's `best` names.
+    """
     file = ModelFile.read(ModelFile.locate(model))
     decoded = decode(file, Builder(file.given, pick_device(device), base, tokenizer))
     if decoded.classifier is not None:
         return Classifier(decoded.classifier, file.given.labels, decoded.tokenizer)
-    return LanguageModel(decoded.rungs, file.weights, decoded.tokenizer)
+    if rung is None and tier is None:
+        return LanguageModel(decoded.mixture, decoded.tokenizer)
+    rung = file.charges.trunk_rungs if rung is None else rung
+    return LanguageModel.of_ranking(decoded.mixture, decoded.tokenizer, rung, tier)
 
 
 def _spelling(rung: CodedWords) -> SignedWords:
@@ -81,16 +91,25 @@ def inspect(model: str | Path) -> Contents:
         rungs.append(
             RungContents(name="uniform", description="", weight=uniform, bits=0, own_bits=0)
         )
-    decoded = read_blueprints(file).rungs
+    read = read_blueprints(file)
     for rung, section, weight, bits in zip(
-        decoded, file.sections, weights, file.rung_bits, strict=True
+        read.rungs, file.sections, weights, file.rung_bits, strict=True
     ):
         name, text = rung.describe()
         own = section.size_bits
         rungs.append(
             RungContents(name=name, description=text, weight=weight, bits=bits, own_bits=own)
         )
+    experts = None
+    if read.experts is not None and (charged := file.charges.experts) is not None:
+        bits, lower = charged.tier_bits(charged.tiers), rungs[charged.trunk_rungs]
+        own, weight = bits - lower.bits, sum(file.weights[: charged.trunk_rungs + 1])
+        text = read.experts.describe()
+        experts = RungContents(
+            name="experts", description=text, weight=weight, bits=bits, own_bits=own
+        )
     return Contents(
+        experts=experts,
         sha256=file.sha256,
         bits=file.size_bits,
         header_bits=file.header_bits,
@@ -101,5 +120,5 @@ def inspect(model: str | Path) -> Contents:
         labels=given.labels,
         alpha=None if given.labels else file.alpha,
         rungs=tuple(rungs),
-        spelling=_spelling(decoded[0]) if isinstance(decoded[0], CodedWords) else {},
+        spelling=_spelling(read.rungs[0]) if isinstance(read.rungs[0], CodedWords) else {},
     )

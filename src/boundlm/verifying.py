@@ -1,0 +1,179 @@
+"""`verify`: open what a certificate names, and hand it to the trusted path."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from boundlm.certificate.assumptions import is_local
+from boundlm.certificate.comparison import Comparison, Contender
+from boundlm.certificate.language_models import ExternalSubject, TextSubject
+from boundlm.certificate.question import Question
+from boundlm.certificate.record import CERTIFICATE, Certificate, CorpusSummary, ModelSummary
+from boundlm.certificate.sharing import SharedWork
+from boundlm.certificate.subject import Subject
+from boundlm.certificate.verification import recheck, recheck_comparison, subject_of
+from boundlm.codec.builder import Builder, named_by_file
+from boundlm.codec.container import MODEL, ModelFile
+from boundlm.codec.loading import decode
+from boundlm.corpus.store import Corpus
+from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.devices import Processes, pick_device
+from boundlm.errors import InputError, VerificationError
+from boundlm.ingest.prepare import Source, open_corpus
+from boundlm.keywords import Only, public
+from boundlm.models.external import load_external
+from boundlm.options import Copies, Device, ModelCopies
+from boundlm.progress import remark
+from boundlm.requirements import gated
+
+COMPARED_FILES = ("a.blm", "b.blm")
+
+
+def read_claim(run: str | Path) -> tuple[Path, Certificate | Comparison]:
+    folder = Path(run).parent if Path(run).is_file() else Path(run)
+    if not (path := folder / CERTIFICATE).is_file():
+        raise InputError(f"{folder} has no {CERTIFICATE}. Give the folder that boundlm wrote.")
+    try:
+        is_comparison = "difference" in json.loads(path.read_bytes())
+        return folder, (Comparison if is_comparison else Certificate).read(path)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise VerificationError(f"This is not a valid certificate. {error}") from None
+
+
+class _Opener:
+    """Opens the models that a certificate pins, and notes the names that it could not confirm."""
+
+    def __init__(self, copies: Copies, device: Any) -> None:
+        self.copies, self.device, self.untied = copies, pick_device(device), list[str]()
+
+    def _file(self, stated: ModelSummary, path: Path, shared: bool) -> tuple[Subject, Tokenizer]:
+        if not path.is_file():
+            raise InputError(
+                f"{path.parent} has no {path.name}. Give the folder that boundlm wrote."
+            )
+        with path.open("rb") as content:
+            if hashlib.file_digest(content, "sha256").hexdigest() != stated.sha256:
+                raise VerificationError(f"{path} is not the file that was certified.")
+        file = ModelFile.read(path)
+        base = None if shared and file.given.base is None else self.copies.base
+        tokenizer = None if shared and not file.given.tokenizer_sha256 else self.copies.tokenizer
+        builder = Builder(file.given, self.device, base, tokenizer)
+        model = decode(file, builder)
+        self.untied += [getattr(file.given, part) for part in builder.untied]
+        return subject_of(model), model.tokenizer
+
+    def _located(self, name: str, revision: str | None, copy: Any, flag: str) -> tuple[str, Any]:
+        if copy is None:
+            return named_by_file(name, flag), revision
+        self.untied += [] if is_local(name) else [name]
+        return str(copy), None
+
+    def _external(
+        self, stated: ModelSummary, copy: Any, compared: bool
+    ) -> tuple[Subject, Tokenizer]:
+        name, revision = self._located(str(stated.name), stated.revision, copy, "--model")
+        under, pinned = None, None
+        if stated.base is not None:
+            under, pinned = self._located(
+                stated.base, stated.base_revision, self.copies.base, "--base"
+            )
+        model = load_external(name, self.device, under, revision, pinned)
+        base = model.base or (
+            None if under is None else load_external(under, self.device, revision=pinned)
+        )
+        subject = ExternalSubject(model, base, compared)
+        for key, label in (("sha256", stated.name), ("base_sha256", stated.base)):
+            if subject.pins[key] != getattr(stated, key):
+                raise VerificationError(
+                    f"These are not the weights of {label} that were certified."
+                )
+        renamed = ["name", "revision"] * (copy is not None)
+        renamed += ["base", "base_revision"] * (self.copies.base is not None and base is not None)
+        renamed += ["tokenizer", "tokenizer_revision"] * bool(renamed)
+        subject.pins |= {key: getattr(stated, key) for key in renamed}
+        return subject, model.tokenizer
+
+    def open(
+        self, stated: ModelSummary, path: Path, copies: Iterator[Any], compared: bool = False
+    ) -> tuple[Subject, Tokenizer]:
+        if stated.name is None:
+            return self._file(stated, path, compared)
+        return self._external(stated, next(copies, None), compared)
+
+
+def _held_out_corpus(stated: Certificate, tokenizer: Tokenizer) -> Corpus | None:
+    name = stated.holdout.file
+    # The certificate chooses this path, and a pipe or a device would be read for ever.
+    if name is None or not (os.path.isfile(name) or os.path.isdir(name)):
+        return None
+    try:
+        corpus = open_corpus(Path(name), tokenizer, stated.corpus.reading, rehash=True)
+    except (InputError, VerificationError):
+        return None
+    return corpus if corpus.info.sha256 == stated.holdout.sha256 else None
+
+
+def read_twice(source: Source) -> Source:
+    """An iterator could be read in one model's tokens only."""
+    return list(source) if isinstance(source, Iterator) else source
+
+
+def _opened(source: Source, tokenizer: Tokenizer, stated: CorpusSummary) -> Corpus:
+    return open_corpus(source, tokenizer, stated.reading, rehash=True)
+
+
+def _contenders(
+    stated: Comparison, folder: Path, source: Source, opener: _Opener, copies: Iterator[Any]
+) -> Sequence[Contender]:
+    sides, source = [], read_twice(source)
+    for model, name, corpus in zip(stated.models, COMPARED_FILES, stated.corpora, strict=True):
+        subject, tokenizer = opener.open(model, folder / name, copies, compared=True)
+        if not isinstance(subject, TextSubject):
+            raise VerificationError("A comparison is of two language models, not of classifiers.")
+        sides.append(Contender(subject, _opened(source, tokenizer, corpus)))
+    return sides
+
+
+@gated
+@public
+def verify(
+    run: str | Path,
+    corpus: Source,
+    *,
+    fresh: bool = False,
+    draws: Annotated[Question, Only("samples")],
+    copies: Copies,
+    models: ModelCopies,
+    execution: Device,
+) -> Any:
+    """Recompute the certificate in the folder `run`; raise `VerificationError` if it differs.
+
+    The result holds what was computed here, and in `unchecked` what could not be. With `fresh` it
+    is a new certificate, on `samples` draws from the system's entropy, which confirms the old one
+    if it is at least as tight. If those draws refute the old one, verification fails.
+    """
+    if draws.samples == "all" or (draws.samples and not fresh):
+        raise InputError("Here --samples is a number of fresh draws, and goes with --fresh.")
+    folder, stated = read_claim(run)
+    opener, local = _Opener(copies, execution.device), iter(models.model)
+    work = SharedWork(Processes(opener.device))
+    found: Certificate | Comparison
+    if isinstance(stated, Comparison):
+        sides = _contenders(stated, folder, corpus, opener, local)
+        found = recheck_comparison(stated, sides, work, fresh, draws.samples)
+    else:
+        subject, tokenizer = opener.open(stated.model, folder / MODEL, local)
+        documents = _opened(corpus, tokenizer, stated.corpus)
+        held_out = _held_out_corpus(stated, tokenizer)
+        found = recheck(stated, subject, work, documents, held_out, fresh, draws.samples)
+    untied = [
+        f"That the local copy is the public {name}: it has the hash that the author gave, but "
+        "was not tied to that name. To check it, verify without the copy."
+        for name in dict.fromkeys(opener.untied)
+    ]
+    for line in (unchecked := (*(found.unchecked or ()), *untied)):
+        remark(f"Not checked: {line}")
+    return found.changed(unchecked=unchecked or None)
