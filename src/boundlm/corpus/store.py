@@ -123,10 +123,10 @@ class Corpus:
     @cached_property
     def byte_lengths(self) -> Ints | None:
         """Per document, the UTF-8 length of the scored text plus one per end marker."""
-        if self.measured_bytes is not None:
-            return self.measured_bytes["length"].astype(np.int64)
-        is_bytes = self.info.tokenizer_sha256 == "" and self.info.vocabulary == 257
-        return self.scored_lengths if is_bytes else None
+        if self.info.tokenizer_sha256 == "" and self.info.vocabulary == 257:
+            return self.scored_lengths
+        measured = self.measured_bytes
+        return None if measured is None else measured["length"].astype(np.int64)
 
     @cached_property
     def decodes_back(self) -> NDArray[np.bool_] | None:

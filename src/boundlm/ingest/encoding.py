@@ -1,17 +1,20 @@
 """Documents to token ids, with their marks and their lengths in bytes."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from boundlm.corpus import tokenizer_files
 from boundlm.corpus.checking import span_ends
 from boundlm.corpus.store import BYTES_TYPE
-from boundlm.corpus.tokenizer import ByteTokenizer
+from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
 from boundlm.errors import InputError, VerificationError
 from boundlm.ingest.intake import Document, Intake, Piece
 from boundlm.ingest.special_tokens import SpecialTokens
+
+_NOT_UTF8 = b"\xff"
 
 
 class Batch(NamedTuple):
@@ -31,6 +34,7 @@ class Encoder:
         self._is_measured = not (
             intake.reading.piece_length or isinstance(intake.tokenizer, ByteTokenizer)
         )
+        self._token_bytes = _token_bytes(intake.tokenizer) if self._is_measured else None
         self.specials = SpecialTokens(intake.tokenizer)
 
     def encode(self, documents: list[Document]) -> Batch:
@@ -100,7 +104,31 @@ class Encoder:
         return {token["id"]: name for name, token in self._tokenizer.special_tokens.items()}
 
     def _measured(self, texts: list[str], ids: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        encoded = [text.encode() for text in texts]
+        measured = np.ones(len(texts), BYTES_TYPE)
+        measured["length"] += np.fromiter(map(len, encoded), np.uint32, len(texts))
+        if self._token_bytes is not None:
+            spelled = self._token_bytes[ids]
+            spelled[ends - 1] = _NOT_UTF8
+            if b"".join(spelled.tolist()) == _NOT_UTF8.join([*encoded, b""]):
+                return measured
         pairs = zip(texts, self._tokenizer.decode_spans(ids, ends), strict=True)
-        return np.array(
-            [(len(text.encode()) + 1, text == back) for text, back in pairs], BYTES_TYPE
-        )
+        measured["decodes_back"] = [text == back for text, back in pairs]
+        return measured
+
+
+@lru_cache(maxsize=1)
+def _token_bytes(tokenizer: Tokenizer) -> np.ndarray | None:
+    """What each id spells under a byte-level decoder. Joining these is far faster than decoding,
+    and settles the usual case, in which all texts of a batch decode back."""
+    plain = tokenizer_files.byte_definition()
+    if tokenizer.decoder_sha256 != tokenizer_files.decoder_digest(plain):
+        return None
+    byte_of, names = plain["model"]["vocab"], tokenizer.token_names()
+    table = np.full(max(tokenizer.size, max(names) + 1), b"", object)
+    for index, name in names.items():
+        try:
+            table[index] = bytes(map(byte_of.__getitem__, name))
+        except KeyError:  # An added token, such as a run of spaces, spells itself.
+            table[index] = name.encode()
+    return table

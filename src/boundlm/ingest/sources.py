@@ -114,6 +114,8 @@ def _files_at(path: Path, intake: Intake) -> list[Path]:
             f"{path}: {suffix} files cannot be read. Unpack it, or save it as CSV, JSON Lines, "
             "Parquet or plain text."
         )
+    if path.name == "state.json" and hub.saved_files(path.parent):
+        raise InputError(f"{path} describes a saved dataset. Name that folder, and it alone.")
     if suffix in token_index.SUFFIXES:
         raise InputError(f"{path} is an index. Name only the token file beside it.")
     return [path]
@@ -146,12 +148,20 @@ def _files_in(folder: Path, intake: Intake) -> list[Path]:
     if others:
         examples = ", ".join(map(repr, sorted(others)[:3]))
         intake.note(f"not read, as they are not corpus files: {examples} ({len(others):,} in all)")
-    return sorted(files, key=_order)
+    files.sort(key=_order)
+    if len(files) > 1:
+        examples = ", ".join(repr(file.relative_to(folder).as_posix()) for file in files[:3])
+        intake.note(f"the folder's files are read as one: {examples} ({len(files):,} in all)")
+    return files
 
 
-def display_name(origins: Sequence[Origin]) -> str:
-    names = [each.name if isinstance(each, Path) else each for each in origins[:2]]
-    name = " and ".join(names) if len(origins) <= 2 else f"{names[0]} and {len(origins) - 1:,} more"
+def display_name(names: Sequence[Name], origins: Sequence[Origin]) -> str:
+    """Without the path that leads there, which is no business of a certificate's readers."""
+    folder = Path(os.path.expanduser(names[0]))
+    if len(names) == 1 and isinstance(origins[0], Path) and folder.is_dir():
+        origins = [folder.resolve()]
+    first = [each.name if isinstance(each, Path) else each for each in origins[:2]]
+    name = " and ".join(first) if len(origins) <= 2 else f"{first[0]} and {len(origins) - 1:,} more"
     return name.encode(errors="replace").decode()
 
 
