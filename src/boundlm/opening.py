@@ -10,6 +10,7 @@ from boundlm.codec.loading import decode, read_blueprints
 from boundlm.codec.v2.words import CodedWords
 from boundlm.devices import pick_device
 from boundlm.errors import InputError
+from boundlm.keywords import public
 from boundlm.models.classifier import Classifier
 from boundlm.models.language_model import LanguageModel
 from boundlm.models.spelling import SignedWords
@@ -47,6 +48,7 @@ class Contents(Record):
     """They lie above the rungs whose `bits` are fewer, and take over those rungs' weight."""
 
 
+@public
 def load(
     model: str | Path,
     *,
@@ -79,6 +81,7 @@ def _spelling(rung: CodedWords) -> SignedWords:
     return rung.spelling.by_label(rung.given.labels, tokenizer)
 
 
+@public
 def inspect(model: str | Path) -> Contents:
     """Describe a `.blm` file or a run's folder. It needs no base.
 

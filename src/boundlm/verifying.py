@@ -22,6 +22,7 @@ from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.devices import Processes, pick_device
 from boundlm.errors import InputError, VerificationError
+from boundlm.folders import settle
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.keywords import Only, public
 from boundlm.models.external import load_external
@@ -34,6 +35,7 @@ COMPARED_FILES = ("a.blm", "b.blm")
 
 def read_claim(run: str | Path) -> tuple[Path, Certificate | Comparison]:
     folder = Path(run).parent if Path(run).is_file() else Path(run)
+    settle(folder)
     if not (path := folder / CERTIFICATE).is_file():
         raise InputError(f"{folder} has no {CERTIFICATE}. Give the folder that boundlm wrote.")
     try:

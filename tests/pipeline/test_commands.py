@@ -42,7 +42,7 @@ def test_a_run_keeps_the_contract(cli, finished, corpus):
     assert code == 0
     assert certificate == json.loads((finished / "certificate.json").read_text())
     assert {"model.blm", "scores.npz", "report.html"} < set(contents(finished))
-    assert (certificate["format"], certificate["delta"], certificate["scored"]) == (1, 0.05, 400)
+    assert (certificate["format"], certificate["delta"], certificate["scored"]) == (2, 0.05, 400)
     assert certificate["corpus"]["documents"] == 1200 - 60
     assert certificate["bounds"]["bits_per_token"]["held_out"] is not None
     rungs, size = certificate["model"]["rungs"], (finished / "model.blm").stat().st_size

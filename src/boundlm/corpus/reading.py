@@ -1,8 +1,7 @@
 """The options that say how files become documents."""
 
 import io
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self, TypedDict
+from typing import Any, Literal, Self
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
@@ -87,25 +86,3 @@ class Reading(Record):
                     f"--encoding {self.encoding} is unknown; try utf-8, cp1252 or utf-16"
                 ) from None
         return self
-
-
-class ReadingOptions(TypedDict, total=False):
-    """The fields of `Reading`, as keyword arguments."""
-
-    text: str | Sequence[str]
-    label: str | None
-    group: str | None
-    split: Literal["line", "paragraph", "file", "separator", "sequence"] | None
-    separator: str | None
-    sequence_length: int | None
-    encoding: str | None
-    prompt: str | None
-    score: Literal["all", "assistant"]
-    special_tokens: bool
-    skip_bad_rows: bool
-    doubtful_labels: Literal["keep", "skip"] | None
-
-
-def reading_from(options: Mapping[str, Any]) -> Reading:
-    text = options.get("text") or ()
-    return Reading.checked({**options, "text": (text,) if isinstance(text, str) else text}, "")

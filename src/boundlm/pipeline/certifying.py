@@ -1,28 +1,33 @@
 """Certify a model file, and make the files that go with a certificate."""
 
 import shlex
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Literal, Unpack
 
 from boundlm.certificate.issuing import issue
-from boundlm.certificate.question import Inequality, Question, Unit
+from boundlm.certificate.question import Question
 from boundlm.certificate.record import CERTIFICATE, Certificate, Holdout
 from boundlm.certificate.sharing import SharedWork, pack
 from boundlm.certificate.verification import subject_of
 from boundlm.codec.builder import Builder
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.codec.loading import decode
-from boundlm.corpus.reading import ReadingOptions, reading_from
+from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.devices import Processes, pick_device
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite
+from boundlm.folders import settle
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.ingest.sources import Paths
+from boundlm.keywords import public
 from boundlm.models.language_model import LanguageModel
-from boundlm.pipeline.folder import REPORT, SCORES, RunFolder
+from boundlm.options import Copies, Execution, HeldOut
+from boundlm.pipeline.folder import REPORT, SCORES, Log, RunFolder
+from boundlm.pipeline.recalling import open_as_recorded
 from boundlm.report.page import render_page
+from boundlm.requirements import gated
 
 HoldoutOption = int | str | Path
 _SAMPLE_CHARACTERS = 240
@@ -61,7 +66,7 @@ def certificate_files(
     corpus: Corpus,
     question: Question,
     holdout: tuple[Holdout, Corpus | None],
-    report: tuple[Path, Source, list[dict[str, Any]]] | None,
+    report: tuple[Path, Source, Log] | None,
 ) -> tuple[Certificate, dict[str, bytes | str]]:
     """`report` is the folder, the corpus as the user named it, and the training log."""
     model = decode(file, builder)
@@ -83,49 +88,54 @@ def certificate_files(
     }
 
 
+def _check_replaceable(folder: RunFolder, file: ModelFile, execution: Execution) -> None:
+    force, resume = execution.force, execution.resume
+    folder.check_free(CERTIFICATE, force=force, resume=resume)
+    if resume and folder.has_checkpoint:
+        raise InputError(f"{folder.path} holds an unfinished training run. Choose another --out.")
+    replaces = force or (resume and folder.unfinished.exists())
+    refuse_overwrite(folder.path / CERTIFICATE, replaces)
+    if (there := folder.path / MODEL).exists() and there.read_bytes() != file.to_bytes():
+        refuse_overwrite(there, replaces)
+
+
+@gated
+@public
 def certify(
     model: str | Path,
     corpus: Source,
     out: str | Path | None = None,
     *,
-    unit: Unit = "document",
-    inequality: Inequality = "ladder",
-    delta: float = 0.05,
-    samples: int | Literal["all"] | None = None,
-    holdout: HoldoutOption = 0,
-    base: str | Path | None = None,
-    tokenizer: str | Path | None = None,
-    device: str | None = None,
-    force: bool = False,
-    resume: bool = False,
-    **reading: Unpack[ReadingOptions],
+    question: Question,
+    held_out: HeldOut,
+    reading: Reading,
+    copies: Copies,
+    execution: Execution,
 ) -> Certificate:
     """Certify any model file on any corpus; with `out`, write a folder that `verify` accepts.
 
     `base` and `tokenizer` point to local copies of those that the file pins.
     """
-    asked = {"unit": unit, "inequality": inequality, "delta": delta, "samples": samples}
-    question, path = Question.checked(asked, ""), ModelFile.locate(model)
-    file, folder = ModelFile.read(path), None if out is None else RunFolder(Path(out))
-    builder = Builder(file.given, pick_device(device), base, tokenizer)
-    work = SharedWork(Processes(builder.device), None if folder is None else folder.unfinished)
-    if folder is not None:
-        folder.check_free(CERTIFICATE, force=force, resume=resume)
-        if resume and folder.has_checkpoint:
-            raise InputError(f"{out} holds an unfinished training run. Choose another --out.")
-        replaces = force or (resume and folder.unfinished.exists())
-        refuse_overwrite(folder.path / CERTIFICATE, replaces)
-        if (there := folder.path / MODEL).exists() and there.read_bytes() != file.to_bytes():
-            refuse_overwrite(there, replaces)
-    work.processes.meet()
-    documents = open_corpus(corpus, builder.tokenizer, reading_from(reading))
-    home = RunFolder(path.parent)
-    record = home.training_record(file.sha256)
-    trained_on = record and (record.corpus_sha256, record.held_out)
-    unseen = trained_on == (documents.info.sha256, holdout)
-    held = open_holdout(holdout, documents, builder.tokenizer, unseen)
-    report = None if folder is None else (folder.path, corpus, home.log() if record else [])
-    certificate, files = certificate_files(file, builder, work, documents, question, held, report)
-    if folder is not None and files:
-        folder.publish(files)
+    path, device = ModelFile.locate(model), pick_device(execution.device)
+    home, folder = RunFolder(path.parent), None if out is None else RunFolder(Path(out))
+    work = SharedWork(Processes(device), None if folder is None else folder.unfinished)
+    if work.processes.leads:
+        settle(home.path)
+    with nullcontext() if folder is None else folder.claimed(work.processes):
+        file = ModelFile.read(path)
+        builder = Builder(file.given, device, copies.base, copies.tokenizer)
+        if folder is not None:
+            _check_replaceable(folder, file, execution)
+        work.processes.meet()
+        documents = open_as_recorded(corpus, builder.tokenizer, reading, home, file)
+        record = home.training_record(file.sha256)
+        trained_on = record and (record.corpus_sha256, record.held_out)
+        unseen = trained_on == (documents.info.sha256, held_out.holdout)
+        held = open_holdout(held_out.holdout, documents, builder.tokenizer, unseen)
+        report = None if folder is None else (folder.path, corpus, home.log() if record else [])
+        certificate, files = certificate_files(
+            file, builder, work, documents, question, held, report
+        )
+        if folder is not None and files:
+            folder.publish(files)
     return certificate

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from boundlm.certificate.record import Certificate
+from boundlm.certificate.record import CERTIFICATE, Certificate
 from boundlm.codec.container import ModelFile
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.errors import InputError
 from boundlm.ingest.prepare import Source, open_corpus
-from boundlm.pipeline.folder import CERTIFICATE, RunFolder
+from boundlm.pipeline.folder import RunFolder
 from boundlm.progress import remark
 
 
