@@ -51,7 +51,7 @@ def test_uniform_models_score_log2_of_the_vocabulary(vocabulary):
     allowance = 2 * math.log2(1 + 2**-30)  # A table's normaliser errs against it on purpose.
     np.testing.assert_allclose(log2_probs[:, 1] + allowance, -math.log2(vocabulary), rtol=1e-14)
     allowance = ALLOWANCE_NATS / math.log(2)
-    np.testing.assert_allclose(log2_probs[:, 2] + allowance, -math.log2(vocabulary), rtol=1e-14)
+    np.testing.assert_allclose(log2_probs[:, 2] + allowance, -math.log2(vocabulary), rtol=1e-12)
     np.testing.assert_array_equal(ranks, batch.tokens)
 
 

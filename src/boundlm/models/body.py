@@ -16,6 +16,7 @@ from boundlm.models.backbone import Adapted, Backbone, Site
 from boundlm.models.blocks import Block, bands
 from boundlm.models.product import Product, noise
 
+_MOST_ROWS = 2048
 _SLOTS_AGREE: WeakKeyDictionary[Backbone, bool] = WeakKeyDictionary()
 
 
@@ -46,7 +47,7 @@ def _block_rows(backbone: Backbone) -> int:
     """On a CPU, about as many as keep a layer's activations in a core's cache."""
     if backbone.device.type != "cpu":
         return 4096
-    return min(2048, max(256, (1 << 16) >> (backbone.head.shape[1] - 1).bit_length()))
+    return min(_MOST_ROWS, max(256, (1 << 16) >> (backbone.head.shape[1] - 1).bit_length()))
 
 
 def _in_blocks(copy: Backbone, ids: Ints, lengths: Ints, packed: bool) -> Tensor:

@@ -1,7 +1,7 @@
 """From rows of logits to log-probabilities and ranks. Ties go to the lower token id.
 
 A row's largest logit is subtracted in float32, and the results are the model's logits. Their
-normaliser is summed in float64 and errs upward, so the probabilities sum to at most 1.
+normaliser errs upward, so the probabilities sum to at most 1.
 """
 
 import math
@@ -13,10 +13,13 @@ from torch import Tensor
 
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints
+from boundlm.errors import InputError
 
 ALLOWANCE_NATS = 2.0**-22
 """More than `exp_below_zero` can fall short by."""
-_LANES = 256
+_UNITS = 2.0**41
+"""Terms are summed as integers. Up to 2**21 of them fit in 63 bits."""
+_KEY_OF_MINUS_INFINITY = -0x7F800001
 _f32 = np.float32
 
 
@@ -36,44 +39,40 @@ def exp_below_zero(x: np.float32) -> np.float32:
 
 
 @njit(cache=True, nogil=True)
-def _normalise(row: np.ndarray, tops: np.ndarray, sums: np.ndarray) -> float:
-    """Shift the row in place, and give its log-normaliser: NaN if a logit is NaN or +inf."""
-    lanes = len(tops)
-    tops[:], sums[:] = -np.inf, 0
-    for start in range(0, len(row), lanes):
-        part = row[start : start + lanes]
-        for lane in range(len(part)):
-            tops[lane] = part[lane] if part[lane] > tops[lane] else tops[lane]
-    top, total = tops[0], 0.0
-    for lane in range(lanes):
-        top = tops[lane] if tops[lane] > top else top
-    for start in range(0, len(row), lanes):
-        part = row[start : start + lanes]
-        for lane in range(len(part)):
-            part[lane] -= top
-            sums[lane] += exp_below_zero(part[lane])
-    for lane in range(lanes):
-        total += sums[lane]
-    return math.log(total) + ALLOWANCE_NATS
+def _normaliser(row: np.ndarray, terms: np.ndarray) -> tuple[np.float32, float]:
+    """The largest logit, and the log-normaliser once it is subtracted: NaN after NaN or +inf."""
+    # With a negative float's other bits flipped, floats sort as integers, and that vectorises.
+    bits, low, high = row.view(np.int32), np.int32(2**31 - 1), np.int32(-(2**31))
+    for index in range(len(bits)):
+        key = np.int32(bits[index] ^ (bits[index] >> 31 & 0x7FFFFFFF))
+        low, high = min(low, key), max(high, key)
+    top = np.int32(high ^ (high >> 31 & 0x7FFFFFFF)).view(_f32)
+    if low < _KEY_OF_MINUS_INFINITY or not math.isfinite(top):
+        return top, np.nan
+    for index in range(len(row)):
+        terms[index] = exp_below_zero(row[index] - top)
+    total = len(row)  # Each term is rounded up.
+    for index in range(len(row)):
+        total += np.int64(terms[index] * _f32(_UNITS))
+    return top, math.log(total / _UNITS) + ALLOWANCE_NATS
 
 
 @njit(cache=True, nogil=True)
 def _on_cpu(logits: np.ndarray, rows: Ints, tokens: Ints, bars: Floats) -> tuple[Floats, Ints]:
     log_probs, counts = np.empty(len(rows)), np.zeros(len(rows), np.int64)
-    lanes = max(16, min(_LANES, logits.shape[1] // 64 * 16))
-    tops, sums, normaliser = np.empty(lanes, _f32), np.empty(lanes), 0.0
+    terms, top, normaliser = np.empty(logits.shape[1], _f32), _f32(0), 0.0
     for index in range(len(rows)):
         row, token = logits[rows[index]], tokens[index]
         if index == 0 or rows[index] != rows[index - 1]:
-            normaliser = _normalise(row, tops, sums)
-        log_probs[index] = row[token] - normaliser
+            top, normaliser = _normaliser(row, terms)
+        log_probs[index] = (row[token] - top) - normaliser
         bar, count = log_probs[index] if math.isnan(bars[index]) else bars[index], 0
         if bar < np.inf:
             lower, higher = row[:token], row[token + 1 :]
             for other in range(len(lower)):
-                count += lower[other] - normaliser >= bar
+                count += (lower[other] - top) - normaliser >= bar
             for other in range(len(higher)):
-                count += higher[other] - normaliser > bar
+                count += (higher[other] - top) - normaliser > bar
         counts[index] = count
     return log_probs, counts
 
@@ -93,10 +92,10 @@ def _on_gpu(logits: Tensor, rows: Ints, tokens: Ints, bars: Floats) -> tuple[Flo
 def score_logits(logits: Tensor, rows: Ints, tokens: Ints, bars: Floats) -> tuple[Floats, Ints]:
     """Each token's log-probability in its row, and how many others would come before its bar.
 
-    A bar of NaN is the token's own log-probability. `rows` ascend, and `logits` is overwritten.
+    A bar of NaN is the token's own log-probability. `rows` ascend.
     """
-    if len(tokens) and not 0 <= tokens.min() <= tokens.max() < logits.shape[1]:
-        raise IndexError("a token is outside the vocabulary")
+    if not 0 <= tokens.min() <= tokens.max() < logits.shape[1] <= 2**21:
+        raise InputError("A token is outside the vocabulary, or that has over 2**21 tokens.")
     if logits.is_cuda:
         return _on_gpu(logits, rows, tokens, bars)
     return _on_cpu(logits.cpu().contiguous().numpy(), rows, tokens, bars)
