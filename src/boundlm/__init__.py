@@ -10,24 +10,31 @@ from typing import TYPE_CHECKING, Any
 from boundlm.errors import BoundlmError, InputError, VerificationError
 
 if TYPE_CHECKING:
+    from boundlm.certificate.comparison import Comparison
     from boundlm.certificate.record import Certificate
     from boundlm.interop.compress import compress
     from boundlm.interop.export import export
     from boundlm.opening import inspect, load
     from boundlm.pipeline.certifying import certify
+    from boundlm.pipeline.evaluating import compare, evaluate
     from boundlm.pipeline.preparing import prepare
     from boundlm.pipeline.running import demo, run, train
+    from boundlm.scores import certify_scores
     from boundlm.studies.running import study
     from boundlm.verifying import verify
 
 __all__ = [
     "BoundlmError",
     "Certificate",
+    "Comparison",
     "InputError",
     "VerificationError",
     "certify",
+    "certify_scores",
+    "compare",
     "compress",
     "demo",
+    "evaluate",
     "export",
     "inspect",
     "load",
@@ -40,7 +47,11 @@ __all__ = [
 
 _HOMES = {
     "Certificate": "certificate.record",
+    "Comparison": "certificate.comparison",
     "certify": "pipeline.certifying",
+    "certify_scores": "scores",
+    "compare": "pipeline.evaluating",
+    "evaluate": "pipeline.evaluating",
     "compress": "interop.compress",
     "demo": "pipeline.running",
     "export": "interop.export",

@@ -37,6 +37,11 @@ class HeldOut(Record):
     """How many documents to leave out, or a file of unseen ones."""
 
 
+class Unseen(Record):
+    trained_on: tuple[str | Path, ...] = ()
+    """The model's training data, to check that the corpus is not in it. Repeat it for more."""
+
+
 class Copies(Record):
     base: str | Path | None = None
     """A local copy of the base that the model file pins."""
@@ -60,6 +65,8 @@ class Execution(Record):
 
 Aim = Annotated[Question, Only("unit", "inequality")]
 """The part of the claim that training aims at."""
+Confidence = Annotated[Question, Only("delta", "samples")]
+"""What can be asked about a model that is certified as it is."""
 Tokenizing = Annotated[Training, Only("tokenizer")]
 Device = Annotated[Execution, Only("device")]
 Force = Annotated[Execution, Only("force")]

@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 
 import boundlm
 from boundlm.certificate.question import Question
-from boundlm.cli import interop, study
+from boundlm.cli import evaluation, interop, study
 from boundlm.cli.options import Corpus, Json, Model, flags
 from boundlm.cli.passing import say, show, source
 from boundlm.corpus.reading import Reading
@@ -174,6 +174,8 @@ def generate(
     say(writer.generate(prompt, tokens=tokens, temperature=temperature, seed=seed))
 
 
+app.command(evaluation.evaluate, sort_key=0.3)
+app.command(evaluation.compare, sort_key=0.6)
 app.command(interop.compress, sort_key=8)
 app.command(interop.export, sort_key=9)
 app.command(study.study, sort_key=10)

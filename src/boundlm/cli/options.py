@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 from boundlm.certificate.question import Question
 from boundlm.corpus.reading import Reading
 from boundlm.keywords import OptionGroup, show_parameters
-from boundlm.options import Copies, HeldOut, Training
+from boundlm.options import Copies, HeldOut, ModelCopies, Training, Unseen
 from boundlm.requirements import Gate
 
 Command = Callable[..., None]
@@ -29,7 +29,9 @@ _TITLES: dict[type, str] = {
     Question: "The claim",
     HeldOut: "The claim",
     Gate: "The claim",
+    Unseen: "The claim",
     Copies: "Local copies",
+    ModelCopies: "Local copies",
 }
 _FREE_TEXT = ("separator",)
 

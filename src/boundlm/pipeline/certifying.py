@@ -50,7 +50,7 @@ def open_holdout(
     return Holdout(unseen=True, file=str(path), sha256=other.info.sha256), other
 
 
-def _verify_command(out: Path, source: Source) -> str:
+def verify_command(out: Path, source: Source) -> str:
     names = ["CORPUS"]
     if isinstance(source, str | Path):
         names = [str(source)]
@@ -83,7 +83,7 @@ def certificate_files(
     return certificate, {
         MODEL: file.to_bytes(),
         SCORES: pack(issued.arrays, small=True),
-        REPORT: render_page(certificate, log, sample, _verify_command(out, source)),
+        REPORT: render_page(certificate, log, sample, verify_command(out, source)),
         CERTIFICATE: certificate.to_json(),
     }
 

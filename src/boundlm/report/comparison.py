@@ -1,12 +1,17 @@
 """A comparison in plain words."""
 
-from boundlm.certificate.comparison import Comparison, Outcome, Side
+from typing import TYPE_CHECKING
+
+from boundlm.certificate.outcome import Outcome, Side
 from boundlm.report.figures import at_least, at_most, confidence, measured, title
+
+if TYPE_CHECKING:
+    from boundlm.certificate.comparison import Comparison
 
 _OTHER: dict[Side, Side] = {"A": "B", "B": "A"}
 
 
-def names_of(comparison: Comparison) -> dict[Side, str]:
+def names_of(comparison: "Comparison") -> dict[Side, str]:
     first, second = (x.name or f"the model file {x.sha256[:8]}" for x in comparison.models)
     return {"A": f"A ({first})", "B": f"B ({second})"}
 
@@ -41,7 +46,7 @@ def outcome_sentences(found: Outcome, delta: float, names: dict[Side, str]) -> l
     return [*said, f"{shares[0]}, and {shares[1]}.{most_often}"]
 
 
-def sentences(comparison: Comparison) -> list[str]:
+def sentences(comparison: "Comparison") -> list[str]:
     said = outcome_sentences(comparison, comparison.delta, names_of(comparison))
     if unseen := [side for side, x in zip("AB", comparison.models, strict=True) if x.name]:
         said.insert(0, f"This assumes that {' and '.join(unseen)} never saw these documents.")

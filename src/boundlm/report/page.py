@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from boundlm.certificate.comparison import Comparison
 from boundlm.certificate.record import Certificate
 from boundlm.report.charts import Bars, Curve
+from boundlm.report.comparison import sentences
 from boundlm.report.explanation import Explanation
 from boundlm.report.figures import at_most, measured
 from boundlm.report.templating import render
@@ -60,3 +62,8 @@ def render_page(
         sample=sample,
         verify_command=verify_command,
     )
+
+
+def render_comparison(comparison: Comparison, verify_command: str) -> str:
+    told = {"sentences": sentences(comparison), "assumptions": comparison.assumptions}
+    return render("comparison.jinja", verify_command=verify_command, **told)

@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from boundlm.certificate.outcome import Outcome
 from boundlm.certificate.record import Certificate, CorpusSummary
+from boundlm.report.comparison import sentences
 from boundlm.report.explanation import Explanation
 from boundlm.report.figures import Table, aligned, size, wrapped
 
 if TYPE_CHECKING:
+    from boundlm.certificate.comparison import Comparison
     from boundlm.opening import Contents
 
 _KEPT_SHARES = (0.99, 0.9, 0.5)
@@ -103,7 +106,9 @@ def _contents(contents: "Contents") -> str:
     )
 
 
-def describe(record: "Certificate | CorpusSummary | Contents") -> str:
+def describe(record: "Certificate | Comparison | CorpusSummary | Contents") -> str:
+    if isinstance(record, Outcome):
+        return _paragraphs(_lines(sentences(record)), _listed("Assumptions", [*record.assumptions]))
     if isinstance(record, Certificate):
         return _certificate(record)
     return _corpus(record) if isinstance(record, CorpusSummary) else _contents(record)

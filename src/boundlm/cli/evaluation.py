@@ -1,0 +1,63 @@
+"""The commands for models that the user already has."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+import boundlm
+from boundlm.cli.options import Corpus, Json, flags
+from boundlm.cli.passing import show, source
+from boundlm.corpus.reading import Reading
+from boundlm.options import Confidence, Execution, Unseen
+from boundlm.requirements import Gate
+
+Out = Annotated[
+    Path | None, Parameter(help="Write the certificate, the scores and the report to this folder.")
+]
+
+
+def _where(out: Path | None) -> str:
+    return "" if out is None else f"The report is {out / 'report.html'}."
+
+
+@flags(Confidence, Unseen, Gate, Reading, Execution)
+def evaluate(
+    model: str,
+    /,
+    *corpus: Corpus,
+    base: str | None = None,
+    out: Out = None,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Certify a model that you already have, on documents that it never saw.
+
+    Parameters
+    ----------
+    model
+        A causal language model or a peft adapter: a Hugging Face name or a folder.
+    base
+        Also prove how much better it is than this model (default: an adapter's own base).
+    """
+    show(
+        lambda: boundlm.evaluate(model, source(corpus), out, base=base, **options),
+        json,
+        _where(out),
+    )
+
+
+@flags(Confidence, Unseen, Gate, Reading, Execution)
+def compare(
+    a: str, b: str, /, *corpus: Corpus, out: Out = None, json: Json = False, **options: Any
+) -> None:
+    """Prove which of two models is better, and by how much.
+
+    Parameters
+    ----------
+    a
+        A Hugging Face name, a model's or adapter's folder, a .blm file or a run's folder.
+    b
+        The model to compare it with.
+    """
+    show(lambda: boundlm.compare(a, b, source(corpus), out, **options), json, _where(out))
