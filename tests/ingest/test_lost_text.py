@@ -49,6 +49,7 @@ def saved(request, tmp_path):
         ({"kind": "sea", "lines": [LONG, "So."]}, "lines", f"{LONG}\nSo."),
         ({"id": 7, "inner": {"Deep Text": LONG}}, "inner.Deep Text", LONG),
         ({"key": "a-1", "input_ids": [104, 105, 256, 256]}, "input_ids", "hi"),
+        ({"key": "a-1", "input_ids": "[104, 105]"}, "input_ids", "hi"),
         ({"id": 7}, "id", "7"),
         ({"doc_id": "a-1", "size": 2}, "doc_id", "a-1"),
     ],

@@ -90,7 +90,8 @@ class Encoder:
         return Batch(ids, (), measured, marks, ends)
 
     def _scored_texts(self, pieces: list[Piece], marker: int) -> list[str]:
-        texts, span = [], []
+        texts: list[str] = []
+        span: list[str] = []
         for piece in (piece for piece, is_scored in pieces if is_scored):
             if piece == marker:
                 texts.append("".join(span))

@@ -76,9 +76,9 @@ def _class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
 
 
 def with_class_name(row: Row, column: str | None, names: Mapping[str, list[str]]) -> Row:
-    if column in names and row.get(column) in range(len(names[column])):
-        return {**row, column: names[column][row[column]]}
-    return row
+    if column is None or column not in names or type(number := row.get(column)) is not int:
+        return row
+    return {**row, column: names[column][number]} if 0 <= number < len(names[column]) else row
 
 
 def saved_files(folder: Path) -> list[Path] | None:

@@ -13,7 +13,7 @@ from boundlm.ingest.columns import Columns
 from boundlm.ingest.intake import BadRow, Document, Intake, Part, check_text
 
 _CHAT_NAMES = ("messages", "conversations", "conversation", "chat", "chosen", "rejected")
-_WIKITEXT_HEADING = re.compile(r" ?(= )+[^=\n]+( =)+ \n?")
+_WIKITEXT_HEADING = re.compile(r" ?(= )+[^=\n]+( =)+ ?\n?")
 
 
 class RowReader:
@@ -21,6 +21,7 @@ class RowReader:
         self._chosen, self._intake = chosen, intake
         self.characters = 0
         """How much text has been read."""
+        self._names_ids = [*map(folded, chosen.text)] == ["input_ids"]
         self._template = None
         if intake.reading.score == "assistant":
             from boundlm.ingest.chat_template import ChatTemplate
@@ -30,6 +31,9 @@ class RowReader:
     def part(self, cells: list[Any], row: Row) -> Part | None:
         """`cells` are those of the text. None if the row is left out, and counted."""
         chosen, intake = self._chosen, self._intake
+        if self._names_ids and isinstance(cells[0], str) and cells[0].startswith("["):
+            intake.mend("Version 0.1 read a list of ids that is stored as a string as text.")
+            cells = [json_values.parse(cells[0])]
         if len(cells) == 1 and is_ids(cells[0]):
             return self._ids(cells[0], row)
         document = self._conversation(cells, row) if self._template else self._document(cells, row)

@@ -47,7 +47,7 @@ def _opened(path: Path, kind: str, intake: Intake) -> Iterator[BinaryIO]:
                 return
             with tempfile.TemporaryFile() as seekable:
                 shutil.copyfileobj(file, seekable)
-                yield seekable  # type: ignore[misc]
+                yield seekable
         except InputError:
             raise
         except (pyarrow.ArrowException, *_UNREADABLE) as error:

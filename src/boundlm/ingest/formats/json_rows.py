@@ -40,7 +40,8 @@ def _layout(path: Path, intake: Intake) -> str:
         return "lines"
     with intake.open_text(path, is_preview=True) as file:
         blocks = iter(lambda: file.readline(_BLOCK_CHARACTERS), "")
-        first, size = [], 0
+        first: list[str] = []
+        size = 0
         for block in blocks:
             size += len(block)
             if first or not block.isspace():
