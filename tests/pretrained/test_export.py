@@ -6,14 +6,25 @@ import shutil
 import pytest
 import torch
 from peft import PeftModel
-from tiny_bases import PLAIN_FAMILIES, RESCALING_FAMILIES, tiny_model, word_documents
+from tiny_bases import (
+    PLAIN_FAMILIES,
+    RESCALING_FAMILIES,
+    VOCABULARY,
+    tiny_base,
+    tiny_model,
+    word_documents,
+)
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 import boundlm
 from boundlm import InputError
 from boundlm.cli import exit_code
+from boundlm.codec.container import ModelFile
+from boundlm.codec.v2.sections import encode_memory
 from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.models.memory import Memory
 from boundlm.models.specs import ROLES, Architecture
+from boundlm.models.weights import default_halvings
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -143,3 +154,18 @@ def test_an_export_never_replaces_its_own_base(base, random_file, out):
     shutil.copytree(base(), out)
     with pytest.raises(InputError, match="is the base"):
         boundlm.export(path, out, base=out, force=True)
+
+
+def test_memory_on_a_network_is_left_out_and_said_to_be(base, random_file, out, disagreement):
+    path = random_file(base(), lora("query"))
+    file, blank = ModelFile.read(path), Memory.blank(VOCABULARY)
+    sections = (*file.sections, encode_memory(blank, blank))
+    topped = path.with_name("memory.blm")
+    topped.write_bytes(ModelFile(file.given, sections, default_halvings(3)).to_bytes())
+    assert "memory is left out" in boundlm.export(topped, out).notes[0]
+    assert disagreement(path, PeftModel.from_pretrained(tiny_model(), out)) < 1e-4
+
+
+def test_the_note_names_the_bases_own_opening_token(random_file, tmp_path, out):
+    path = random_file(tiny_base(tmp_path / "base", bos_token_id=7), lora("query"))
+    assert "token 7 (w7)" in boundlm.export(path, out).notes[1]

@@ -26,6 +26,7 @@ from boundlm.interop.rounding import Numbers, choose_step_codes
 from boundlm.interop.sensitivity import sensitivities
 from boundlm.keywords import public
 from boundlm.models.backbone import Changes, tensors_of
+from boundlm.models.families import cannot_tune
 from boundlm.models.hub import ADAPTER_CONFIG, ModelFiles, fetch
 from boundlm.models.layout import Layout
 from boundlm.models.pretrained import Pretrained, load_pretrained
@@ -138,6 +139,8 @@ def _sections(
             f"The tokenizer {tokenizer.name} has {tokenizer.size:,} tokens, more than "
             f"{files.name} knows. Name the model's own with --tokenizer."
         )
+    if (adapter or tuned) and not model.is_enforced:
+        raise cannot_tune(files.name)
     by_rule = base_spec(model.longest_context)
     if context is None:
         context = (

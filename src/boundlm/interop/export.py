@@ -10,6 +10,7 @@ from boundlm.codec.builder import Builder
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.codec.loading import read_blueprints
 from boundlm.codec.network import CodedNetwork
+from boundlm.codec.v2.memory import CodedMemory
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.errors import InputError
 from boundlm.files import refuse_overwrite
@@ -63,7 +64,8 @@ def _read(model: Path) -> tuple[ModelFile | None, Certificate | None, dict[str, 
 
 def _top_network(file: ModelFile) -> CodedNetwork | str:
     """The highest rung but for its memory, or why transformers cannot run that."""
-    rungs = [rung for rung in read_blueprints(file).rungs if rung.describe()[0] != "memory"]
+    rungs = read_blueprints(file).rungs
+    rungs = [rung for rung in rungs if not isinstance(rung, CodedMemory) or rung.zipf]
     top = rungs[-1] if rungs else None
     if file.given.labels:
         return "is a classifier, which only boundlm.load(...).predict runs"
@@ -77,7 +79,7 @@ def _top_network(file: ModelFile) -> CodedNetwork | str:
 
 
 def _notes(file: ModelFile, rung: Network, tokenizer: Tokenizer, is_adapter: bool) -> list[str]:
-    has_memory = read_blueprints(file).rungs[-1].describe()[0] == "memory"
+    has_memory = isinstance(read_blueprints(file).rungs[-1], CodedMemory)
     top_k = "The bounds on top-k error are for this rung."
     if has_memory:
         top_k = "Its memory is left out, so the bounds on top-k error are not for this export."

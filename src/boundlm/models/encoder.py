@@ -5,6 +5,7 @@ file pins by hash. Nothing is read from sentence-transformers' own files, which 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from boundlm.devices import exact_float32
 from boundlm.errors import InputError
 from boundlm.models.hub import ModelFiles
 from boundlm.models.pretrained import quiet_transformers
+from boundlm.models.product import product
 from boundlm.models.specs import MAX_WEIGHTS
 
 _LONGEST_WINDOW = 256
@@ -26,11 +28,15 @@ _SPARE_POSITIONS = 2
 _OPENERS = {"[SEP]": ["[CLS]"], "</s>": ["<s>"], "<eos>": ["<bos>", "<cls>"]}
 """By the name of end-of-text, which closes a window."""
 _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 1024, 16384
-_MULTIPLICATIONS_PER_SECOND = 6e10
+_MULTIPLICATIONS_PER_SECOND = 1e11
 
 
 def unit(vectors: Floats) -> Floats:
     return vectors / np.maximum(np.sqrt((vectors * vectors).sum(-1, keepdims=True)), 1e-12)
+
+
+def _linear(layer: torch.nn.Linear, x: torch.Tensor) -> torch.Tensor:
+    return product(x, layer.weight, layer.bias)
 
 
 def _load(files: ModelFiles) -> Any:
@@ -58,6 +64,9 @@ def _load(files: ModelFiles) -> Any:
     # transformers fills a missing weight at random. Only the pooler's, never used here, may be.
     if missing := [key for key in loading["missing_keys"] if not key.startswith("pooler.")]:
         raise InputError(f"{files.name} lacks the weight {min(missing)}.")
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.forward = partial(_linear, layer)  # type: ignore[method-assign]
     return model.requires_grad_(False).eval()
 
 

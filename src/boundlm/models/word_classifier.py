@@ -10,7 +10,7 @@ from boundlm.models.spelling import SignedWords, Spelling
 
 _CENTRING_WORDS = 1024
 _DRIFT = 1e-4
-"""Rounding moves a feature by about a hundredth of this from one batch to another."""
+"""Far more than float32's rounding moves a unit feature from one batch to another."""
 
 
 def documents_of(batch: Batch) -> list[Ints]:

@@ -54,7 +54,11 @@ class _Meter(Coder):
 
 def _first_token_pools(base: ModelFiles) -> bool:
     """As sentence-transformers would pool. The message carries the answer."""
-    path = fetch(base.name, "1_Pooling/config.json", revision=base.revision)
+    try:
+        path = fetch(base.name, "1_Pooling/config.json", revision=base.revision)
+    except InputError:  # Offline, or behind a mirror, a file that is absent looks unreachable.
+        remark("The base's pooling settings could not be fetched, so its tokens are averaged.")
+        return False
     settings = read_json(path) if path else {}
     return bool(settings.get("pooling_mode_cls_token")) or settings.get("pooling_mode") == "cls"
 
