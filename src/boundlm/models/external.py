@@ -6,10 +6,22 @@ import torch
 
 from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
 from boundlm.errors import InputError
-from boundlm.models.hub import ModelFiles
+from boundlm.models.adapter_keys import ADAPTER_WEIGHTS
+from boundlm.models.adapters import adapter_config, merge_adapter
+from boundlm.models.hub import (
+    ADAPTER_CONFIG,
+    ModelFiles,
+    fetch,
+    located,
+    only_pickled,
+    read_json,
+    sha256_of,
+)
 from boundlm.models.network import Network, opening_token
 from boundlm.models.pretrained import Pretrained, load_pretrained
 from boundlm.models.specs import base_spec
+
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,13 @@ def _network(name: str, model: Pretrained, tokenizer: Tokenizer, device: torch.d
     return Network(base_spec(model.longest_context), model.to(device), {}, tokenizer.size, opening)
 
 
+def _whole(name: str, device: torch.device, revision: str | None) -> External:
+    files = ModelFiles.find(name, revision)
+    tokenizer = load_tokenizer(files.name, files.revision)
+    network = _network(name, load_pretrained(files), tokenizer, device)
+    return External(network, tokenizer, files.name, files.sha256(), files.revision)
+
+
 def load_external(
     name: str,
     device: torch.device,
@@ -43,7 +62,25 @@ def load_external(
     base_revision: str | None = None,
 ) -> External:
     """`base` replaces the one that an adapter names. A whole model has no use for it."""
-    files = ModelFiles.find(name, revision)
-    tokenizer = load_tokenizer(files.name, files.revision)
-    network = _network(name, load_pretrained(files), tokenizer, device)
-    return External(network, tokenizer, files.name, files.sha256(), files.revision)
+    path = fetch(name, ADAPTER_CONFIG, "config.json", revision=revision)
+    if path is None or path.name != ADAPTER_CONFIG:
+        return _whole(name, device, revision)
+    settings, (name, revision) = read_json(path), located(name, path.parent)
+    config = adapter_config(name, settings)
+    if (weights := fetch(name, ADAPTER_WEIGHTS, revision=revision)) is None:
+        raise only_pickled(name)
+    if base is None:
+        base = settings.get("base_model_name_or_path")
+        base_revision = base_revision or settings.get("revision")
+    if not isinstance(base, str) or not base:
+        raise InputError(f"The adapter {name} does not name its base. Give it with --base.")
+    try:
+        untouched = _whole(base, device, base_revision)
+    except InputError as error:
+        raise InputError(f"{error} It is the base of {name}; --base names another copy.") from None
+    tokenizer = untouched.tokenizer
+    if fetch(name, *_TOKENIZER_FILES, revision=revision):
+        tokenizer = load_tokenizer(name, revision)
+    own = load_pretrained(ModelFiles.find(untouched.name, untouched.revision))
+    network = _network(name, merge_adapter(name, config, weights, own), tokenizer, device)
+    return External(network, tokenizer, name, sha256_of(settings, [weights]), revision, untouched)

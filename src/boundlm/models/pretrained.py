@@ -159,10 +159,15 @@ class Pretrained(Backbone):
         )
         return min(limit for limit in limits if limit and limit > 0)
 
+    def probe(self) -> Tensor:
+        """A short window of arbitrary tokens."""
+        count = min(_PROBE_TOKENS, self.longest_context)
+        return torch.from_numpy(Stream(0, 0).below(self.sites[0].shape[0], count))[None]
+
     def check(self, name: str) -> None:
         """Refuse a model that looks ahead, and find out whether its head is a plain product."""
-        count = min(_PROBE_TOKENS, self.longest_context)
-        ids = torch.from_numpy(Stream(0, 0).below(self.sites[0].shape[0], count))[None]
+        ids = self.probe()
+        count = ids.shape[1]
         other = torch.cat([ids[:, : count // 2], ids[:, count // 2 :].flip(1) // 2], dim=1)
         with exact_float32(self.device):
             own, changed = (self._logits(x)[0] for x in (ids, other))
