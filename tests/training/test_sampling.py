@@ -3,6 +3,7 @@ import pytest
 from sources import markov
 
 from boundlm.corpus.batches import Batch
+from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import split
 from boundlm.ingest.prepare import open_corpus
 from boundlm.models.phrases import PhraseTable
@@ -20,6 +21,20 @@ def test_batches_weigh_tokens_as_the_bound_does(per_token):
         pieces = data.pieces(step, data.chosen(step, 20), context=8)
         shares.append(pieces.weights @ (pieces.tokens == ord("b")) / 20)
     assert np.mean(shares) == pytest.approx(35 / 40 if per_token else 35 / 36 / 3, abs=0.02)
+
+
+@pytest.mark.parametrize("per_token", [False, True])
+def test_given_tokens_have_no_weight(per_token):
+    rows = [{"q": "x" * 20, "a": "a"}, {"q": "x", "a": "b" * 7}] * 50
+    corpus = open_corpus(rows, None, Reading(prompt="q", text=("a",)))
+    data, totals = TrainingData(corpus, np.arange(100), per_token, seed=0), np.zeros(257)
+    for step in range(400):
+        pieces = data.pieces(step, data.chosen(step, 20), context=8)
+        totals += np.bincount(pieces.tokens, pieces.weights, 257) / (400 * 20)
+    assert data.units == (500 if per_token else 100)
+    assert totals[ord("x")] == totals[ord("\n")] == 0
+    expected = (1 / 10, 7 / 10) if per_token else (1 / 4, 7 / 16)
+    np.testing.assert_allclose(totals[list(b"ab")], expected, atol=0.02)
 
 
 def test_held_out_documents_are_never_trained_on():

@@ -43,16 +43,22 @@ class TrainingData:
         return lengths_of(self.corpus, self.documents)
 
     @cached_property
-    def _ends(self) -> Ints:
-        return np.cumsum(self.lengths)
+    def scored_lengths(self) -> Ints:
+        if self.corpus.marks is None:
+            return self.lengths
+        return self.corpus.scored_lengths[self.documents]
 
-    @property
+    @cached_property
+    def _scored_ends(self) -> Ints:
+        return np.cumsum(self.scored_lengths)
+
+    @cached_property
     def tokens(self) -> int:
-        return int(self._ends[-1])
+        return int(self.lengths.sum())
 
     @property
     def units(self) -> int:
-        return self.tokens if self.per_token else len(self.documents)
+        return int(self._scored_ends[-1]) if self.per_token else len(self.documents)
 
     @property
     def vocabulary(self) -> int:
@@ -61,23 +67,37 @@ class TrainingData:
     def random(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *purpose])
 
-    def _read(self, chosen: Ints, offsets: Ints | int, lengths: Ints) -> tuple[Ints, Ints | None]:
-        documents = self.documents[chosen]
-        tokens = self.corpus.tokens[ranges(self.corpus.offsets[documents] + offsets, lengths)]
-        labels = None if self.corpus.labels is None else self.corpus.labels[documents]
-        return np.array(tokens, np.int64), None if labels is None else labels.astype(np.int64)
-
-    def sample(self, tokens: int, purpose: int, documents: int | None = None) -> Batch:
-        """Distinct documents, up to about `tokens` tokens. Very long ones are cut to fit."""
+    def drawn(self, tokens: int, purpose: int, documents: int | None = None) -> tuple[Ints, Ints]:
+        """Distinct documents, up to about `tokens` tokens, and how much of each to read."""
         count = min(len(self.documents), documents or tokens)
         chosen = self.random(0, purpose).choice(len(self.documents), count, replace=False)
         lengths = self.lengths[chosen]
         if lengths.sum() > tokens:
             lengths = np.minimum(lengths, max(_SHORTEST_CUT, tokens // count))
             lengths = lengths[: 1 + np.searchsorted(np.cumsum(lengths), tokens)]
-        ids, labels = self._read(chosen[: len(lengths)], 0, lengths)
-        ids[np.cumsum(lengths) - 1] = self.corpus.info.end_of_text
-        return Batch(ids, lengths, self.corpus.info.end_of_text, labels)
+        return chosen[: len(lengths)], lengths
+
+    def batch(self, chosen: Ints, lengths: Ints) -> Batch:
+        """A document that is cut short ends in a scored end marker, like the others."""
+        corpus, documents, ends = self.corpus, self.documents[chosen], np.cumsum(lengths) - 1
+        positions = ranges(corpus.offsets[documents], lengths)
+        ids, scored = np.array(corpus.tokens[positions], np.int64), None
+        ids[ends] = corpus.end_marker
+        if corpus.marks is not None:
+            scored = np.array(corpus.marks[positions])
+            scored[ends] = True
+        labels = None if corpus.labels is None else corpus.labels[documents].astype(np.int64)
+        return Batch(ids, lengths, corpus.info.end_of_text, labels, scored)
+
+    def sample(self, tokens: int, purpose: int, documents: int | None = None) -> Batch:
+        return self.batch(*self.drawn(tokens, purpose, documents))
+
+    def weights(self, batch: Batch) -> Floats:
+        """Per token. Each unit of the bound gets 1 in all."""
+        weights = np.repeat(
+            batch.scored_lengths ** (0.0 if self.per_token else -1.0), batch.lengths
+        )
+        return weights if batch.scored is None else weights * batch.scored
 
     def batch_documents(self, batch_tokens: int, context: int) -> int:
         wanted = max(1, round(batch_tokens / np.minimum(self.lengths, context).mean()))
@@ -88,8 +108,8 @@ class TrainingData:
         """Documents of like length, so little is padded: a few steps share one sorted draw."""
         random = self.random(1, step // _POOL_BATCHES)
         if self.per_token:
-            places = random.integers(self.tokens, size=count * _POOL_BATCHES)
-            pool = np.searchsorted(self._ends, places, side="right")
+            places = random.integers(self.units, size=count * _POOL_BATCHES)
+            pool = np.searchsorted(self._scored_ends, places, side="right")
         else:
             pool = random.integers(len(self.documents), size=count * _POOL_BATCHES)
         pool = pool[np.argsort(self.lengths[pool], kind="stable")].reshape(_POOL_BATCHES, count)
@@ -100,11 +120,18 @@ class TrainingData:
         windows = -(-whole // context)
         offsets = self.random(2, step).integers(windows) * context
         lengths = np.minimum(context, whole - offsets)
-        tokens, labels = self._read(chosen, offsets, lengths)
-        end = self.corpus.info.end_of_text
-        before = self.corpus.tokens[self.corpus.offsets[self.documents[chosen]] + offsets - 1]
-        weights = np.repeat(windows / whole, lengths)
-        openers = np.where(offsets > 0, before.astype(np.int64), end)
+        corpus, documents = self.corpus, self.documents[chosen]
+        starts, end = corpus.offsets[documents] + offsets, corpus.info.end_of_text
+        positions = ranges(starts, lengths)
+        scored = None if corpus.marks is None else np.array(corpus.marks[positions])
+        weights = np.repeat(windows / self.scored_lengths[chosen], lengths)
         return Pieces(
-            tokens, lengths, end, labels, openers=openers, offsets=offsets, weights=weights
+            np.array(corpus.tokens[positions], np.int64),
+            lengths,
+            end,
+            None if corpus.labels is None else corpus.labels[documents].astype(np.int64),
+            scored,
+            openers=np.where(offsets > 0, corpus.tokens[starts - 1].astype(np.int64), end),
+            offsets=offsets,
+            weights=weights if scored is None else weights * scored,
         )

@@ -94,8 +94,8 @@ class Task(ABC):
             for site in self.layout.owners
         ]
 
-    def features(self, adapted: Adapted, pieces: Pieces) -> Tensor:
-        """[tokens, width]. Padding goes on the right, where a causal network cannot see it."""
+    def features(self, adapted: Adapted, pieces: Pieces, places: Ints | None = None) -> Tensor:
+        """[places, width]. Padding goes on the right, where a causal network cannot see it."""
         real = np.arange(pieces.lengths.max()) < pieces.lengths[:, None]
         ids = np.zeros(real.shape, np.int64)
         ids[real] = pieces.inputs
@@ -104,7 +104,8 @@ class Task(ABC):
         pays = self.device.type != "cpu" or self.backbone.head.shape[1] >= _MIXED_FROM_WIDTH
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.fast_bfloat16 and pays):
             features = adapted.features(self.tensor(ids))
-        return features.flatten(0, 1).index_select(0, self.tensor(np.flatnonzero(real))).float()
+        rows = np.flatnonzero(real)[slice(None) if places is None else places]
+        return features.flatten(0, 1).index_select(0, self.tensor(rows)).float()
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -176,12 +177,11 @@ class TextTask(Task):
         return self._for_product(self.backbone.parameter(self.backbone.head))
 
     def _loss(self, adapted: Adapted, extras: Sequence[Tensor], pieces: Pieces) -> Tensor:
-        features, head, vocabulary = (
-            self.features(adapted, pieces),
-            self.backbone.head,
-            self.data.vocabulary,
-        )
-        targets, weights = self.tensor(pieces.tokens), self.tensor(pieces.weights.astype("f4"))
+        places = np.flatnonzero(pieces.weights)
+        features = self.features(adapted, pieces, places)
+        head, vocabulary = self.backbone.head, self.data.vocabulary
+        targets = self.tensor(pieces.tokens[places])
+        weights = self.tensor(pieces.weights[places].astype("f4"))
         if not self.backbone.plain_head:
             losses = torch.nn.functional.cross_entropy(
                 features[:, :vocabulary], targets, reduction="none"
@@ -193,10 +193,10 @@ class TextTask(Task):
             pairs.append((features @ change.down.T, change.up[:vocabulary]))
         if (bias := adapted.head_bias) is not None:
             pairs.append((features.new_ones(len(features), 1), bias[:vocabulary, None]))
-        return head_loss(pairs, targets, weights, self._table_logits(pieces))
+        return head_loss(pairs, targets, weights, self._table_logits(pieces, places))
 
-    def _table_logits(self, pieces: Pieces) -> Callable[[slice], Tensor] | None:
+    def _table_logits(self, pieces: Pieces, places: Ints) -> Callable[[slice], Tensor] | None:
         if (table := self.table) is None:
             return None
-        text, places = Text(pieces), np.arange(len(pieces.tokens))
+        text = Text(pieces)
         return lambda block: self.tensor(table.logits(text, places[block]))
