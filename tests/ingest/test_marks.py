@@ -96,6 +96,7 @@ def test_only_answers_are_scored_and_padding_hides_no_end(chat_tokenizer):
     [
         ({"bos_token_id": START}, "", "user"),
         ({"bos_token_id": STOP}, "<|stop|>", "[start]user"),
+        ({"text_config": {"bos_token_id": START}}, "", "user"),
         ({"bos_token_id": STOP}, "", "[start]user"),
         ({"bos_token_id": None}, "{{ eos_token }}", "[start]user"),
     ],

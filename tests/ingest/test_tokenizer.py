@@ -145,3 +145,20 @@ def test_unusable_tokenizers_get_one_message(tmp_path, save, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(InputError, match="the network"):
         load_tokenizer("someone/something")
+
+
+def test_all_files_come_from_one_commit(bpe, tmp_path, monkeypatch):
+    (snapshot := tmp_path / "snapshots" / "c0ffee").mkdir(parents=True)
+    folder_with(bpe, snapshot)
+    asked = []
+
+    def cached(name, file, revision):
+        asked.append(revision)
+        if not (snapshot / file).exists():
+            raise huggingface_hub.errors.LocalEntryNotFoundError("offline")
+        return snapshot / file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", cached)
+    assert load_tokenizer("someone/something", "v2").revision == "c0ffee"
+    assert (asked[0], set(asked[1:])) == ("v2", {"c0ffee"})
+    assert load_tokenizer(str(snapshot), "v2").revision is None

@@ -23,5 +23,6 @@ class Conventions(NamedTuple):
         tokens = {role: settings[role] for role in _ROLES if settings.get(role)}
         roles = {k: v["content"] if isinstance(v, dict) else v for k, v in tokens.items()}
         if model := files.json("config.json"):
-            return cls(template, roles, model.get("bos_token_id"))
+            opening = {**model.get("text_config", {}), **model}.get("bos_token_id")
+            return cls(template, roles, opening if type(opening) is int else None)
         return cls(template, roles, special_ids.get(roles.get("bos_token", "")))

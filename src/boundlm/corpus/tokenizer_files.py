@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from boundlm.corpus.downloads import Unreachable, download
 from boundlm.errors import InputError
 
 Definition = dict[str, Any]
@@ -53,31 +54,14 @@ class TokenizerFiles:
         return json.loads(self.text(file) or "{}")
 
     def _download(self, file: str) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download
-
         try:
-            path = Path(hf_hub_download(self.name, file, revision=self.revision))
-        except errors.RemoteEntryNotFoundError:
+            path = download(self.name, file, revision=self.revision)
+        except Unreachable:
+            if file == "tokenizer.json":
+                raise
             return None
-        except errors.RevisionNotFoundError:
-            raise InputError(
-                f"The tokenizer {self.name} has no revision {self.revision} on the Hugging Face "
-                "Hub. Give the path of a local copy."
-            ) from None
-        except (errors.HFValidationError, errors.RepositoryNotFoundError):
-            raise InputError(
-                f"There is no tokenizer {self.name!r} on this disk or, open to you, on the Hugging "
-                "Face Hub. Check the name; for a private or gated model, run `hf auth login`."
-            ) from None
-        except OSError:
-            # Offline, the cache cannot tell an optional file that is absent from one never fetched.
-            if file != "tokenizer.json":
-                return None
-            raise InputError(
-                f"The tokenizer {self.name!r} is not on this disk, and the Hugging Face Hub did "
-                "not supply it. Check the name and the network, or give the path of a local copy."
-            ) from None
-        self.revision = path.parent.name  # The cache keeps it in snapshots/COMMIT.
+        if path is not None:
+            self.revision = path.parent.name  # The cache keeps it in snapshots/COMMIT.
         return path
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from boundlm.corpus.downloads import download
 from boundlm.errors import InputError
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -33,38 +34,7 @@ def fetch(name: str, *files: str, revision: str | None = None) -> Path | None:
         return next((folder / file for file in files if (folder / file).exists()), None)
     if folder.exists():
         raise InputError(f"{name} is a file. Give the folder that holds the model.")
-    from huggingface_hub import errors, hf_hub_download
-
-    unreachable = False
-    for file in files:
-        try:
-            return Path(hf_hub_download(name, file, revision=revision))
-        except errors.RemoteEntryNotFoundError:
-            continue
-        except errors.LocalEntryNotFoundError:
-            # Offline, the cache may still hold a later one.
-            unreachable = True
-        except errors.RevisionNotFoundError:
-            raise InputError(
-                f"{name} has no revision {revision} on Hugging Face. "
-                "Give the folder of a local copy."
-            ) from None
-        except (errors.RepositoryNotFoundError, errors.HFValidationError):
-            raise InputError(
-                f"{name!r} is neither a folder nor a model that Hugging Face lets you download. "
-                "Check the name; for a private or gated model, run `hf auth login`."
-            ) from None
-        except Exception as error:  # Its HTTP and Xet clients share no narrower type.
-            raise InputError(
-                f"The download of {file} from {name} broke off ({type(error).__name__}). "
-                "Check the network and the free disk space, and try again."
-            ) from None
-    if unreachable:
-        raise InputError(
-            f"Cannot download the model {name!r}: check its name and the network, "
-            "or give the folder of a local copy."
-        )
-    return None
+    return download(name, *files, revision=revision)
 
 
 def located(name: str, folder: Path) -> tuple[str, str | None]:
