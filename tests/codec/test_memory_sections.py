@@ -12,7 +12,7 @@ from boundlm.codec.v2.memory import code_changes
 from boundlm.codec.v2.sections import encode_memory, encode_network
 from boundlm.corpus.batches import Batch
 from boundlm.errors import InputError
-from boundlm.models.memory import Memory
+from boundlm.models.interpolation import Memory
 from boundlm.models.predictor import Text
 from boundlm.models.zipf import Zipf
 
@@ -43,7 +43,7 @@ def test_changes_come_back(seed):
 def test_each_rung_adds_to_the_memory_and_table_below():
     first, zipf = changed(BLANK, at0=-64), Zipf(257, 128)
     second, stepped = changed(first, at0=8, at40=3), Zipf(257, 128, (0,) * 14 + (-192, 0, 0))
-    third = changed(second, at118=-1000)
+    third = changed(second, at118=-1000, at119=16, at9000=-48)
     sections = [
         encode_memory(BLANK, BLANK),
         encode_memory(first, BLANK, zipf),

@@ -11,14 +11,15 @@ from brute_force import check_promises
 
 from boundlm.corpus.batches import Batch
 from boundlm.models import recall, rivals, threads
-from boundlm.models.memory import COLUMNS, Memory, WithMemory
-from boundlm.models.predictor import RANK_CAP, Predictor, Text
+from boundlm.models.interpolation import COLUMNS, Memory
+from boundlm.models.memory import WithMemory
+from boundlm.models.predictor import RANK_CAP, Predictor, Text, Tilts
 from boundlm.models.zipf import Zipf, bands_of
 
 
 @dataclass(frozen=True, eq=False)
 class Bigrams(Predictor):
-    """A base with many ties, which memory reads by whole rows or token by token."""
+    """A base with many ties. It tilts three groups of tokens, by the previous token."""
 
     table: np.ndarray
     is_sparse: bool
@@ -34,6 +35,10 @@ class Bigrams(Predictor):
     def score(self, text, ranked):
         tokens = text.batch.tokens
         return self.log_probs_of(text, np.arange(len(tokens)), tokens), 0 * tokens
+
+    def tilts(self, text, places):
+        odds = np.exp(self.table[text.batch.inputs[places], :3] - 1)
+        return Tilts(np.arange(len(self.table)) % 3, odds)
 
     def nominal_seconds(self, ranked):
         return 0.0
@@ -54,11 +59,19 @@ def repetitive(size, length, seed=0):
     return document[:length]
 
 
-def reference(document, base_rows, memory):
+def gate_offsets(memory, features, previous):
+    weights, stages = np.reshape(memory.gating, (-1, 16)) / 64, (len(features) - 9) // 5
+    reading, writing, embedding = np.split(weights, np.cumsum([len(features) + 1, 2 * stages]))
+    own_class = previous if previous < 512 else 494 + int(2 * math.log2(previous + 1))
+    hidden = np.maximum([*features, 1] @ reading + embedding[own_class], 0)
+    return (hidden @ writing.reshape(16, -1)).reshape(stages, 2)
+
+
+def reference(document, base, base_rows, memory):
     """Each position's whole distribution, as docs/format.md words it."""
     size = memory.vocabulary
     orders = min(12, 1 + 48 // math.ceil(math.log2(size)))
-    rows = np.reshape(memory.numbers, (orders + 1, -1)) / 64
+    rows = np.reshape(memory.linear, (orders + 1, -1)) / 64
     rows[:-1] = rows[:-1].cumsum(axis=0)
     seen, last = defaultdict(lambda: np.zeros((3, size))), {}
     outcomes, result = Counter(), []
@@ -77,21 +90,28 @@ def reference(document, base_rows, memory):
             guess = document[match] if length else 0
             shared = [math.log(1 + length), math.log(i) / 4, recent, hits, novelty]
             shared += [math.log(1 + document[i - 1]) / 4, -math.log(max(1 - p[guess], 2**-10))]
-            shared += [math.log(p[guess]) / 2, math.log(p[size - 2] * size) / 2]
+            tilt = np.exp(base.table[document[i - 1], np.arange(size) % 3] - 1)
+            tilted = (1 + seen[()][0] @ tilt) / (1 + seen[()][0].sum())
+            shared += [math.log(p[guess]) / 2, math.log(tilted)]
             stages = [(len(context), context, seen[context], last[context]) for context in known]
             if length:
                 stages.append((orders, known[-1], np.outer([0, 0, 1], np.eye(size)[guess]), match))
+            features = np.zeros((orders + 1, 5))
             for stage, context, counts, earlier in stages:
                 followers, sightings = seen[context][0].sum(), seen[context].sum()
                 missed, foreseen = (1 + outcomes[stage, followers > 1, x] for x in (False, True))
-                own = [math.log(followers), math.log(sightings / followers)]
-                own += [stage == len(known) - 1, math.log(i - earlier) / 4]
-                exponent = rows[stage, 2:] @ [1, *own, math.log(missed / foreseen), *shared]
-                escape = math.exp(np.clip(exponent, -16, 16)) * max(1, counts[0].sum())
-                first = math.exp(np.clip(rows[stage, 0], -16, 16)) / 2
-                weighted = np.array([first, 1, np.clip(rows[stage, 1], 0, 1024)]) @ counts
-                p = (weighted + escape * p) / (weighted.sum() + escape)
+                ratios = [followers, sightings / followers, 1, (i - earlier) ** 0.25]
+                features[stage] = np.log([*ratios, missed / foreseen])
+                features[stage, 2] = stage == len(known) - 1
                 outcomes[stage, followers > 1, counts[:, token].any()] += 1
+            offsets = gate_offsets(memory, [*features.ravel(), *shared], document[i - 1])
+            for stage, _, counts, _ in stages:
+                exponents = [rows[stage, 0], rows[stage, 2:] @ [1, *features[stage], *shared]]
+                first, escape = np.exp(np.clip(exponents + offsets[stage], -16, 16))
+                escape *= max(1, counts[0].sum())
+                weighted = np.array([first / 2, 1, np.clip(rows[stage, 1], 0, 1024)]) @ counts
+                weighted *= 1 if stage else tilt
+                p = (weighted + escape * p) / (weighted.sum() + escape)
             hit = length > 0 and guess == token
             recent += (2 * hit - recent) / 8
             hits += (4 * hit - hits) / min(1 + i, 128)
@@ -104,7 +124,7 @@ def reference(document, base_rows, memory):
     return np.array(result)
 
 
-@pytest.mark.parametrize(("size", "spread"), [(3, 8), (20, 0), (20, 16), (257, 16), (257, 400)])
+@pytest.mark.parametrize(("size", "spread"), [(3, 8), (20, 0), (20, 16), (600, 16), (257, 400)])
 def test_memory_agrees_with_the_reference(size, spread):
     base, memory = Bigrams.random(size, is_sparse=True), random_memory(size, spread)
     documents = [repetitive(size, length, seed=length) for length in (300, 0, 1, 60)]
@@ -112,7 +132,9 @@ def test_memory_agrees_with_the_reference(size, spread):
     tokens, places = text.batch.tokens, np.arange(len(text.batch.tokens))
     base_rows = torch.from_numpy(base.logits(text, places)).double().softmax(1).numpy()
     by_document = zip(documents, np.split(base_rows, text.batch.starts[1:]), strict=True)
-    expected = np.vstack([reference([*ids, size - 1], rows, memory) for ids, rows in by_document])
+    expected = np.vstack(
+        [reference([*ids, size - 1], base, rows, memory) for ids, rows in by_document]
+    )
     model, expected = WithMemory(base, [memory]), np.log(expected)
     np.testing.assert_allclose(model.score(text, False)[0], expected[places, tokens], atol=1e-3)
     np.testing.assert_allclose(model.logits(text, places[::-3]), expected[::-3], atol=1e-3)
@@ -133,7 +155,7 @@ def test_any_numbers_keep_the_promises(base, spread):
 def test_the_largest_numbers_do_not_overflow_on_a_long_run():
     rows = np.zeros((recall.orders_for(3) + 1, len(COLUMNS)), int)
     rows[:, :3] = 1 << 24, 1 << 24, -(1 << 24)
-    model = WithMemory(Zipf(3), [Memory(3, tuple(rows.ravel().tolist()))])
+    model = WithMemory(Zipf(3), [Memory(3, (*rows.ravel().tolist(), *Memory.blank(3).gating))])
     log_probs, _ = model.score(Text(Batch.of([np.zeros(recall.HORIZON - 1, int)], 2)), False)
     assert np.isfinite(log_probs).all()
     assert log_probs.max() <= 1e-12
@@ -169,17 +191,6 @@ def test_threads_passages_and_given_tokens_change_no_bit(monkeypatch):
     batch = Batch(np.concatenate(passages), np.full(6, 500), size - 1, scored=scored)
     found = np.array(model.score(Text(batch), True))
     np.testing.assert_array_equal(found[:, scored], np.hstack(alone)[:, scored])
-
-
-def test_each_position_reads_only_the_memory_that_it_is_routed_to():
-    size, base = 20, Bigrams.random(20, is_sparse=True)
-    memories = [Memory.blank(size), random_memory(size, 16)]
-    text = Text(Batch.of([np.array(repetitive(size, 200))], size - 1))
-    routed = np.array(WithMemory(base, memories, lambda x: x.batch.inputs % 2).score(text, True))
-    for index, memory in enumerate(memories):
-        own = text.batch.inputs % 2 == index
-        alone = np.array(WithMemory(base, [memory]).score(text, True))
-        np.testing.assert_array_equal(routed[:, own], alone[:, own])
 
 
 def test_zipf_follows_its_formula_and_keeps_the_promises():

@@ -1,273 +1,166 @@
-"""Memory: a predictor that learns from the document that it is reading.
+"""Memory: a predictor that learns from the document that it is reading, on top of another."""
 
-Each stage of `Recall` in turn mixes its counts into the probability so far, as in PPM:
-
-    p <- (weighted sightings of the token + escape * p) / (all weighted sightings + escape)
-
-The weights and the escape are positive, and never depend on the token, so p sums to at most 1.
-"""
-
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numba import njit
 
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints
-from boundlm.models.predictor import RANK_CAP, Predictor, Text
-from boundlm.models.recall import (
-    EXPLAINED,
-    FIRST,
-    PLACE_FEATURES,
-    STAGE_FEATURES,
-    Counts,
-    Recall,
-    orders_for,
-    recalls,
-)
-from boundlm.models.rivals import RivalLister, raised
+from boundlm.models.gate import classes_of
+from boundlm.models.interpolation import Evidence, Memory, Mixed, mix
+from boundlm.models.predictor import RANK_CAP, Predictor, Text, Tilts
+from boundlm.models.recall import BASE_FEATURES, FIRST, Recall, kind_of, recalls
+from boundlm.models.rivals import Rivals, list_rivals, raised_all
 from boundlm.models.threads import in_parallel
 
 if TYPE_CHECKING:
     from boundlm.models.network import Network
 
-UNIT = 1 / 64
-BASE_FEATURES = ("guess is sure", "guess", "rare token")
-COLUMNS = ("first", "explained", "escape", *STAGE_FEATURES, *PLACE_FEATURES, *BASE_FEATURES)
-LARGEST_EXPONENT = 16.0
-"""With it, the product of all the stages' normalisers stays far inside a float's range."""
-
 _SURE = np.log(0.6)
-_DENSE_LOGITS = 1 << 21
-
-
-@dataclass(frozen=True)
-class Memory:
-    vocabulary: int
-    numbers: tuple[int, ...]
-    """[stages, COLUMNS], flat, in `UNIT`s. An order's row adds to the row of the order below."""
-
-    @classmethod
-    def blank(cls, vocabulary: int) -> Self:
-        return cls(vocabulary, (0,) * (orders_for(vocabulary) + 1) * len(COLUMNS))
-
-    def __add__(self, other: "Memory") -> "Memory":
-        return Memory(self.vocabulary, tuple(map(operator.add, self.numbers, other.numbers)))
-
-
-def coefficients_of(numbers: Floats) -> Floats:
-    """Each stage's own row. The match's row stands alone."""
-    rows = numbers.reshape(-1, len(COLUMNS)) * UNIT
-    return np.vstack([np.cumsum(rows[:-1], axis=0), rows[-1:]])
-
-
-def sighting_weights(coefficients: Floats) -> Floats:
-    """[..., kinds]. With all numbers 0, a first sighting counts half and an explained one not."""
-    first = np.exp(coefficients[..., 0].clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)) / 2
-    return np.stack([first, np.ones_like(first), coefficients[..., 1].clip(0, 1024)], axis=-1)
-
-
-def base_features(base: Predictor, text: Text, places: Ints, guesses: Ints, size: int) -> Floats:
-    """What the base thinks of the match's token, and of one that its tables seldom name."""
-    if not base.is_sparse:
-        return np.zeros((len(places), len(BASE_FEATURES)))
-    guess = base.log_probs_of(text, places, guesses)
-    rare = base.log_probs_of(text, places, np.full_like(places, size - 2))
-    doubt = -np.log1p(-np.minimum(np.exp(guess), 1 - 2.0**-10))
-    return np.column_stack([doubt, guess / 2, (rare + np.log(size)) / 2])
+"""A token this likely is ranked first."""
+_STEEPEST_TILT = 2.0**12
 
 
 @njit(cache=True, nogil=True)
-def _mix(
+def _tilt(
     start: int,
     stop: int,
     places: Ints,
-    routes: Ints,
-    coefficients: Floats,
-    weights: Floats,
+    openings: Ints,
+    tokens: Ints,
+    same_token: np.ndarray,
     own: np.ndarray,
-    totals: np.ndarray,
-    stage_features: np.ndarray,
-    place_features: np.ndarray,
-    from_base: Floats,
-    worth: Floats,
-    bonuses: Floats,
-    log_normalisers: Floats,
+    groups: Ints,
+    odds: np.ndarray,
+    tilted: Floats,
 ) -> None:
+    """Count the sightings of order 0 by group, and weigh each group by its odds."""
+    counts, counted = np.zeros((odds.shape[1], 3)), 0
     for row in range(start, stop):
-        place, route, bonus, normaliser = places[row], routes[row], 0.0, 1.0
-        for stage in range(totals.shape[1]):
-            if totals[place, stage, FIRST] + totals[place, stage, EXPLAINED] == 0:
-                continue
-            exponent, column = coefficients[route, stage, 2], 3
-            for index in range(stage_features.shape[2]):
-                exponent += coefficients[route, stage, column] * stage_features[place, stage, index]
-                column += 1
-            for index in range(place_features.shape[1]):
-                exponent += coefficients[route, stage, column] * place_features[place, index]
-                column += 1
-            for index in range(from_base.shape[1]):
-                exponent += coefficients[route, stage, column + index] * from_base[row, index]
-            exponent = min(LARGEST_EXPONENT, max(-LARGEST_EXPONENT, exponent))
-            share = normaliser * np.exp(-exponent) / max(1, totals[place, stage, FIRST])
-            for kind in range(3):
-                each = share * weights[route, stage, kind]
-                bonus += each * own[place, stage, kind]
-                normaliser += each * totals[place, stage, kind]
-                if len(worth):
-                    worth[row, stage, kind] = each
-        bonuses[row], log_normalisers[row] = bonus, np.log(normaliser)
+        if row == start or openings[row] != openings[row - 1]:
+            counts[:], counted = 0, openings[row]
+        for place in range(counted, places[row]):
+            counts[groups[tokens[place]], kind_of(same_token, 0, place)] += 1
+        counted, first, repeat, explained = places[row], 0.0, 0.0, 0.0
+        for group in range(len(counts)):
+            first += odds[row, group] * counts[group, 0]
+            repeat += odds[row, group] * counts[group, 1]
+            explained += odds[row, group] * counts[group, 2]
+        for kind, total in enumerate((first, repeat, explained)):
+            tilted[row, 0, kind] = float(odds[row, groups[tokens[counted]]]) * own[row, 0, kind]
+            tilted[row, 1, kind] = total
 
 
-@njit(cache=True, nogil=True)
-def _raise(start: int, stop: int, log_probs: Floats, bonuses: Floats, keys: Floats) -> None:
-    for row in range(start, stop):
-        keys[row] = raised(log_probs[row], bonuses[row])
-
-
-def _keys(log_probs: Floats, bonuses: Floats) -> Floats:
-    keys = np.empty(len(bonuses))
-    in_parallel(_raise, len(keys), log_probs.astype(np.float64), bonuses, keys)
-    return keys
-
-
-class Mixed(NamedTuple):
-    """A token's probability is (the base's + its bonus) / the normaliser."""
-
-    worth: Floats
-    """[places, stages, kinds]: the bonus for one sighting. Empty unless it was asked for."""
-    bonuses: Floats
-    log_normalisers: Floats
-
-
-def mix(
-    coefficients: Floats,
-    routes: Ints,
-    counts: Counts,
-    places: Ints,
-    from_base: Floats,
-    with_worth: bool,
-) -> Mixed:
-    """`routes` choose among the `coefficients`, [memories, stages, COLUMNS], place by place."""
-    if not 0 <= routes.min() <= routes.max() < len(coefficients):
-        raise ValueError("A position is routed to a memory that is not there.")
-    size, weights = len(places), sighting_weights(coefficients)
-    worth = np.zeros((size * with_worth, *counts.own.shape[1:]))
-    mixed, routes = Mixed(worth, np.empty(size), np.empty(size)), routes.astype(np.int64)
-    in_parallel(_mix, size, places, routes, coefficients, weights, *counts, from_base, *mixed)
-    return mixed
+def evidence_at(
+    base: Predictor, text: Text, recall: Recall, places: Ints, reads_guess: bool = True
+) -> tuple[Evidence, Tilts]:
+    """At ascending places of the batch. The base is asked about those places alone."""
+    local, size = places - recall.offset, recall.vocabulary
+    rows = slice(None) if len(places) == len(recall.tokens) else local
+    own, totals, features = (array[rows] for array in recall.counts)
+    tilts = base.tilts(text, places) or Tilts(
+        np.zeros(size, np.int64), np.ones((len(own), 1), "f4")
+    )
+    tilts = Tilts(tilts.groups, tilts.odds.clip(1 / _STEEPEST_TILT, _STEEPEST_TILT))
+    openings = recall.edges[np.searchsorted(recall.edges, local, side="right") - 1]
+    tilted, known = np.empty((len(own), 2, 3)), (recall.tokens, recall.same_token, own)
+    in_parallel(_tilt, len(own), local, openings, *known, *tilts, tilted)
+    features = features.copy()
+    features[:, -1] = np.log((1 + tilted[:, 1, FIRST]) / (1 + totals[:, 0, FIRST]))
+    if reads_guess and base.is_sparse:
+        guess = base.log_probs_of(text, places, recall.guesses[rows])
+        features[:, -3] = -np.log1p(-np.minimum(np.exp(guess), 1 - 2.0**-10))
+        features[:, -2] = guess / 2
+    # Where a passage opens this is another's token, but there no stage has anything to weigh.
+    classes = classes_of(size)[recall.tokens[local - 1]]
+    return Evidence(own, totals, features, classes, tilted), tilts
 
 
 @dataclass(frozen=True, eq=False)
 class WithMemory(Predictor):
     base: Predictor
     memories: Sequence[Memory]
-    route: Callable[[Text], Ints] | None = None
-    """Which of the memories serves each position, if there are several."""
 
     @property
-    def vocabulary(self) -> int:
-        return self.memories[0].vocabulary
+    def memory(self) -> Memory:
+        return self.memories[0]
 
-    @cached_property
-    def _coefficients(self) -> Floats:
-        return np.stack([coefficients_of(np.array(x.numbers, float)) for x in self.memories])
-
-    def _mixed(self, text: Text, recall: Recall, places: Ints, with_worth: bool) -> Mixed:
-        coefficients, local = self._coefficients, places - recall.offset
-        routes = np.zeros_like(places) if self.route is None else self.route(text)[places]
-        from_base = np.empty((len(places), 0))
-        if coefficients[..., -len(BASE_FEATURES) :].any():
-            guesses = recall.guesses[local]
-            from_base = base_features(self.base, text, places, guesses, self.vocabulary)
-        return mix(coefficients, routes, recall.counts, local, from_base, with_worth)
-
-    def _passes(self, text: Text, with_worth: bool) -> Iterator[tuple[Recall, Ints, Mixed]]:
-        scored = text.batch.scored
-        places = np.arange(len(text.batch.tokens)) if scored is None else np.flatnonzero(scored)
-        for recall, part in recalls(text, self.vocabulary, places):
-            yield recall, places[part], self._mixed(text, recall, places[part], with_worth)
+    def _passes(
+        self, text: Text, with_worth: bool, places: Ints | None = None
+    ) -> Iterator[tuple[Recall, Ints, Mixed, Tilts]]:
+        """At ascending places, by default the scored ones."""
+        memory, scored = self.memory, text.batch.scored
+        if places is None:
+            places = np.arange(len(text.batch.tokens)) if scored is None else np.flatnonzero(scored)
+        reads_guess = bool(memory.gate or memory.coefficients[:, -len(BASE_FEATURES) : -1].any())
+        for recall, part in recalls(text, memory.vocabulary, places):
+            evidence, tilts = evidence_at(self.base, text, recall, places[part], reads_guess)
+            offsets = memory.gate(evidence.features, evidence.classes) if memory.gate else None
+            yield (
+                recall,
+                places[part],
+                mix(memory.coefficients, offsets, evidence, with_worth),
+                tilts,
+            )
 
     def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
-        below = self.base.score(text, ranked=False)[0]
-        log_probs, ranks = np.zeros(len(below)), np.zeros_like(text.batch.tokens)
-        for recall, places, mixed in self._passes(text, with_worth=ranked):
-            keys = _keys(below[places], mixed.bonuses)
+        below, tokens = self.base.score(text, ranked=False)[0], text.batch.tokens
+        log_probs, ranks = np.zeros(len(below)), np.zeros_like(tokens)
+        for recall, places, mixed, tilts in self._passes(text, with_worth=ranked):
+            keys = raised_all(below[places], mixed.bonuses)
             log_probs[places] = keys - mixed.log_normalisers
-            if ranked and self.base.is_sparse:
-                ranks[places] = self._sparse_ranks(text, recall, places, mixed, keys)
-            elif ranked:
-                ranks[places] = self._dense_ranks(text, recall, places, mixed)
+            if not ranked:
+                continue
+            # Ahead are the tokens that the base alone puts there, and those that their bonus does.
+            rows = np.flatnonzero(log_probs[places] < _SURE)
+            some = places[rows]
+            ranks[some] = self.base.count_ahead(text, some, keys[rows], tokens[some])
+            rows = rows[ranks[some] < RANK_CAP]
+            for rivals in list_rivals(recall, places, rows, mixed.worth, tilts):
+                some, theirs = places[rivals.rows], self._theirs(text, places, rivals)
+                ranks[some] += rivals.overtaking(theirs, keys[rivals.rows], tokens[some])
         return log_probs, ranks
+
+    def _theirs(self, text: Text, places: Ints, rivals: Rivals) -> Floats:
+        return self.base.log_probs_of(
+            text, places[rivals.rows].repeat(rivals.counts), rivals.tokens
+        )
 
     def linear_parts(self, text: Text) -> tuple[Floats, Floats]:
         """A and B, where each scored token's probability is `A + B * the base's`."""
         added, kept = np.zeros(len(text.batch.tokens)), np.ones(len(text.batch.tokens))
-        for _, places, mixed in self._passes(text, with_worth=False):
+        for _, places, mixed, _ in self._passes(text, with_worth=False):
             kept[places] = np.exp(-mixed.log_normalisers)
             added[places] = mixed.bonuses * kept[places]
         return added, kept
 
-    def _sparse_ranks(
-        self, text: Text, recall: Recall, places: Ints, mixed: Mixed, keys: Floats
-    ) -> Ints:
-        """The tokens that the base alone puts ahead, and those that their bonus does."""
-        tokens, ranks = text.batch.tokens[places], np.zeros_like(places)
-        rows = np.flatnonzero(keys - mixed.log_normalisers < _SURE)
-        ranks[rows] = self.base.count_ahead(text, places[rows], keys[rows], tokens[rows])
-        rows = rows[ranks[rows] < RANK_CAP]
-        lister = RivalLister(recall, self.vocabulary)
-        for part, rivals in lister.blocks(places[rows] - recall.offset, mixed.worth[rows]):
-            some = rows[part]
-            below = self.base.log_probs_of(text, places[some][rivals.rows], rivals.tokens)
-            ranks[some] += rivals.overtaking(below, keys[some], tokens[some])
-        return ranks
-
-    def _dense_keys(
-        self, text: Text, recall: Recall, places: Ints, mixed: Mixed
-    ) -> Iterator[tuple[slice, Floats]]:
-        lister, step = RivalLister(recall, self.vocabulary), _DENSE_LOGITS // self.vocabulary
-        for start in range(0, len(places), step):
-            block = slice(start, start + step)
-            logits = torch.from_numpy(self.base.logits(text, places[block]))
-            keys = logits.log_softmax(1, torch.float64).numpy()
-            for part, rivals in lister.blocks(places[block] - recall.offset, mixed.worth[block]):
-                cells = part.start + rivals.rows, rivals.tokens
-                keys[cells] = _keys(keys[cells], rivals.bonuses)
-            yield block, keys
-
-    def _dense_ranks(self, text: Text, recall: Recall, places: Ints, mixed: Mixed) -> Ints:
-        ranks = np.empty_like(places)
-        for block, keys in self._dense_keys(text, recall, places, mixed):
-            for row, token in enumerate(text.batch.tokens[places[block]].tolist()):
-                lower, own, higher = keys[row, :token], keys[row, token], keys[row, token + 1 :]
-                ahead = np.count_nonzero(lower >= own) + np.count_nonzero(higher > own)
-                ranks[block.start + row] = ahead
-        return ranks
-
     def logits(self, text: Text, places: Ints) -> np.ndarray:
-        ascending, rows = np.unique(places, return_inverse=True)
-        logits = np.empty((len(ascending), self.vocabulary), np.float32)
-        for recall, part in recalls(text, self.vocabulary, ascending):
-            mixed = self._mixed(text, recall, ascending[part], with_worth=True)
-            for block, keys in self._dense_keys(text, recall, ascending[part], mixed):
-                logits[part][block] = keys - mixed.log_normalisers[block, None]
-        return logits[rows]
+        ascending, order = np.unique(places, return_inverse=True)
+        found = [np.empty((0, self.memory.vocabulary), np.float32)]
+        for recall, some, mixed, tilts in self._passes(text, True, ascending):
+            logits = self.base.logits(text, some).astype(np.float64)
+            logits -= logits.max(axis=1, keepdims=True)
+            logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
+            for rivals in list_rivals(recall, some, np.arange(len(some)), mixed.worth, tilts):
+                cells = rivals.rows.repeat(rivals.counts), rivals.tokens
+                logits[cells] = raised_all(logits[cells], rivals.bonuses)
+            found.append((logits - mixed.log_normalisers[:, None]).astype(np.float32))
+        return np.concatenate(found)[order]
 
     @property
     def networks(self) -> "list[Network]":
         return self.base.networks
 
     def nominal_seconds(self, ranked: bool) -> float:
-        base = self.base.nominal_seconds(ranked)
-        if self.base.is_sparse:
-            return base + 2e-7 + ranked * (1e-6 if self.vocabulary <= 512 else 4e-6)
-        return 2e-7 + ranked * (base + 4e-9 * self.vocabulary)
+        base, own = self.base.nominal_seconds(False), 2e-7 + 1e-7 * bool(self.memory.gate)
+        if not self.base.is_sparse:
+            # A network keeps its scores with the text, and ranking runs its head twice more.
+            return own + ranked * 1.5 * base
+        rivals = 30 if self.memory.vocabulary <= 512 else 150
+        return own + 2 * base + ranked * (self.base.nominal_seconds(True) + rivals * (base + 1e-8))
 
 
 def plain(rung: Predictor) -> Predictor:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -32,6 +32,15 @@ class Text:
         return self._shared[key]
 
 
+class Tilts(NamedTuple):
+    """How much likelier than usual a predictor finds each group of tokens, at some places."""
+
+    groups: Ints
+    """Per token."""
+    odds: np.ndarray
+    """[places, groups], float32."""
+
+
 class Predictor(ABC):
     """A next-token model. Certificates rest on two promises, which hold for any model file:
 
@@ -40,7 +49,7 @@ class Predictor(ABC):
     """
 
     is_sparse = False
-    """Whether `log_probs_of` and `count_ahead` avoid whole rows. Memory calls them only then."""
+    """Whether `log_probs_of` and `count_ahead` are about as cheap as looking a number up."""
 
     @abstractmethod
     def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
@@ -62,6 +71,10 @@ class Predictor(ABC):
         rows, own = self._log_prob_rows(text, places), log_probs[:, None]
         order = np.arange(rows.shape[1]) - tokens[:, None]
         return np.where(order < 0, rows >= own, (rows > own) & (order > 0)).sum(axis=1)
+
+    def tilts(self, text: Text, places: Ints) -> Tilts | None:
+        """If it has them, memory favours the tokens of the document that fit here."""
+        return None
 
     def _log_prob_rows(self, text: Text, places: Ints) -> Floats:
         rows = self.logits(text, places).astype(np.float64)

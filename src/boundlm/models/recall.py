@@ -27,6 +27,8 @@ seen too. Leaving out the third kind is PPM's update exclusion, and Kneser and N
 
 STAGE_FEATURES = ("followers", "sightings", "is longest", "distance", "misses")
 PLACE_FEATURES = ("match length", "position", "recent hits", "hits", "novelty", "last token")
+BASE_FEATURES = ("guess is sure", "guess", "tilt")
+"""These depend on the rung, so only room is left for them."""
 
 _CONTEXT_BITS, _MOST_ORDERS, _LONGEST_CHECK = 48, 12, 32
 _KEPT_TOKENS = 1 << 21
@@ -35,6 +37,11 @@ _KEPT_TOKENS = 1 << 21
 def orders_for(vocabulary: int) -> int:
     """Contexts have 0 to `orders - 1` tokens: 6 orders for bytes, and 4 for GPT-2's tokens."""
     return min(_MOST_ORDERS, 1 + _CONTEXT_BITS // (vocabulary - 1).bit_length())
+
+
+def feature_count(vocabulary: int) -> int:
+    stages = orders_for(vocabulary) + 1
+    return stages * len(STAGE_FEATURES) + len(PLACE_FEATURES) + len(BASE_FEATURES)
 
 
 @njit(cache=True, nogil=True)
@@ -85,8 +92,7 @@ def _count(
     guesses: Ints,
     own: np.ndarray,
     totals: np.ndarray,
-    stage_features: np.ndarray,
-    place_features: np.ndarray,
+    features: np.ndarray,
 ) -> None:
     orders, log = len(same_context), lambda count: math.log(np.float32(count))
     outcomes = np.ones((orders + 1, 2, 2), np.int64)
@@ -124,22 +130,23 @@ def _count(
             followers = totals[place, order, FIRST]
             sightings = followers + totals[place, order, REPEAT] + totals[place, order, EXPLAINED]
             earlier = same_context[order, place] if index < seen else match
-            several = 1 if followers > 1 else 0
-            stage_features[place, stage, 0] = log(followers)
-            stage_features[place, stage, 1] = log(sightings / followers)
-            stage_features[place, stage, 2] = index == seen - 1
-            stage_features[place, stage, 3] = log(place - earlier) / 4
-            stage_features[place, stage, 4] = log(
+            several, column = 1 if followers > 1 else 0, stage * len(STAGE_FEATURES)
+            features[place, column] = log(followers)
+            features[place, column + 1] = log(sightings / followers)
+            features[place, column + 2] = index == seen - 1
+            features[place, column + 3] = log(place - earlier) / 4
+            features[place, column + 4] = log(
                 outcomes[stage, several, 0] / outcomes[stage, several, 1]
             )
             foreseen = same_token[order, place] >= 0 if index < seen else hit
             outcomes[stage, several, 1 if foreseen else 0] += 1
-        place_features[place, 0] = log(1 + length)
-        place_features[place, 1] = log(place - opened) / 4
-        place_features[place, 2] = recent
-        place_features[place, 3] = hits
-        place_features[place, 4] = novelty
-        place_features[place, 5] = log(1 + tokens[place - 1]) / 4
+        column = (orders + 1) * len(STAGE_FEATURES)
+        features[place, column] = log(1 + length)
+        features[place, column + 1] = log(place - opened) / 4
+        features[place, column + 2] = recent
+        features[place, column + 3] = hits
+        features[place, column + 4] = novelty
+        features[place, column + 5] = log(1 + tokens[place - 1]) / 4
         recent += (2 * hit - recent) / 8
         hits += (4 * hit - hits) / min(1 + place - opened, 128)
         novelty += (2 * (same_token[0, place] < 0) - novelty) / 4
@@ -150,14 +157,15 @@ class Counts(NamedTuple):
     """[positions, stages, kinds]: sightings of the position's token. Nothing else depends on it."""
     totals: np.ndarray
     """The sum of `own` over every token that could stand at the position."""
-    stage_features: np.ndarray
-    place_features: np.ndarray
+    features: np.ndarray
+    """Each stage's, then the position's, then the base's."""
 
 
 @dataclass(frozen=True, eq=False)
 class Recall:
     """Of some whole passages of a batch. Its positions count from `offset`."""
 
+    vocabulary: int
     offset: int
     edges: Ints
     """Where the passages start, and where the last one ends."""
@@ -183,12 +191,11 @@ class Recall:
         counts = Counts(
             np.zeros((size, orders + 1, 3), np.int32),
             np.zeros((size, orders + 1, 3), np.int32),
-            np.zeros((size, orders + 1, len(STAGE_FEATURES)), np.float32),
-            np.zeros((size, len(PLACE_FEATURES)), np.float32),
+            np.zeros((size, feature_count(vocabulary)), np.float32),
         )
         in_parallel(_link, edges, tokens, opens, vocabulary, *links)
         in_parallel(_count, edges, tokens, opens, *links, guesses, *counts)
-        return cls(offset, edges, tokens, links[0], links[1], guesses, counts)
+        return cls(vocabulary, offset, edges, tokens, links[0], links[1], guesses, counts)
 
 
 def recalls(text: Text, vocabulary: int, places: Ints) -> Iterator[tuple[Recall, slice]]:

@@ -1,108 +1,23 @@
 """Fitting memory and Zipf's table, each with as many numbers as pay for their bits."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 
 from boundlm.bounds.betting import Floats
 from boundlm.codec.message import Section
 from boundlm.codec.v2.sections import encode_memory
-from boundlm.corpus.batches import Ints
-from boundlm.models.memory import (
-    COLUMNS,
-    Memory,
-    Mixed,
-    WithMemory,
-    base_features,
-    coefficients_of,
-    mix,
-)
+from boundlm.models.interpolation import Memory
+from boundlm.models.memory import WithMemory
 from boundlm.models.predictor import Predictor, Text
-from boundlm.models.recall import EXPLAINED, FIRST, REPEAT, Counts, recalls
 from boundlm.models.zipf import UNIT_NATS, Zipf, bands_of
+from boundlm.training.memory_sample import Sample
 from boundlm.training.objective import Objective
 from boundlm.training.sparse_fit import fit_changes
 
-_FITTED_TOKENS, _CURVATURE_TOKENS = 120_000, 40_000
+_FITTED_TOKENS = 120_000
 _MOST_OPENING_RUNGS, _LEAST_GAIN = 3, 0.005
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """Some positions, with all that memory reads there. The loss is in nats per token."""
-
-    counts: Counts
-    from_base: Floats
-    base_probs: Floats
-    tokens: Ints
-    weights: Floats
-    """They sum to 1."""
-
-    @classmethod
-    def draw(cls, base: Predictor, text: Text, weights: Floats, vocabulary: int, most: int) -> Self:
-        """Positions are drawn in proportion to their weights, as far as those allow."""
-        if text.batch.scored is not None:
-            weights = weights * text.batch.scored
-        chances = np.minimum(1, weights * most / weights.sum())
-        places = np.flatnonzero(np.diff(np.floor(np.cumsum(chances)), prepend=0))
-        counts, guesses = [], []
-        for recall, part in recalls(text, vocabulary, places):
-            counts.append([array[places[part] - recall.offset] for array in recall.counts])
-            guesses.append(recall.guesses[places[part] - recall.offset])
-        kept = weights[places] / chances[places]
-        return cls(
-            Counts(*map(np.concatenate, zip(*counts, strict=True))),
-            base_features(base, text, places, np.concatenate(guesses), vocabulary),
-            np.exp(base.score(text, ranked=False)[0][places].clip(min=-600), dtype=float),
-            text.batch.tokens[places],
-            kept / kept.sum(),
-        )
-
-    def mixed(self, numbers: Floats, with_worth: bool = False) -> Mixed:
-        places, coefficients = np.arange(len(self.tokens)), coefficients_of(numbers)[None]
-        return mix(coefficients, 0 * places, self.counts, places, self.from_base, with_worth)
-
-    def loss(self, numbers: Floats) -> float:
-        _, bonuses, log_normalisers = self.mixed(numbers)
-        return float(self.weights @ (log_normalisers - np.log(self.base_probs + bonuses)))
-
-    @cached_property
-    def _features(self) -> np.ndarray:
-        """[positions, stages, COLUMNS], with ones where a column has no feature."""
-        features = np.ones((*self.counts.own.shape[:2], len(COLUMNS)), np.float32)
-        shared = np.hstack([self.counts.place_features, self.from_base])
-        features[..., -shared.shape[1] :] = shared[:, None]
-        features[..., 3 : -shared.shape[1]] = self.counts.stage_features
-        return features
-
-    def _stage_slopes(self, numbers: Floats) -> np.ndarray:
-        """[positions, stages, 3]: the loss's slope in each stage's first three coefficients."""
-        worth, bonuses, _ = self.mixed(numbers, with_worth=True)
-        own, totals, probs = self.counts.own, self.counts.totals, self.base_probs + bonuses
-        later = bonuses[:, None] - np.einsum("nsk,nsk->ns", worth, own).cumsum(axis=1)
-        normalisers = 1 + np.einsum("nsk,nsk->ns", worth, totals).cumsum(axis=1)
-        diluted = (1 - later.clip(min=0) / probs[:, None]) / normalisers
-        by_worth = totals * diluted[..., None] - own / probs[:, None, None]
-        slopes = np.empty(own.shape, np.float32)
-        slopes[..., 0] = by_worth[..., FIRST] * worth[..., FIRST]
-        slopes[..., 1] = (by_worth[..., EXPLAINED] * worth[..., REPEAT]).clip(-1e3, 1e3)
-        slopes[..., 2] = -np.einsum("nsk,nsk->ns", by_worth, worth)
-        return slopes
-
-    def slopes(self, numbers: Floats) -> tuple[Floats, Floats]:
-        slopes, weights = self._stage_slopes(numbers), self.weights.astype(np.float32)
-        # The weight of explained sightings stops at 0.
-        stuck = (coefficients_of(numbers)[:, 1] <= 0) & (weights @ slopes[..., 1] > 0)
-        slopes[:, stuck, 1] = 0
-        rows = self._features * slopes[..., 2:]
-        rows[..., :2] = slopes[..., :2]
-        rows, every = rows.reshape(len(rows), -1), 1 + len(rows) // _CURVATURE_TOKENS
-        some = rows[::every] * np.sqrt(every * weights[::every, None])
-        sums = np.column_stack([coefficients_of(unit).ravel() for unit in np.eye(len(numbers))])
-        return (weights @ rows) @ sums, sums.T @ (some.T @ some) @ sums
 
 
 def _floored(price: float, sample: Sample) -> float:
@@ -122,7 +37,8 @@ def fit_memory(base: Predictor, text: Text, weights: Floats, price: float, below
 
 
 def _fitted(sample: Sample, price: float, below: Memory) -> Memory:
-    return replace(below, numbers=fit_changes(sample, below.numbers, _floored(price, sample)))
+    linear = fit_changes(sample.gated_by(below), below.linear, _floored(price, sample))
+    return replace(below, numbers=linear + below.gating)
 
 
 class _Bands:
@@ -132,7 +48,7 @@ class _Bands:
         bands, probs = bands_of(zipf.vocabulary), np.exp(replace(zipf, steps=()).log_probs)
         self.masses, self.bands = np.bincount(bands, probs), bands[sample.tokens]
         self.probs, self.weights = probs[sample.tokens], sample.weights
-        self.bonuses = sample.mixed(np.array(memory.numbers, float)).bonuses
+        self.bonuses = sample.mixed(np.array(memory.linear, float)).bonuses
 
     def _factors(self, steps: Floats) -> Floats:
         factors = np.exp((np.cumsum(steps) * UNIT_NATS).clip(-30, 30))
@@ -159,7 +75,7 @@ def _fitted_steps(sample: Sample, memory: Memory, zipf: Zipf, price: float) -> Z
 
 def _best_offset(sample: Sample, memory: Memory) -> Zipf:
     tables = [Zipf(memory.vocabulary, (1 << power) >> 1) for power in range(16)]
-    bonuses = sample.mixed(np.array(memory.numbers, float)).bonuses
+    bonuses = sample.mixed(np.array(memory.linear, float)).bonuses
     probs = (np.exp(table.log_probs)[sample.tokens] + bonuses for table in tables)
     return tables[int(np.argmax([sample.weights @ np.log(each) for each in probs]))]
 
@@ -186,7 +102,7 @@ def first_rungs(objective: Objective) -> list[tuple[WithMemory, Section]]:
         return Sample.draw(table, objective.text, weights, size, _FITTED_TOKENS)
 
     loss = math.log(size)
-    gain = loss - sample_on(zipf).loss(np.array(memory.numbers, float))
+    gain = loss - sample_on(zipf).loss(np.array(memory.linear, float))
     while len(rungs) < _MOST_OPENING_RUNGS:
         sample, trials = sample_on(zipf), []
         tables = [zipf] if zipf.offset else [*{zipf: 0, _best_offset(sample, memory): 0}]

@@ -10,44 +10,52 @@ from boundlm.codec.blueprint import Blueprint
 from boundlm.codec.builder import Builder
 from boundlm.codec.message import Given, Section
 from boundlm.errors import InputError
-from boundlm.models.memory import Memory, WithMemory, plain
+from boundlm.models.interpolation import Memory
+from boundlm.models.memory import WithMemory, plain
 from boundlm.models.predictor import Predictor
 from boundlm.models.zipf import Zipf, bands_of
 
 COARSEST_STEP = 64
-_LARGEST_NUMBER = 1 << 20
+_LARGEST_NUMBER, _FAR = 1 << 20, 15
 
 
-def code_changes(coder: Coder, new: Sequence[int] | None, old: Sequence[int]) -> tuple[int, ...]:
+def code_changes(
+    coder: Coder, new: Sequence[int] | None, old: Sequence[int], name: str = "numbers"
+) -> tuple[int, ...]:
     """The places where `new` differs, and by how many steps. A decoder passes None."""
     changes = [(i, x - y) for i, (x, y) in enumerate(zip(new or old, old, strict=True)) if x != y]
-    numbers, place, more = list(old), -1, coder.flag(changes)
+    numbers, place, gap, more = list(old), -1, 0, coder.flag(changes)
     if more:
         step = gcd(COARSEST_STEP, *(change for _, change in changes))
         step = COARSEST_STEP >> coder.natural((COARSEST_STEP // step).bit_length() - 1)
     while more:
         wanted, change = changes.pop(0) if changes else (place + 1, 1)
-        place += 1 + coder.natural(wanted - place - 1, "memory gap")
+        gap = coder.natural(wanted - place - 1, (name, "gap", gap > _FAR))
+        place += 1 + gap
         if not step or place >= len(numbers):
             raise InputError("it changes a number that is not there")
-        size = step * (1 + coder.natural(max(0, abs(change) // step - 1), "memory size"))
+        size = step * (1 + coder.natural(max(0, abs(change) // step - 1), (name, "size")))
         numbers[place] += -size if coder.flag(change < 0) else size
         if abs(numbers[place]) > _LARGEST_NUMBER:
             raise InputError("a number of its memory is too large")
-        more = coder.flag(changes, "memory goes on")
+        more = coder.flag(changes, (name, "more"))
     return tuple(numbers)
 
 
 def code_memory(coder: Coder, memory: Memory | None, below: Memory) -> Memory:
     """Where there is no memory below, pass `Memory.blank`."""
-    return Memory(below.vocabulary, code_changes(coder, memory and memory.numbers, below.numbers))
+    if not coder.flag(memory != below):
+        return below
+    linear = code_changes(coder, memory and memory.linear, below.linear, "linear")
+    gating = code_changes(coder, memory and memory.gating, below.gating, "gating")
+    return Memory(below.vocabulary, linear + gating)
 
 
 def code_zipf(coder: Coder, zipf: Zipf | None, below: Zipf) -> Zipf:
     """The offset is 0 or a power of two, and is coded only until a table has one."""
     offset = below.offset or (1 << coder.fixed(zipf.offset.bit_length() if zipf else 0, 4)) >> 1
     flat = (0,) * (1 + int(bands_of(below.vocabulary)[-1]))
-    steps = code_changes(coder, zipf and (zipf.steps or flat), below.steps or flat)
+    steps = code_changes(coder, zipf and (zipf.steps or flat), below.steps or flat, "Zipf")
     return Zipf(below.vocabulary, offset, steps if any(steps) else ())
 
 
@@ -65,7 +73,7 @@ class CodedMemory(Blueprint):
     """Memory on `zipf`, or else on the rung below without its own memory."""
 
     changes: Memory
-    """What is added to the last memory below, or to each of the experts' memories."""
+    """What is added to the last memory below."""
     zipf: Zipf | None
 
     @classmethod
@@ -84,10 +92,12 @@ class CodedMemory(Blueprint):
         return cls(changes, zipf)
 
     def describe(self) -> tuple[str, str]:
-        numbers, base = sum(map(bool, self.changes.numbers)), "the rung below"
+        numbers, base = sum(map(bool, self.changes.linear)), "the rung below"
         if self.zipf is not None:
             numbers += (in_table := bool(self.zipf.offset) + sum(map(bool, self.zipf.steps)))
             base = "Zipf's law" if in_table else "equal odds"
+        if weights := sum(map(bool, self.changes.gating)):
+            return "gate", f"a network of {weights:,} weights that weighs memory against {base}"
         return "memory", f"the document so far, on {base}; {numbers} number{'s' * (numbers != 1)}"
 
     def build(self, builder: Builder, below: Sequence[Predictor]) -> Predictor:
@@ -95,4 +105,4 @@ class CodedMemory(Blueprint):
         last = next((rung for rung in reversed(below) if isinstance(rung, WithMemory)), None)
         if last is None:
             return WithMemory(base, [self.changes])
-        return WithMemory(base, [old + self.changes for old in last.memories], last.route)
+        return WithMemory(base, [last.memory + self.changes])

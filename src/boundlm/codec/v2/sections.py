@@ -13,7 +13,7 @@ from boundlm.codec.v1.sections import table_blueprint
 from boundlm.codec.v2.memory import CodedMemory, write_memory
 from boundlm.codec.v2.words import CodedWords
 from boundlm.errors import InputError
-from boundlm.models.memory import Memory
+from boundlm.models.interpolation import Memory
 from boundlm.models.phrases import PhraseTable
 from boundlm.models.specs import NetworkSpec
 from boundlm.models.zipf import Zipf
