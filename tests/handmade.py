@@ -108,9 +108,9 @@ def decoded(file):
     return decode(file, Builder(file.given, CPU))
 
 
-def sealed(body):
+def sealed(body, version=VERSION):
     """A file with a correct checksum, whatever follows it."""
-    return MAGIC + bytes([VERSION]) + hashlib.sha256(body).digest()[:8] + body
+    return MAGIC + bytes([version]) + hashlib.sha256(body).digest()[:8] + body
 
 
 def word_tables():
@@ -152,11 +152,12 @@ def score_rungs(rungs, batch, vocabulary, ranked):
     return found.log2_probs, found.ranks[:, -1]
 
 
-def issued(file, source, holdout=None, label=None, **asked):
+def issued(file, source, holdout=None, label=None, plan=None, **asked):
     """The certificate and its scores."""
     model, work = decoded(file), SharedWork(Processes(CPU))
     corpus = open_corpus(source, model.tokenizer, Reading(label=label))
-    found = issue(subject_of(model), work, corpus, Question(**asked), holdout or Holdout.counted())
+    asked = Question(**asked), holdout or Holdout.counted()
+    found = issue(subject_of(model), work, corpus, *asked, plan=plan)
     return found.certificate, found.arrays
 
 

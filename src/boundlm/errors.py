@@ -11,3 +11,7 @@ class InputError(BoundlmError, ValueError):
 
 class VerificationError(BoundlmError):
     """A certificate does not follow from its model file and corpus. The command exits with 1."""
+
+
+class UnsoundModelError(InputError):
+    """A model that no certificate may be about. One that `verify` meets fails verification."""

@@ -21,7 +21,7 @@ from boundlm.codec.loading import decode
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.devices import Processes, pick_device
-from boundlm.errors import InputError, VerificationError
+from boundlm.errors import InputError, UnsoundModelError, VerificationError
 from boundlm.folders import settle
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.keywords import Only, public
@@ -63,7 +63,10 @@ class _Opener:
         base = None if shared and file.given.base is None else self.copies.base
         tokenizer = None if shared and not file.given.tokenizer_sha256 else self.copies.tokenizer
         builder = Builder(file.given, self.device, base, tokenizer)
-        model = decode(file, builder)
+        try:
+            model = decode(file, builder)
+        except UnsoundModelError as error:
+            raise VerificationError(str(error)) from None
         self.untied += [getattr(file.given, part) for part in builder.untied]
         return subject_of(model), model.tokenizer
 

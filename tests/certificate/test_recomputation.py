@@ -1,192 +1,358 @@
-"""Whole certificates, redone from scores.npz and the theory alone, with delta's exact shares."""
+"""Whole certificates, redone from the theory alone, with delta's exact shares."""
 
 import hashlib
-import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import oracle
 import pytest
 import second_network
-from handmade import (
-    decoded,
-    issued,
-    network_section,
-    score_rungs,
-    scratch_spec,
-    sentences,
-    word_model,
-    write_run,
+from handmade import CPU, decoded, issued, network_section, scratch_spec, sentences, word_model
+from markov_model import (
+    FEE_BITS,
+    OWN_BITS,
+    RUNG_BITS,
+    TRUNK_BITS,
+    WEIGHTS,
+    blurred,
+    by_definition,
+    mixture_of,
 )
 
 from boundlm.certificate import sharing
-from boundlm.certificate.issuing import draw
+from boundlm.certificate.issuing import draw, issue
+from boundlm.certificate.language_models import TextSubject
+from boundlm.certificate.plan import Cost, Plan, choose_plan
+from boundlm.certificate.question import Question
 from boundlm.certificate.record import Holdout
+from boundlm.certificate.sharing import SharedWork
+from boundlm.claims.lines import shares_of
+from boundlm.claims.units import UNITS
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import Given
 from boundlm.corpus.batches import Batch
+from boundlm.corpus.store import BYTES_TYPE, Corpus, CorpusInfo
+from boundlm.devices import Processes
 
-FILE, TEXTS = word_model(), sentences(1200)
-DELTA, HELD_OUT, DRAWS = 0.03, 100, 500
-KEPT = [index for index in range(len(TEXTS)) if index % 12 != 11]
-LENGTHS = np.array([len(TEXTS[index]) + 1 for index in KEPT])
+V, DELTA, DRAWS, SIXTEENTH = 12, 0.03, 700, 0.03 / 16
 SHIFTS = np.array(oracle.SHIFTS, float)
+RANDOM = np.random.default_rng(0)
+TRUTH = 0.85 * np.c_[RANDOM.dirichlet([0.05] * (V - 1), V), np.zeros(V)] + 0.15 * np.eye(V)[-1]
+TABLES = blurred(TRUTH)
 
 
-def lower_bound(softened, bits, delta, m, subsampled, weights=None):
-    """`softened` has a row per scored draw and a column per shift."""
-    means = np.average(softened, axis=0, weights=weights)
-    if subsampled:
-        inner = SHIFTS * np.log1p(softened[:, :, None] / SHIFTS)
-        charge = math.log(64 * 128 / delta) / len(softened)
-        means = np.maximum(0, (SHIFTS * np.expm1(inner.mean(axis=0) / SHIFTS - charge)).max(axis=1))
-    return float(oracle.charged(means, bits, delta / 2 if subsampled else delta, m))
+def written():
+    ids = [V - 1]
+    while len(ids) == 1 or ids[-1] != V - 1:
+        ids.append(RANDOM.choice(V, p=TRUTH[ids[-1]]))
+    return np.array(ids[1:])
+
+
+DOCUMENTS = [written() for _ in range(1200)]
+MARKS = [np.arange(len(ids)) >= min(1, len(ids) - 1) for ids in DOCUMENTS]
+KEPT = [index for index in range(1200) if index % 12 != 11]
+FOUND = [by_definition(TABLES, *pair) for pair in zip(DOCUMENTS, MARKS, strict=True)]
+LENGTHS = np.array([found["length"] for found in FOUND])
+BYTES = np.array(
+    [(3 * length - 2, index % 50 > 0) for index, length in enumerate(LENGTHS)], BYTES_TYPE
+)
+OFFSETS = np.cumsum([0, *map(len, DOCUMENTS)])
+INFO = CorpusInfo(
+    sha256="ab" * 32,
+    documents=1200,
+    tokens=int(OFFSETS[-1]),
+    vocabulary=V,
+    end_of_text=V - 1,
+    tokenizer="twelve",
+    tokenizer_sha256="cd",
+    bytes_sha256="ef",
+)
+CORPUS = Corpus(np.concatenate(DOCUMENTS), OFFSETS, None, INFO, np.concatenate(MARKS), BYTES)
+RANKING_BITS = [24, 32, TRUNK_BITS + 8 + 8 + 16, TRUNK_BITS + 8 + 24 + 32, 136]
+
+
+class Handmade(TextSubject):
+    sha256, tokenizer, tokenizer_sha256, vocabulary, is_enforced = (
+        "12" * 32,
+        "twelve",
+        "cd",
+        V,
+        True,
+    )
+
+    def __init__(self):
+        self.mixture, self.rung_bits = mixture_of(TABLES, base_rung=1), RUNG_BITS
+        self.names, self.pins = ["a", "b", "c"], {"sha256": "", "bits": 136, "tokenizer": ""}
+
+
+def certified(plan=None, **asked):
+    question, holdout = Question(delta=DELTA, **asked), Holdout.counted(100, unseen=True)
+    return issue(Handmade(), SharedWork(Processes(CPU)), CORPUS, question, holdout, plan=plan)
 
 
 def soft(values):
-    return SHIFTS * np.log1p(np.asarray(values)[..., None] / SHIFTS)
+    return SHIFTS * np.log1p(np.asarray(values, float)[..., None] / SHIFTS)
 
 
-def gains_of(log2_probs, lengths):
-    losses = -np.log2(np.cumsum(np.exp2(log2_probs) * FILE.weights, axis=1)) / np.c_[lengths]
-    return -np.diff(losses), losses[:, -1]
+def lower(softened, bits, delta, m=1100, drawn=False, weights=None):
+    """`softened` has a row per scored draw and a column per shift. Draws take half of `delta`."""
+    means = np.average(softened, axis=0, weights=weights)
+    if drawn:
+        rows, counts = np.unique(softened, axis=0, return_counts=True)
+        inner = np.average(soft(rows), axis=0, weights=counts) / SHIFTS
+        charge = math.log(64 * 128 / delta) / len(softened)
+        means = np.maximum(0, (SHIFTS * np.expm1(inner - charge)).max(axis=1))
+    return float(oracle.charged(means, bits, delta / 2 if drawn else delta, m))
+
+
+def steps(probs, length):
+    return np.diff(np.log2(np.cumsum(probs))) / length
+
+
+RUNG_GAINS = np.array(
+    [
+        [*steps(x["trunk"], x["length"]), *steps([x["together"], x["top"]], x["length"])]
+        for x in FOUND
+    ]
+)
+EXPERT_GAINS = [
+    np.array([steps(x["experts"].get(j, [1] + [0] * len(own)), x["length"]) for x in FOUND])
+    for j, own in enumerate(OWN_BITS)
+]
+FLAT_BITS = [24, 32, RANKING_BITS[3], 136]
+BYTE_GAINS = np.array(
+    [
+        steps(
+            [
+                WEIGHTS[0] / 2 * 257.0 ** -int(size),
+                *x["trunk"][1:] / 2,
+                x["together"] / 2,
+                x["top"],
+            ],
+            size,
+        )
+        * spelt
+        for x, (size, spelt) in zip(FOUND, BYTES.tolist(), strict=True)
+    ]
+)
+
+
+def ranks(ranking, index):
+    ids, mixture = DOCUMENTS[index], Handmade().mixture
+    rows = mixture.predictors[ranking].probs[[V - 1, *ids[:-1]]]
+    own, order = rows[range(len(ids)), ids][:, None], np.arange(V) < ids[:, None]
+    return ((rows > own) | (rows == own) & order).sum(axis=1)[MARKS[index]]
+
+
+RANKS = [[ranks(ranking, index) for index in range(1200)] for ranking in range(5)]
 
 
 def assert_rounded_up(stated, exact):
-    assert -1e-10 < stated - exact < 1e-6
+    assert -1e-9 < stated - exact < 1.001e-6
+
+
+@pytest.mark.parametrize("kind", ["ladder", "hoeffding", "labels"])
+def test_the_shares_sum_to_delta(kind):
+    assert math.fsum(shares_of(kind, DELTA).values()) == pytest.approx(DELTA, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("samples", "plan"),
+    [
+        ("all", Plan(None)),
+        (DRAWS, Plan(None)),
+        (DRAWS, Plan(DRAWS, 1)),
+        (DRAWS, Plan(DRAWS, 3)),
+        (DRAWS, Plan(DRAWS, 4)),
+    ],
+)
+def test_the_ladder_with_experts_in_tokens_and_in_bytes(samples, plan):
+    found = certified(plan, samples=samples)
+    certificate, rows = found.certificate, found.sample.scores.documents
+
+    def bound(values, bits, delta, part=99):
+        if plan.draws and part >= plan.parts_in_full:
+            return lower(soft(values[rows]), bits, delta, drawn=True)
+        return lower(soft(values[KEPT]), bits, delta if samples == "all" else delta / 2)
+
+    def mean_share(shares, bits=0):
+        return 1 - lower(soft(1 - shares[KEPT]), bits, SIXTEENTH)
+
+    gains = [
+        bound(RUNG_GAINS[:, k], RUNG_BITS[k], 5 * SIXTEENTH / 3, (0, 1, 3)[k]) for k in range(3)
+    ]
+    experts = [
+        bound(EXPERT_GAINS[j][:, k], TRUNK_BITS + bits, 2 * SIXTEENTH / 3 / len(own), part=2)
+        for j, own in enumerate(OWN_BITS)
+        for k, bits in enumerate(own)
+    ]
+    in_bytes = [bound(BYTE_GAINS[:, k], FLAT_BITS[k], 2 * SIXTEENTH / 4, k) for k in range(4)]
+    assert min(*gains, *experts, *in_bytes) > 0, "a slip in a term that counts for 0 would not show"
+    inverse, fee = mean_share(1 / LENGTHS), FEE_BITS * mean_share(np.minimum(3 / LENGTHS, 1), 8)
+    risk = math.log2(V) + 3 * inverse + fee - sum(gains) - sum(experts)
+    line, model = certificate.bounds["bits_per_token"], certificate.model
+    assert_rounded_up(line.bound, risk)
+    for rung, gain in zip(model.rungs[1:], gains, strict=True):
+        assert_rounded_up(-rung.certified_gain, -gain)
+    net = model.experts.net_gain + sum(rung.net_gain for rung in model.rungs[1:])
+    assert math.log2(V) - net == pytest.approx(risk, abs=1e-5)
+    losses = np.array([-math.log2(x["together"] + x["top"]) / x["length"] for x in FOUND])
+    assert (line.empirical, line.held_out) == pytest.approx(
+        (losses[rows].mean(), losses[11::12].mean())
+    )
+    risk = math.log2(257) + 4 * mean_share(1 / BYTES["length"]) - sum(in_bytes)
+    assert_rounded_up(certificate.bounds["bits_per_byte"].bound, risk)
+    over_base = 4 * inverse + fee - sum(gains[1:]) - sum(experts)
+    assert found.lines.over_base.decompose(found.sample).bound == pytest.approx(over_base)
+    measured = (
+        losses[rows] + np.log2([FOUND[i]["trunk"][1] / WEIGHTS[1] for i in rows]) / LENGTHS[rows]
+    )
+    assert (found.lines.over_base.values(found.sample.scores) >= measured - 1e-12).all()
+
+    rates = {"top1_error": lambda x: (x < 1).mean(), "top10_error": lambda x: (x < 10).mean()}
+    for name, rate in {**rates, "exact_match_error": lambda x: (x < 1).all()}.items():
+        errors = [
+            1 - bound(np.array(list(map(rate, own))), bits, SIXTEENTH / (3 + 4))
+            for own, bits in zip(RANKS, RANKING_BITS, strict=True)
+        ]
+        assert_rounded_up(certificate.bounds[name].bound, errors[-1])
+        assert_rounded_up(certificate.bounds[name].best.bound, min(errors))
+        assert certificate.bounds[name].best.bits == RANKING_BITS[np.argmin(errors)]
+    assert "top100_error" not in certificate.bounds
+
+
+def test_the_rankings_are_charged_all_that_they_use():
+    rankings = [(1, None), (2, None), (2, 1), (2, 2), (3, None)]
+    expected = [(*name, bits) for name, bits in zip(rankings, RANKING_BITS, strict=True)]
+    assert Handmade().mixture.charges.rankings == expected
+
+
+def by_token(index):
+    """Each scored token's probabilities, with the experts' conditional as one rung."""
+    ids, places = DOCUMENTS[index], np.flatnonzero(MARKS[index])
+    prefixes = [by_definition(TABLES, ids[: end + 1], MARKS[index])["together"] for end in places]
+    together = np.divide(prefixes, [sum(WEIGHTS[:3]), *prefixes[:-1]])
+    own = [table[np.array([V - 1, *ids])[places], ids[places]] for table in TABLES]
+    return np.column_stack([np.full(len(places), 1 / V), own[0], own[1], together, own[4]])
 
 
 @pytest.fixture(scope="module")
-def by_token():
-    """Each document's log2 probabilities and ranks, one row per token."""
-    batch = Batch.of([np.array(list(text.encode())) for text in TEXTS], 256)
-    scored = score_rungs(decoded(FILE).rungs, batch, 257, ranked=True)
-    return [np.split(values, batch.starts[1:]) for values in scored]
+def tokens():
+    return [by_token(index) for index in range(1200)]
 
 
-@pytest.fixture(
-    scope="module",
-    params=[(unit, samples) for unit in ("document", "token") for samples in ("all", DRAWS)],
-    ids=str,
-)
-def runs(request, tmp_path_factory):
-    """The certificate and scores under each inequality."""
-    (unit, samples), found = request.param, {}
-    for inequality in ("ladder", "hoeffding"):
-        folder, holdout = tmp_path_factory.mktemp("run"), Holdout(documents=HELD_OUT, unseen=True)
-        asked = {"unit": unit, "samples": samples, "inequality": inequality, "delta": DELTA}
-        write_run(folder, FILE, TEXTS, holdout, **asked)
-        stated = json.loads((folder / "certificate.json").read_text())
-        found[inequality] = stated, dict(np.load(folder / "scores.npz"))
-    return found
+@pytest.mark.parametrize("samples", ["all", DRAWS])
+def test_tokens_are_softened_one_by_one(samples, tokens):
+    found, drawn = certified(samples=samples, unit="token"), samples != "all"
+    rows, m = found.sample.scores.documents, int(LENGTHS[KEPT].sum())
+    weights = [*np.divide(WEIGHTS[:3], 2), sum(WEIGHTS[:3]) / 2, WEIGHTS[3]]
+    gains = [np.diff(np.log2(np.cumsum(tokens[index] * weights, axis=1))) for index in rows]
+    softened, how = (
+        np.array([soft(x).mean(axis=0) for x in gains]),
+        (m, drawn, None if drawn else LENGTHS[rows]),
+    )
+    assured = [lower(softened[:, k], FLAT_BITS[k], 5 * SIXTEENTH / 4, *how) for k in range(4)]
+    bounds = found.certificate.bounds
+    assert_rounded_up(bounds["bits_per_token"].bound, math.log2(V) + 4 - sum(assured))
+    hits = np.array([(RANKS[-1][index] < 1).mean() * soft(1) for index in rows])
+    assert_rounded_up(bounds["top1_error"].bound, 1 - lower(hits, 136, SIXTEENTH / 7, *how))
+    assert not {"bits_per_byte", "exact_match_error"} & set(bounds)
+    assert found.certificate.corpus.scored_tokens == m < found.certificate.corpus.tokens
 
 
-def test_the_draws_follow_from_the_two_hashes(runs):
-    stated, scores = runs["ladder"]
-    assert (stated["corpus"]["documents"], stated["corpus"]["tokens"]) == (1100, LENGTHS.sum())
-    expected = KEPT
-    if stated["subsampled"]:
-        seed = hashlib.sha256(bytes.fromhex(FILE.sha256 + stated["corpus"]["sha256"])).digest()
-        words = second_network.words(int.from_bytes(seed[:8]), int.from_bytes(seed[8:16]), DRAWS)
-        slots = np.repeat(KEPT, LENGTHS if stated["unit"] == "token" else 1)
-        expected = [slots[word % len(slots)] for word in words]
-    assert scores["documents"].tolist() == expected
-    assert stated["scored"] == len(expected)
+@pytest.mark.parametrize("unit", ["document", "token"])
+@pytest.mark.parametrize("samples", ["all", DRAWS])
+def test_the_published_bound(unit, samples, tokens):
+    found = certified(samples=samples, unit=unit, inequality="hoeffding")
+    rows, per_token, n = (
+        found.sample.scores.documents,
+        unit == "token",
+        None if samples == "all" else DRAWS,
+    )
+    smoothed = [-np.log2(0.95 * tokens[index][:, -1] + 0.05 / V).mean() for index in rows]
+    errors = [(RANKS[-1][index] >= 1).mean() for index in rows]
+    for name, losses, width, delta in (
+        ("bits_per_token", smoothed, math.log2(1 + 19 * V), 12 * SIXTEENTH),
+        ("top1_error", errors, 1, SIXTEENTH / 7),
+    ):
+        risk = np.average(losses, weights=LENGTHS[rows] if per_token and not n else None)
+        m = int(LENGTHS[KEPT].sum()) if per_token else len(KEPT)
+        exact = oracle.hoeffding(risk, width, 136, m, n, delta, per_token)
+        line = found.certificate.bounds[name]
+        assert_rounded_up(line.bound, exact)
+        assert line.vacuous == (exact >= line.random_guess)
 
 
-def test_the_scores_are_those_of_the_drawn_documents(runs, by_token):
-    stated, scores = runs["ladder"]
-    for row, index in enumerate(scores["documents"][:150]):
-        log2_probs, ranks = by_token[0][index], by_token[1][index]
-        assert scores["lengths"][row] == len(TEXTS[index]) + 1
-        assert scores["hits"][row].tolist() == [(ranks < k).sum() for k in (1, 10, 100)]
-        np.testing.assert_allclose(scores["log2_probs"][row], log2_probs.sum(axis=0), rtol=1e-6)
-        smoothed = -np.log2(0.95 * np.exp2(log2_probs[:, -1]) + 0.05 / 257).mean()
-        assert scores["smoothed_losses"][row] == pytest.approx(smoothed, rel=1e-6)
-        if stated["unit"] == "token":
-            softened = soft(gains_of(log2_probs, 1)[0]).mean(axis=0)
-            np.testing.assert_allclose(scores["softened_gains"][row], softened, atol=1e-6)
-
-
-def test_the_ladder(runs, by_token):
-    stated, scores = runs["ladder"]
-    per_token, subsampled = stated["unit"] == "token", stated["subsampled"]
-    m, lengths = int(LENGTHS.sum()) if per_token else len(KEPT), scores["lengths"]
-    weights = lengths if per_token and not subsampled else None
-    each, bits = DELTA * 7 / 8 / (3 + 3), [rung["bits"] for rung in stated["model"]["rungs"][1:]]
-    assert bits == FILE.rung_bits
-    if per_token:
-        inverse_length, softened = 1, scores["softened_gains"]
-        losses = [gains_of(by_token[0][index], 1)[1].mean() for index in scores["documents"]]
-    else:
-        inverse_length = 1 - float(oracle.lower_bound(1 - 1 / LENGTHS, 0, DELTA / 8))
-        gains, losses = gains_of(scores["log2_probs"], lengths)
-        softened = soft(gains)
-    certified = [
-        lower_bound(softened[:, k], bits[k], each, m, subsampled, weights) for k in range(3)
-    ]
-    if subsampled and not per_token:
-        everything = np.array([by_token[0][index].sum(axis=0) for index in KEPT])
-        softened = soft(gains_of(everything, LENGTHS)[0])
-        np.testing.assert_allclose(scores["table_softened_means"], softened[:, :2].mean(axis=0))
-        certified[:2] = [lower_bound(softened[:, k], bits[k], each, m, False) for k in range(2)]
-    assert min(certified) > 0, "each rung must count, or a slip in its charge would not show"
-    for rung, gain in zip(stated["model"]["rungs"][1:], certified, strict=True):
-        assert_rounded_up(-rung["certified_gain"], -gain)
-    line = stated["bounds"]["bits_per_token"]
-    assert_rounded_up(line["bound"], math.log2(257) + 4 * inverse_length - sum(certified))
-    assert line["empirical"] == pytest.approx(np.average(losses, weights=weights), rel=1e-6)
-    assert line["held_out"] < line["bound"] < line["random_guess"] == math.log2(257)
-    assert not line["vacuous"]
-    for k, shares in zip((1, 10, 100), scores["hits"].T / lengths, strict=True):
-        softened = shares[:, None] * soft(1) if per_token else soft(shares)
-        hit_rate = lower_bound(softened, bits[-1], each, m, subsampled, weights)
-        assert hit_rate > 0
-        assert_rounded_up(stated["bounds"][f"top{k}_error"]["bound"], 1 - hit_rate)
-
-
-def test_the_published_bound(runs):
-    stated, scores = runs["hoeffding"]
-    per_token, n = stated["unit"] == "token", DRAWS if stated["subsampled"] else None
-    m, lengths = int(LENGTHS.sum()) if per_token else len(KEPT), scores["lengths"]
-    lines = {"bits_per_token": (scores["smoothed_losses"], math.log2(1 + 19 * 257), math.inf)}
-    for k, hits in zip((1, 10, 100), scores["hits"].T, strict=True):
-        lines[f"top{k}_error"] = 1 - hits / lengths, 1, 1
-    for name, (losses, width, most) in lines.items():
-        risk = np.average(losses, weights=lengths if per_token and not n else None)
-        exact = oracle.hoeffding(risk, width, FILE.rung_bits[-1], m, n, DELTA / 4, per_token)
-        line = stated["bounds"][name]
-        assert_rounded_up(line["bound"], min(most, exact))
-        assert line["empirical"] == pytest.approx(risk)
-        assert line["vacuous"] == (exact >= line["random_guess"])
-
-
-def test_a_classifier_has_one_line_and_all_of_delta():
-    spec = scratch_spec(form={"roles": ()})
-    file = ModelFile(Given(labels=("a", "b")), (network_section(spec, classes=2),))
-    batch = Batch.of([np.array(list(text.encode())) for text in TEXTS], 256)
-    hits = np.arange(len(TEXTS)) % 10 > 0
-    truth = np.where(decoded(file).classifier.classes(batch) == hits, "b", "a")
-    rows = [{"text": text, "class": str(label)} for text, label in zip(TEXTS, truth, strict=True)]
-    certificate, _ = issued(file, rows, label="class", samples="all", delta=DELTA)
-    assert certificate.bounds["error"].empirical == pytest.approx(0.1)
-    exact = 1 - oracle.lower_bound(hits, file.rung_bits[0], DELTA)
-    assert_rounded_up(certificate.bounds["error"].bound, exact)
-
-
-def test_chunks_do_not_change_a_certificate(monkeypatch):
-    whole, _ = issued(FILE, TEXTS[:200], samples=80)
-    monkeypatch.setattr(sharing, "_CHUNK_TOKENS", 300)
-    chunked, _ = issued(FILE, TEXTS[:200], samples=80)
-    for name, line in whole.bounds.items():
-        assert chunked.bounds[name].bound == pytest.approx(line.bound, abs=2e-6)
-        assert chunked.bounds[name].empirical == pytest.approx(line.empirical, abs=1e-6)
+@pytest.mark.parametrize("unit", ["document", "token"])
+def test_the_draws_follow_from_the_two_hashes(unit):
+    seed = hashlib.sha256(bytes.fromhex(Handmade.sha256 + INFO.sha256)).digest()
+    words = second_network.words(int.from_bytes(seed[:8]), int.from_bytes(seed[8:16]), 50)
+    slots = np.repeat(KEPT, LENGTHS[KEPT] if unit == "token" else 1)
+    rows = certified(samples=50, unit=unit).sample.scores.documents
+    assert rows.tolist() == [slots[word % len(slots)] for word in words]
 
 
 def test_golden_draws_and_their_distribution():
     seed, lengths = bytes(range(16)), np.array([1, 5, 2, 9, 3])
-    assert draw(seed, lengths, 8, per_token=False).tolist() == [2, 3, 3, 1, 4, 3, 1, 1]
-    assert draw(seed, lengths, 8, per_token=True).tolist() == [3, 3, 3, 2, 3, 3, 3, 2]
-    for per_token, shares in ((False, 0.2), (True, lengths / 20)):
-        counts = np.bincount(draw(seed, lengths, 40_000, per_token))
+    assert draw(seed, UNITS["document"], lengths, 8).tolist() == [2, 3, 3, 1, 4, 3, 1, 1]
+    assert draw(seed, UNITS["token"], lengths, 8).tolist() == [3, 3, 3, 2, 3, 3, 3, 2]
+    for unit, shares in (("document", 0.2), ("token", lengths / 20)):
+        counts = np.bincount(draw(seed, UNITS[unit], lengths, 40_000))
         np.testing.assert_allclose(counts / 40_000, shares, atol=0.008)
+
+
+def test_everything_is_scored_where_that_is_cheap_unless_draws_were_asked_for():
+    cheap, dear, sizes = Cost(1e-7), Cost(1e-4), (100_000, 10**7)
+    assert choose_plan(Question(), cheap, [cheap], *sizes).draws is None
+    for question, whole, draws in ((Question(samples=500), cheap, 500), (Question(), dear, 10_000)):
+        assert replace(choose_plan(question, whole, [cheap, dear], *sizes), seconds=0) == Plan(
+            draws, 1
+        )
+
+
+def labelled(labels, rare=()):
+    file = ModelFile(
+        Given(labels=labels),
+        (network_section(scratch_spec(form={"roles": ()}), classes=len(labels)),),
+    )
+    texts = sentences(1200)
+    said = decoded(file).classifier.classes(
+        Batch.of([np.array(list(x.encode())) for x in texts], 256)
+    )
+    truth = np.array(labels)[np.where(np.arange(1200) % 10 > 0, said, said == 0) % 2]
+    truth[: len(rare)] = rare
+    rows = [{"text": text, "class": str(label)} for text, label in zip(texts, truth, strict=True)]
+    certificate, _ = issued(file, rows, label="class", samples="all", delta=DELTA)
+    return certificate, file.size_bits, truth, np.array(labels)[said] == truth
+
+
+def test_a_classifier_and_its_classes():
+    certificate, bits, truth, hits = labelled(("a", "b"))
+    line = certificate.bounds["error"]
+    assert line.empirical == pytest.approx(0.1)
+    assert_rounded_up(line.bound, 1 - oracle.lower_bound(hits, bits, 6 * SIXTEENTH))
+    assert "labels-fixed" in certificate.assumption_codes
+    for name in "ab":
+        exact = 1 - oracle.lower_bound(hits[truth == name], bits, 2 * SIXTEENTH / 2)
+        assert_rounded_up(line.by_class[name].bound, exact)
+
+
+@pytest.mark.parametrize(("rare", "classes"), [((), 2), (("é",), 3)])
+def test_labels_that_occur_once_or_never_are_charged_and_are_no_baseline(rare, classes):
+    certificate, bits, _, hits = labelled(("a", "b", "é"), rare)
+    line = certificate.bounds["error"]
+    assert (certificate.model.label_bits, line.random_guess) == (64, 1 - 1 / classes)
+    assert line.bound < 1
+    assert_rounded_up(line.bound, 1 - oracle.lower_bound(hits, bits + 64, 6 * SIXTEENTH))
+
+
+def test_chunks_do_not_change_a_certificate(monkeypatch):
+    whole, _ = issued(word_model(), sentences(200), samples=80)
+    monkeypatch.setattr(sharing, "_CHUNK_TOKENS", 300)
+    chunked, _ = issued(word_model(), sentences(200), samples=80)
+    for name, line in whole.bounds.items():
+        assert (chunked.bounds[name].bound, chunked.bounds[name].empirical) == (
+            line.bound,
+            line.empirical,
+        )

@@ -1,6 +1,7 @@
 """The message is prefix-free and charged in full, and a bad file ends in an InputError."""
 
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -25,7 +26,7 @@ from boundlm.codec import footprint
 from boundlm.codec.arithmetic import Encoder
 from boundlm.codec.builder import Builder
 from boundlm.codec.container import ModelFile
-from boundlm.codec.message import Given, Section
+from boundlm.codec.message import CodedExpert, CodedExperts, Given, Section
 from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import ByteTokenizer
@@ -62,7 +63,7 @@ def test_a_message_cut_after_a_rung_decodes_the_same_rungs_whatever_follows(kept
     assert (scores[0][:, kept + 1] != scores[1][:, kept + 1]).all()
 
 
-def test_headers_use_at_most_half_of_krafts_sum():
+def test_format_1s_headers_use_at_most_half_of_krafts_sum():
     """The split of delta relies on it, because the message decides which rungs are subsampled."""
     accepted = set()
     for count, alpha in product(range(16), range(16)):
@@ -71,7 +72,7 @@ def test_headers_use_at_most_half_of_krafts_sum():
         )
         with suppress(InputError):
             header = bytes([16 * count + alpha]) + halvings
-            ModelFile.from_bytes(sealed(PREAMBLE + header + b"\x02\x00" * (count + 1)))
+            ModelFile.from_bytes(sealed(PREAMBLE + header + b"\x02\x00" * (count + 1), 1))
             accepted.add((count, alpha))
     assert accepted == set(product(range(16), range(8)))
 
@@ -117,9 +118,72 @@ def test_altered_bytes_under_a_fresh_checksum_give_a_refusal_or_another_model():
         (b"\x02\xff\xfe\x00\x60\x02\x00", "preamble"),
     ],
 )
-def test_the_container_holds_nothing_but_what_it_should(body, reason):
+def test_a_container_of_format_1_holds_nothing_but_what_it_should(body, reason):
     with pytest.raises(InputError, match=reason):
-        ModelFile.from_bytes(sealed(body))
+        ModelFile.from_bytes(sealed(body, 1))
+
+
+def blob(size):
+    return Section(bytes(size))
+
+
+LADDERS = CodedExpert((blob(3),), (0,)), CodedExpert((blob(1), blob(5), blob(2)), (4, 1, 0))
+EXPERTS = ModelFile(
+    Given(), (blob(2), blob(4)), (3, 0, 2), 0.25, CodedExperts(1, 3, blob(6), LADDERS)
+)
+
+
+def test_golden_layout_and_charges_of_experts():
+    header = int("10 0001 110 1 0000 0011 0000 0010 000000".replace(" ", ""), 2).to_bytes(4)
+    parts = [
+        header,
+        blob(2),
+        b"\x01\x40",
+        blob(6),
+        b"\0",
+        blob(3),
+        b"\xb0",
+        blob(1),
+        blob(5),
+        blob(2),
+        blob(4),
+    ]
+    message = b"".join(x if isinstance(x, bytes) else x.to_bytes() for x in parts)
+    assert EXPERTS.to_bytes() == sealed(PREAMBLE + message)
+    assert ModelFile.from_bytes(EXPERTS.to_bytes()) == EXPERTS
+    charges = EXPERTS.charges
+    assert list(charges.rung_bits) == [8 * 7, 8 * len(message)]
+    assert (charges.experts.trunk_bits, charges.experts.own_bits) == (8 * 16, [[40], [24, 72, 96]])
+    assert charges.experts.weights(1) == [1 / 8, 7 / 128, 7 / 16, 49 / 128]
+    assert replace(EXPERTS, sections=(blob(2),), halvings=(3, 0)).size_bits == 8 * (
+        len(message) - 6
+    )
+
+
+def test_no_two_headers_read_as_one_message():
+    """So the version and the padding are charged, and can carry nothing."""
+    data = EXPERTS.to_bytes()[13:]
+    for place, bit in product(range(len(PREAMBLE), len(data)), range(8)):
+        changed = sealed(data[:place] + bytes([data[place] ^ 1 << bit]) + data[place + 1 :])
+        with suppress(InputError):
+            assert ModelFile.from_bytes(changed) != EXPERTS
+
+
+def test_a_file_of_format_1_is_charged_a_bit_for_its_version():
+    file = replace(FILE, version=1)
+    assert list(file.charges.rung_bits) == [bits + 1 for bits in file.rung_bits]
+    assert list(FILE.charges.rung_bits) == FILE.rung_bits
+
+
+def test_weights_and_counts_out_of_range_are_refused():
+    with pytest.raises(InputError, match="from 1 to 16 rungs"):
+        file_of([blob(1)] * 17).to_bytes()
+    with pytest.raises(InputError, match="more rungs than"):
+        ModelFile.from_bytes(sealed(PREAMBLE + b"\x80\x45\x80"))
+    spent = CodedExperts(1, 1, blob(1), (CodedExpert((blob(1),) * 3, (1, 1, 0)),))
+    for file in (replace(EXPERTS, experts=spent), replace(EXPERTS, halvings=(1, 1, 0))):
+        with pytest.raises(InputError, match="mixture weights"):
+            ModelFile.from_bytes(file.to_bytes())
 
 
 def test_a_file_put_together_in_memory_meets_the_same_checks():
@@ -134,17 +198,20 @@ def blank(layers, width, seed=0, **form):
     return encode_network(spec)
 
 
-def flood_of_phrases():
+def test_a_flood_of_phrases_in_format_1_is_refused():
     """Some tens of bytes that spell out every pair of tokens."""
-    encoder = Encoder()
-    encoder.fixed(0, 5)
-    for token in range(257):
-        encoder.integer(0, ("token", max(7, token.bit_length()), False))
+    encoders = Encoder(), Encoder()
+    for encoder in encoders:
+        encoder.fixed(0, 5)
+        for token in range(257):
+            encoder.integer(0, ("token", max(7, token.bit_length()), False))
     for _ in range(257):
         encoder.natural(257, ("count", 1, True, False, 0))
         for left in range(257, 0, -1):
             encoder.natural(0, ("gap", 1, min(left.bit_length(), 4)))
-    return [*table_sections(table_of({}, 257)), Section(encoder.finish())]
+    file = file_of([Section(encoder.finish()) for encoder in encoders])
+    with pytest.raises(InputError, match="too many phrases"):
+        decoded(replace(file, version=1))
 
 
 def unchecked(**fields):
@@ -157,7 +224,10 @@ def unchecked(**fields):
         (lambda: [blank(96, 8192)], "more than 2,147,483,648 weights"),
         (lambda: [blank(24, 2048, seed) for seed in range(16)], "more than 2,147,483,648 weights"),
         (lambda: [blank(24, 2048, roles=("mlp",), dimension=1)], "GiB of memory"),
-        (lambda: [blank(12, 2048, roles=("mlp",))], "ends too early|left over|too few|too long"),
+        (
+            lambda: [Section(blank(12, 2048, roles=("mlp",)).coded + b"\xff" * 9)],
+            "ends too early|left over|too few|too long|too many",
+        ),
         (lambda: [blank(1, 8, roles=("mlp",), dimension=2**24)], "subspace's dimension"),
         (lambda: unchecked(stride=7), "stride"),
         (lambda: unchecked(context=2**30), "context"),
@@ -173,9 +243,8 @@ def unchecked(**fields):
         (lambda: [Section(blank(1, 8).coded, bulk=b"spare")], "left over"),
         (lambda: [Section(blank(1, 8).coded + b"\0")], "left over"),
         (lambda: [Section(FILE.sections[0].coded, bulk=b"spare")], "out of place"),
-        (lambda: [Section(b"")], "ends too early"),
+        (lambda: [Section(b"")], r"ends too early|left over"),
         (lambda: [Section(b"\xff" * 40)], "too long"),
-        (flood_of_phrases, "too many phrases"),
     ],
 )
 def test_absurd_models_are_refused_before_any_weight_is_drawn(monkeypatch, sections, reason):
@@ -188,8 +257,11 @@ def test_absurd_models_are_refused_before_any_weight_is_drawn(monkeypatch, secti
 def test_a_local_folder_cannot_pose_as_a_public_base_or_tokenizer(tmp_path, monkeypatch):
     ByteTokenizer().save(tmp_path / "famous/model")
     monkeypatch.chdir(tmp_path)
-    given = Given(tokenizer="famous/model", base="famous/model", base_sha256="0" * 64)
+    given = Given(
+        tokenizer="famous/model", tokenizer_sha256="0", base="famous/model", base_sha256="0"
+    )
     for part in ("tokenizer", "base"):
         with pytest.raises(InputError, match=f"here that is a local path.*--{part}"):
             getattr(Builder(given, CPU), part)
-    assert Builder(given, CPU, tokenizer="famous/model").tokenizer.size == 257
+    with pytest.raises(InputError, match="differs from the one that the model file pins"):
+        _ = Builder(given, CPU, tokenizer="famous/model").tokenizer

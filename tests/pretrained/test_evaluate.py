@@ -137,7 +137,7 @@ def test_other_tokens_are_compared_in_bytes_and_a_model_file_brings_its_bits(
     own = np.load(tmp_path / "out/scores.npz")["rival_losses"]
     shares = np.array([(len(text.split()) + 1) / (len(text) + 1) for text in texts])
     np.testing.assert_allclose(own[:-1, 0], (losses[8] * shares)[:-1], rtol=1e-5)
-    assert own[-1, 0] == cap, "its tokens do not spell the double space"
+    assert own[-1, 0] == np.inf, "its tokens do not spell the double space"
     assert own[0, 1] == pytest.approx(boundlm.load(tmp_path).bits_per_token(texts[0]))
     lead = np.diff(own.clip(max=cap))[:, 0]
     exact = float(oracle.lower_bound(cap + lead, word_model().size_bits, 0.05 / 4)) - cap

@@ -124,8 +124,8 @@ def about_the_question(subsampled: bool, fresh: bool) -> Assumed:
     yield (
         "question-fixed",
         (
-            "The confidence, the kind of claim, the numbers of documents held out and drawn, and "
-            "the division into documents were fixed without looking at this corpus."
+            "The confidence, the kind and format of claim, the numbers of documents held out and "
+            "drawn, and the division into documents were fixed without looking at this corpus."
         ),
     )
     if subsampled and not fresh:

@@ -29,7 +29,7 @@ class LabelSubject(Subject):
         given, self.sha256 = model.file.given, model.file.sha256
         self.tokenizer, self.tokenizer_sha256 = given.tokenizer, given.tokenizer_sha256
         self.vocabulary, self._labels = given.vocabulary, given.labels
-        self.pins = pins_of(model.file)
+        self.pins, self.first_format = pins_of(model.file), model.file.version
 
     def check_fit(self, corpus: Corpus, asked: Asked) -> None:
         super().check_fit(corpus, asked)

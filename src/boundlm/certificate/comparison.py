@@ -38,7 +38,7 @@ class Comparison(Outcome, Claim):
     corpora: Proved[tuple[CorpusSummary, CorpusSummary]]
     """The same documents in each model's tokens."""
     losses: Proved[tuple[float, float]]
-    """Measured, without the cap."""
+    """Measured. Only a document that a model's tokens cannot spell is capped here."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ class Contender:
         if not in_bytes:
             return losses
         losses = losses * corpus.scored_lengths[documents] / needed(corpus.byte_lengths)[documents]
-        return np.where(needed(corpus.decodes_back)[documents], losses, math.log2(BYTE_VOCABULARY))
+        # Tokens that spell another text give this one no probability.
+        return np.where(needed(corpus.decodes_back)[documents], losses, np.inf)
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ def compare(
         shares={name: loss.delta for name, loss in losses.items()},
         models=(models[0], models[1]),
         corpora=(corpora[0], corpora[1]),
-        losses=own.mean(axis=0).tolist(),
+        losses=np.nan_to_num(own, posinf=cap).mean(axis=0).tolist(),
         **outcome(losses, sample, "bits_per_byte" if in_bytes else "bits_per_token"),
         **assumed,
     )

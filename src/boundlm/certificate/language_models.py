@@ -112,6 +112,7 @@ class FileSubject(TextSubject):
         self.mixture, self.names, self.sha256 = model.mixture, model.names, file.sha256
         self.tokenizer, self.tokenizer_sha256 = given.tokenizer, given.tokenizer_sha256
         self.vocabulary, self.rung_bits = given.vocabulary, file.rung_bits
+        self.first_format = file.version
         networks = [network for rung in model.rungs for network in rung.networks]
         self.is_enforced = all(network.is_enforced for network in networks)
         plain = [rung for rung in model.rungs if isinstance(rung, Network) and rung.is_plain_base]
@@ -167,6 +168,11 @@ class ExternalSubject(TextSubject):
             "base_sha256": base and base.sha256,
             "base_revision": base and base.revision,
         }
+
+    def check_fit(self, corpus: Corpus, asked: Asked) -> None:
+        super().check_fit(corpus, asked)
+        if asked.unit.is_token or asked.inequality.name != "ladder":
+            raise InputError("A model is certified as it is only on documents, and by the ladder.")
 
     def costs(self, setting: Setting, mean_length: float) -> tuple[Cost, list[Cost]]:
         whole, _ = super().costs(setting, mean_length)

@@ -37,6 +37,8 @@ class Subject(ABC):
     """The draws follow from it."""
     pins: dict[str, Any]
     """The fields of the model's summary that do not depend on the corpus."""
+    first_format: int = 2
+    """The earliest format of certificate that can be about it."""
     tokenizer: str
     tokenizer_sha256: str
     vocabulary: int

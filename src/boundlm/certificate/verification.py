@@ -180,6 +180,8 @@ def recheck(
     """The certificate as it comes out here; with `fresh`, a new one on the verifier's draws."""
     corpus, unchecked = as_certified(stated.corpus, corpus, stated.format)
     question = question_of(stated, unit=stated.unit, inequality=stated.inequality)
+    if stated.format < subject.first_format:
+        raise _wrong([f"format {stated.format} cannot hold a certificate about this model"])
     if stated.holdout.documents >= len(corpus):
         raise _wrong(["it holds out more documents than there are"])
     check_draws(stated, question, len(corpus) - stated.holdout.documents)

@@ -108,8 +108,11 @@ def text_lines(asked: Asked, charges: Charges) -> Lines:
 
 
 def label_lines(delta: float, bits: int, classes: Mapping[str, int], known: int) -> Lines:
-    """`classes` are those that occur, with their indices. The model knows `known` labels."""
-    shares, guess = shares_of("labels", delta), 1 - 1 / len(classes)
+    """`classes` are those that occur, with their indices. The model knows `known` labels.
+
+    The corpus decides whether the labels' names are charged, so each case has half of delta.
+    """
+    shares, guess = shares_of("labels", delta / 2), 1 - 1 / len(classes)
     each = shares["class_errors"] / known
     return Lines(
         shares,

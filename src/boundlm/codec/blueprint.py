@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from boundlm.errors import InputError
+from boundlm.errors import InputError, UnsoundModelError
 from boundlm.models.experts import Experts
 from boundlm.models.predictor import Predictor
 
@@ -63,4 +63,4 @@ def refusing() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"The model file is refused: {str(error).rstrip('.')}.") from None
+        raise UnsoundModelError(f"The model file is refused: {str(error).rstrip('.')}.") from None

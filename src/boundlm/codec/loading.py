@@ -8,7 +8,9 @@ import torch
 from boundlm.codec.blueprint import Blueprints, refusing
 from boundlm.codec.builder import Builder
 from boundlm.codec.container import ModelFile
+from boundlm.codec.footprint import check_scratch_networks_fit
 from boundlm.codec.message import Section
+from boundlm.codec.network import CodedNetwork
 from boundlm.codec.v1 import sections as sections_1
 from boundlm.codec.v2 import sections as sections_2
 from boundlm.corpus.tokenizer import Tokenizer
@@ -50,6 +52,8 @@ def read_blueprints(file: ModelFile) -> Blueprints:
 def _build(
     file: ModelFile, read: Blueprints, builder: Builder
 ) -> tuple[list[Predictor | Labeller], Experts | None]:
+    specs = [rung.spec for rung in read.rungs if isinstance(rung, CodedNetwork)]
+    check_scratch_networks_fit(specs, file.given.vocabulary)
     built: list[Predictor | Labeller] = []
     below: list[Predictor] = []
     experts = None

@@ -8,7 +8,6 @@ from typing import Self
 from boundlm.codec.arithmetic import Decoder, Encoder
 from boundlm.codec.blueprint import Blueprint, refusing
 from boundlm.codec.builder import Builder
-from boundlm.codec.footprint import check_scratch_networks_fit
 from boundlm.codec.message import Given, Section
 from boundlm.codec.network_spec import code_spec
 from boundlm.codec.tensors import Quantised, decode_tensor, encode_tensor
@@ -74,8 +73,6 @@ class CodedNetwork(Blueprint):
 
     def build(self, builder: Builder, below: Sequence[Predictor]) -> Predictor | Labeller:
         spec, classes, vocabulary = self.spec, len(self.given.labels), self.given.vocabulary
-        earlier = [rung.spec for rung in below if isinstance(rung, Network)]
-        check_scratch_networks_fit([*earlier, spec], vocabulary)
         # The numbers are read before any weight is drawn, so that a bad section fails quickly.
         if spec.architecture is None:
             sites, width = builder.backbone(spec).sites, builder.backbone(spec).head.shape[1]

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from boundlm.errors import InputError
+from boundlm.errors import InputError, UnsoundModelError
 from boundlm.models.blocks import Block
 
 ENFORCED = (
@@ -52,7 +52,7 @@ def attend_in_blocks(model: Any) -> None:
 
 
 def cannot_tune(name: str) -> InputError:
-    return InputError(
+    return UnsoundModelError(
         f"{name} can be evaluated as it is, but not tuned: boundlm cannot make sure that, with "
         "other weights, its scores would not depend on later tokens. Use a base of one of these "
         f"types: {', '.join(ENFORCED)}."
