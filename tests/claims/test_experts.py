@@ -16,7 +16,6 @@ from boundlm.claims.lines import Asked, text_lines
 from boundlm.claims.sample import Sample
 from boundlm.claims.scores import Census, Scores
 from boundlm.claims.units import UNITS
-from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.models.language_model import LanguageModel
 from boundlm.models.predictor import Text
 
@@ -60,14 +59,13 @@ def test_the_experts_conditionals_multiply_to_their_product():
     np.testing.assert_allclose(np.exp2(together), expected, rtol=1e-10)
 
 
-class Letters(Tokenizer):
+class Letters:
     size, end_of_text = 4, 3
-    _definition = None
 
-    def encode_documents(self, texts):
-        return np.array(["abc.".index(char) for text in texts for char in f"{text}."])
+    def encode(self, text):
+        return np.array(["abc".index(letter) for letter in text], np.int64)
 
-    def _decode(self, ids):
+    def decode(self, ids):
         return "".join("abc"[index] for index in ids)
 
 
