@@ -69,7 +69,7 @@ def settle(folder: Path) -> None:
 def replacing(folder: Path, stale: Iterable[str] = ()) -> Iterator[Path]:
     """Yield an empty folder whose files replace their namesakes, and `stale`, if all ends well.
 
-    The caller holds the lock. Entries of other names are left alone.
+    The caller holds the lock. `stale` is read when the block ends. Other entries are left alone.
     """
     folder = folder.resolve()
     draft = folder / _DRAFT
@@ -91,10 +91,10 @@ def replacing(folder: Path, stale: Iterable[str] = ()) -> Iterator[Path]:
 
 
 @contextmanager
-def folder_atomically(path: Path) -> Iterator[Path]:
-    """Yield an empty folder whose files all move into `path` if the block ends well."""
+def folder_atomically(path: Path, stale: Iterable[str] = ()) -> Iterator[Path]:
+    """Yield an empty folder whose files all move into `path`, as by `replacing`."""
     if path.exists():
-        with locked(path), replacing(path) as draft:
+        with locked(path), replacing(path, stale) as draft:
             yield draft
     else:
         path.absolute().parent.mkdir(parents=True, exist_ok=True)

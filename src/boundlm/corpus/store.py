@@ -18,7 +18,6 @@ from boundlm.records import Record
 
 Ints = NDArray[np.int64]
 
-# The manifest sorts last, so it is the last file to be moved into an existing folder.
 FILES = ("bytes.bin", "ids.bin", "labels.bin", "marks.bin", "offsets.bin", "store.json")
 BYTES, IDS, LABELS, MARKS, OFFSETS, MANIFEST = FILES
 OFFSET_TYPE = np.dtype("<i8")

@@ -116,7 +116,7 @@ def _stored(write: Callable[[Path], None], out: Path | None) -> Corpus:
     try:
         if out is None:
             return _temporary(write)
-        with folder_atomically(out) as draft:
+        with folder_atomically(out, store.FILES) as draft:
             write(draft)
     except OSError as error:
         place, remedy = (out, "--out") if out else (tempfile.gettempdir(), "TMPDIR")

@@ -148,7 +148,7 @@ def _is_export(folder: Path) -> bool:
     return has_card and not any((folder / name).exists() for name in ("scores.npz", "report.html"))
 
 
-def _remove_stale(out: Path, draft: Path, has_model: bool) -> None:
+def _stale_names(out: Path, draft: Path, has_model: bool) -> list[str]:
     """What an older export left would be loaded, or believed, along with this one."""
     stale = [out / name for name in _CARDS if is_untouched_card(out / name)]
     if _is_export(out):
@@ -158,9 +158,7 @@ def _remove_stale(out: Path, draft: Path, has_model: bool) -> None:
         has_model and _is_export(out) and (out / MODEL).exists()
     ):
         stale += [path for pattern in _WEIGHTS for path in out.glob(pattern)]
-    for path in stale:
-        if not (draft / path.name).exists():
-            path.unlink(missing_ok=True)
+    return [path.name for path in stale]
 
 
 @public
@@ -193,7 +191,8 @@ def export(
         and ModelFile.locate(model).resolve().parent == out.resolve()
     ):
         raise InputError(f"{model} is part of the export that this would replace. Change --out.")
-    with folder_atomically(out) as draft:
+    stale: list[str] = []
+    with folder_atomically(out, stale) as draft:
         if file is not None and isinstance(top, CodedNetwork):
             builder = Builder(file.given, torch.device("cpu"), base, tokenizer)
             result = _write_network(file, top, builder, out, draft)
@@ -208,5 +207,5 @@ def export(
             result = result.changed(card=str(out / card))
         for name, content in evidence.items():
             (draft / name).write_bytes(content)
-        _remove_stale(out, draft, has_model=file is not None)
+        stale += _stale_names(out, draft, has_model=file is not None)
     return result

@@ -151,18 +151,13 @@ class _Job:
 
 @contextmanager
 def _job(
-    corpus: Source,
-    out: str | Path,
-    training: Training,
-    question: Question,
-    reading: Reading,
-    execution: Execution,
+    corpus: Source, out: str | Path, execution: Execution, asked: tuple[Training, Question, Reading]
 ) -> Iterator[_Job]:
     folder, device = RunFolder(Path(out)), pick_device(execution.device)
     processes = Processes(device)
     with folder.claimed(processes):
         folder.check_free(CERTIFICATE, MODEL, force=execution.force, resume=execution.resume)
-        yield _Job(corpus, folder, training, question, reading, processes, device)
+        yield _Job(corpus, folder, *asked, processes, device)
 
 
 @gated
@@ -177,7 +172,7 @@ def run(
     execution: Execution,
 ) -> Certificate:
     """Prepare, train, write `out/model.blm`, certify what it decodes to, and write the report."""
-    with _job(corpus, out, training, question, reading, execution) as job:
+    with _job(corpus, out, execution, (training, question, reading)) as job:
         folder = job.folder
         is_done = (folder.path / CERTIFICATE).exists() and not folder.unfinished.exists()
         if execution.resume and job.work.processes.agree(is_done):
@@ -205,6 +200,6 @@ def train(
     execution: Execution,
 ) -> Path:
     """`run` as far as the model file, whose path it returns. It aims at the bound named."""
-    with _job(corpus, out, training, question, reading, execution) as job:
+    with _job(corpus, out, execution, (training, question, reading)) as job:
         job.do(execution.resume, certifies=False)
     return job.folder.path / MODEL

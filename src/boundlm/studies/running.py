@@ -86,7 +86,7 @@ def study(
     """
     if name not in STUDIES:
         raise InputError(f"There is no study {name!r}. Use one of {', '.join(STUDIES)}.")
-    given = {}
+    given: dict[str, object] = {}
     for changes in (training, claim, held_out):
         given |= changes.model_dump(mode="json", exclude_unset=True)
     settings = load_grid(name, preset, grid, given)
