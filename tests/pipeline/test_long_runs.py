@@ -10,7 +10,7 @@ from sources import TINY, markov, write_lines
 
 import boundlm
 from boundlm import files
-from boundlm.certificate import scoring, sharing
+from boundlm.certificate import language_models, sharing
 from boundlm.training import checkpoints, loop, tables
 
 
@@ -43,7 +43,7 @@ def count_calls(monkeypatch, owner, name, fail_at=None, error=KeyboardInterrupt)
         ("default", tables, "_variants", 3),
         ("default", loop.Trainer, "step", 33),
         ("sublora", loop.Trainer, "step", 45),
-        ("default", scoring, "score_text", 4),
+        ("default", language_models, "score_text", 4),
     ],
 )
 def test_a_resumed_run_ends_in_the_same_bytes(
@@ -121,7 +121,7 @@ def test_a_file_written_on_a_gpu_verifies_on_a_cpu(tmp_path, corpus, recipe):
 
 def test_resuming_never_replaces_the_work_of_another_job(tmp_path, monkeypatch, corpus):
     model = boundlm.train(corpus, tmp_path, steps=2).read_bytes()
-    count_calls(monkeypatch, scoring, "score_text", fail_at=2)
+    count_calls(monkeypatch, language_models, "score_text", fail_at=2)
     monkeypatch.setattr(sharing, "_CHUNK_TOKENS", 2048)
     with pytest.raises(KeyboardInterrupt):
         boundlm.certify(tmp_path, corpus, tmp_path)
