@@ -18,19 +18,22 @@ from boundlm.codec.loading import decode, text_rungs
 from boundlm.codec.message import Given
 from boundlm.codec.tensors import Quantised
 from boundlm.codec.v2.sections import encode_network, encode_table
+from boundlm.codec.v2.tables import Heading, table_under
+from boundlm.codec.v2.tree_code import Style
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.reading import Reading
 from boundlm.devices import Processes
 from boundlm.ingest.prepare import open_corpus
+from boundlm.models.context_tree import tree_of
 from boundlm.models.layout import tensor_sizes
+from boundlm.models.memory import Memory
 from boundlm.models.mixture import Mixture
-from boundlm.models.phrases import PhraseTable
 from boundlm.models.predictor import Text
 from boundlm.models.seeded import Stream
 from boundlm.models.specs import ROLES, Architecture, NetworkSpec, Parameterisation
 from boundlm.models.transformer import scratch_sites
-from boundlm.models.trie import Trie
 from boundlm.models.weights import default_halvings
+from boundlm.models.zipf import Zipf
 
 CPU = torch.device("cpu")
 WORDS = ("the", "cat", "sat", "on", "a", "mat", "that", "rat")
@@ -41,22 +44,32 @@ def integers(seed, count, largest):
     return Stream(seed, 99).below(2 * largest + 1, count) - largest
 
 
-def table_of(weights, vocabulary, repeats=None):
-    """From a dictionary of phrases. Missing tokens and prefixes get a weight of 0."""
-    phrases = {phrase[:end] for phrase in weights for end in range(len(phrase))}
-    phrases |= {(), *weights, *((token,) for token in range(vocabulary))}
-    ordered = sorted(phrases, key=lambda phrase: (len(phrase), phrase))
-    numbers = {phrase: number for number, phrase in enumerate(ordered)}
-    parents = np.array([numbers[phrase[:-1]] for phrase in ordered])
-    trie = Trie(parents, np.array([0, *(phrase[-1] for phrase in ordered[1:])]), vocabulary)
-    return PhraseTable(trie, np.array([weights.get(phrase, 0) for phrase in ordered]), repeats)
+def table_of(weights, vocabulary):
+    """From a dictionary of n-grams: the last token gains so many quarter bits after the others."""
+    return dict(weights), vocabulary
 
 
-def weights_of(table):
-    phrases = [()]
-    for parent, token in zip(table.trie.parents[1:], table.trie.tokens[1:].tolist(), strict=True):
-        phrases.append((*phrases[parent], token))
-    return dict(zip(phrases[1:], table.weights[1:].tolist(), strict=True))
+def tree_for(weights, alphabet, shaped=0):
+    """From a dictionary of n-grams. A token of V + s stands for shape s."""
+    size = len(alphabet.token_of)
+
+    def symbols(tokens):
+        return tuple(int(alphabet.symbol_of[x]) if x < size else x for x in tokens)
+
+    def path(context):
+        steps = []
+        for back, symbol in enumerate(symbols(context[::-1])):
+            is_split = back < shaped and symbol < size
+            steps += [size + int(alphabet.shape_of[symbol])] * is_split + [symbol]
+        return tuple(steps)
+
+    entries = [(path(gram[:-1]), *symbols(gram[-1:]), weight) for gram, weight in weights.items()]
+    entries = [entry for entry in entries if entry[2] and alphabet.end not in entry[0][:-1]]
+    paths = {(), *(own[: end + 1] for own, _, _ in entries for end in range(len(own)))}
+    numbers = {own: n for n, own in enumerate(sorted(paths, key=lambda own: (len(own), own)))}
+    parents = np.array([numbers[own[:-1]] if own else -1 for own in numbers])
+    rows = np.array([(numbers[own], *rest) for own, *rest in entries], np.int64).reshape(-1, 3)
+    return tree_of(parents, np.array([own[-1] if own else -1 for own in numbers]), rows, shaped)
 
 
 def random_phrases(seed, vocabulary, count, largest=12):
@@ -91,7 +104,17 @@ def network_section(spec, vocabulary=257, **options):
 
 
 def table_sections(*tables):
-    return [encode_table(*pair) for pair in zip(tables, (None, *tables), strict=False)]
+    """Each is coded as its difference from the one before."""
+    rungs, sections, before = [], [], {}
+    for weights, vocabulary in tables:
+        builder = Builder(Given(vocabulary=vocabulary), CPU)
+        changes = {gram: weights.get(gram, 0) - before.get(gram, 0) for gram in weights | before}
+        style = Style(1, 6, 0, contexts=any(len(gram) > 1 for gram in weights | before))
+        heading = Heading(style, Memory.blank(vocabulary), None if rungs else Zipf(vocabulary))
+        tree = tree_for(changes, table_under(builder, rungs).alphabet)
+        rung, section = encode_table(heading, tree, builder, rungs)
+        rungs, sections, before = [*rungs, rung], [*sections, section], weights
+    return sections
 
 
 def rungs_of(sections, vocabulary):
@@ -114,12 +137,11 @@ def sealed(body, version=VERSION):
 
 
 def word_tables():
-    """Frequencies, then phrases with repeats, for `sentences`."""
-    singles = {(token,): 48 for token in (*" ".join(WORDS).encode(), 256)}
+    """Frequencies, then n-grams, for `sentences`."""
+    singles = {(token,): 35 for token in (*" ".join(WORDS).encode(), 256)}
     spelt = [(*word.encode(), 32) for word in WORDS]
-    phrases = {word[:end]: 16 for word in spelt for end in range(2, len(word) + 1)}
-    repeats = np.array([[length, -1] for length in range(8)])
-    return table_of(singles, 257), table_of(singles | phrases | {(256, 116): 8}, 257, repeats)
+    grams = {word[:end]: 12 for word in spelt for end in range(2, len(word) + 1)}
+    return table_of(singles, 257), table_of(singles | grams | {(256, 116): 6}, 257)
 
 
 def word_model():

@@ -6,11 +6,11 @@ from handmade import all_documents, integers, random_phrases, table_of, weights_
 from second_decoder import last_repeat, table_logits
 
 from boundlm import InputError
+from boundlm.codec.v1.phrase_table import PhraseTable
+from boundlm.codec.v1.repeats import LONGEST_MATCH, Repeats
 from boundlm.corpus.batches import Batch
 from boundlm.models import phrases, trie
-from boundlm.models.phrases import PhraseTable
 from boundlm.models.predictor import Text
-from boundlm.models.repeats import LONGEST_MATCH, Repeats
 
 VOCABULARY, END = 4, 3
 

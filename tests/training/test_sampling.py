@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
+from boundlm.training.phrase_counts import PhraseCounts
 from sources import markov
 
+from boundlm.codec.v1.phrase_table import PhraseTable
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import split
 from boundlm.ingest.prepare import open_corpus
-from boundlm.models.phrases import PhraseTable
-from boundlm.training.phrase_counts import PhraseCounts
 from boundlm.training.sampling import TrainingData
 
 

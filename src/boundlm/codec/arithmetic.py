@@ -4,7 +4,10 @@
 therefore describe a layout for both directions: a decoder ignores the value that it is passed.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+import numpy as np
 
 from boundlm.errors import InputError
 
@@ -22,6 +25,10 @@ class Coder:
         self._range = _FULL
 
     def _decide(self, value: bool, split: int) -> bool:
+        raise NotImplementedError
+
+    def compiled(self, room_bytes: int) -> AbstractContextManager[tuple[np.ndarray, np.ndarray]]:
+        """Lend the state and the bytes to the loops of `v2.compiled`, and take them back."""
         raise NotImplementedError
 
     def flag(self, value: object, context: Hashable = None) -> bool:
@@ -86,6 +93,19 @@ class Encoder(Coder):
             self._range <<= 8
         return value
 
+    @property
+    def size_bytes(self) -> int:
+        return len(self._bytes) + 1
+
+    @contextmanager
+    def compiled(self, room_bytes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        state = np.array([1, self._low, self._range, len(self._bytes)], np.int64)
+        data = np.empty(len(self._bytes) + room_bytes, np.uint8)
+        data[: len(self._bytes)] = self._bytes
+        yield state, data
+        _, self._low, self._range, place = state.tolist()
+        self._bytes = bytearray(data[:place])
+
     def finish(self) -> bytes:
         """One more byte, which followed by zeros lies inside the final interval."""
         self._low += -self._low % _LOW_WATER
@@ -117,6 +137,12 @@ class Decoder(Coder):
             self._next += 1
             self._range <<= 8
         return value
+
+    @contextmanager
+    def compiled(self, room_bytes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        state = np.array([0, self._offset, self._range, self._next], np.int64)
+        yield state, np.frombuffer(self._data, np.uint8).copy()
+        _, self._offset, self._range, self._next = state.tolist()
 
     def finish(self) -> None:
         if self._next != len(self._data):

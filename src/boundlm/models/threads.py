@@ -1,8 +1,9 @@
 """Compiled loops on all cores. They release the interpreter's lock, so plain threads will do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ import torch
 from boundlm.corpus.batches import Ints
 
 _LEAST_PER_THREAD = 4096
+_Result = TypeVar("_Result")
 
 
 def in_parallel(loop: Callable[..., None], edges: Ints | int, *arguments: object) -> None:
@@ -27,3 +29,11 @@ def in_parallel(loop: Callable[..., None], edges: Ints | int, *arguments: object
         return
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(lambda ends: loop(*ends, *arguments), pairwise(cuts.tolist())))
+
+
+def in_threads(work: Callable[..., _Result], *columns: Iterable[Any]) -> list[_Result]:
+    """`map`, for work that is spent in compiled loops."""
+    if torch.get_num_threads() == 1:
+        return list(map(work, *columns))
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(work, *columns))

@@ -8,31 +8,31 @@ from typing import Any
 from boundlm.certificate.question import Question
 from boundlm.codec.builder import Builder
 from boundlm.codec.container import ModelFile
-from boundlm.codec.loading import text_rungs
-from boundlm.codec.message import Section
+from boundlm.codec.loading import decode
 from boundlm.codec.tensors import Quantised
 from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch
 from boundlm.errors import InputError
 from boundlm.models.backbone import Backbone
 from boundlm.models.layout import factor_count
-from boundlm.models.phrases import PhraseTable
+from boundlm.models.mixture import Mixture
 from boundlm.models.specs import NetworkSpec, base_spec
+from boundlm.models.weights import default_halvings
 from boundlm.progress import remark
 from boundlm.training import sizing
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.labelling import label_task
 from boundlm.training.loop import Schedule, Trainer
 from boundlm.training.objective import Objective
+from boundlm.training.planner import LEAST_GAIN, USUAL_NETWORK_GAIN, Planner, scoring_seconds
 from boundlm.training.recipe import Recipe
 from boundlm.training.sampling import TrainingData
-from boundlm.training.tables import LEAST_GAIN, fit_tables
 from boundlm.training.tasks import Task, TextTask
 from boundlm.training.word_fitting import fit_words
 
 _PROBE_MULTIPLICATIONS = 8e10
 _PROBE_TOKENS = range(2048, 100_000)
-_TABLE_SECONDS_PER_TOKEN = 4e-7
+_EARLY = 0.85
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Fitting:
             assert planned is not None
             sample, asked = self._probe_sample(planned[1]), (self.data, self.question)
             task = label_task(*asked, *planned, sample, self.checkpoint.work, self._budget())
-            section = encode_network(task.spec, self._train(task, sample, passes=1, tables=0))
+            section = encode_network(task.spec, self._train(task, sample, passes=1))
             self.checkpoint.log(stage="done", bits=section.size_bits)
             file = ModelFile(given, (section,))
         else:
@@ -119,8 +119,10 @@ class Fitting:
         tokens = min(max(affordable, _PROBE_TOKENS.start), _PROBE_TOKENS.stop)
         return self.data.sample(tokens, purpose=3)
 
-    def _train(self, task: Task, sample: Batch, passes: int, tables: int) -> list[Quantised]:
-        """`passes` networks and `tables` tables will be scored afterwards."""
+    def _train(
+        self, task: Task, sample: Batch, passes: int, tables_seconds: float = 0
+    ) -> list[Quantised]:
+        """`passes` networks will be scored afterwards, and tables for `tables_seconds`."""
         settings, checkpoint = self.recipe.training, self.checkpoint
         trainer = Trainer(task, settings, checkpoint)
         if settings.steps is not None:
@@ -128,10 +130,10 @@ class Fitting:
         windows = self.data.tokens / self.data.lengths.clip(max=task.spec.context).mean()
         steps = math.ceil(settings.epochs * windows / trainer.documents)
         if "deadline" not in checkpoint.notes:
-            checkpoint.notes["deadline"] = self._deadline(task, sample, passes, tables)
+            checkpoint.notes["deadline"] = self._deadline(task, sample, passes, tables_seconds)
         return trainer.run(Schedule(steps, checkpoint.notes["deadline"]))
 
-    def _deadline(self, task: Task, sample: Batch, passes: int, tables: int) -> float:
+    def _deadline(self, task: Task, sample: Batch, passes: int, tables_seconds: float) -> float:
         """When training must end, for scoring to finish within the minutes."""
         started = time.monotonic()
         task.rehearse(sample)
@@ -139,7 +141,7 @@ class Fitting:
         tokens = self.scored_documents * self.data.lengths.mean()
         scoring = passes * once * tokens / len(sample.tokens)
         if self.scored_documents:
-            scoring += tables * _TABLE_SECONDS_PER_TOKEN * min(self.data.tokens, 1 << 25)
+            scoring += tables_seconds
         scoring = 2 * once + scoring / self.checkpoint.work.processes.count
         now, total = self.checkpoint.seconds, self.recipe.minutes * 60
         if total - scoring - now >= total / 5:
@@ -150,33 +152,63 @@ class Fitting:
         )
         return now + total / 5
 
-    def _lower_sections(self, spec: NetworkSpec | None) -> list[Section]:
+    def _lower_files(self, spec: NetworkSpec | None) -> list[ModelFile]:
+        """What the network could sit on, the best last."""
         if spec is not None and spec.start == "base":
-            return [encode_network(base_spec(self.builder.backbone(spec).longest_context))]
+            section = encode_network(base_spec(self.builder.backbone(spec).longest_context))
+            return [ModelFile(self.builder.given, (section,), default_halvings(1))]
         if not self._has_tables:
             return []
-        processes, sections = self.checkpoint.work.processes, []
+        processes, files = self.checkpoint.work.processes, []
         if processes.leads:
-            settings = self.question, self.recipe
-            sections = fit_tables(self.data, *settings, self.builder, self.checkpoint)
-        joined = processes.from_leader(" ".join(part.coded.hex() for part in sections).encode())
-        return [Section(bytes.fromhex(text)) for text in joined.decode().split()]
+            use = "never" if spec is None else "if-it-pays" if self._is_optional else "always"
+            job = self.data, self.question, self.recipe, self.builder, self.checkpoint
+            files = Planner(*job, self.scored_documents > 0, use).files()
+        joined = processes.from_leader(" ".join(file.to_bytes().hex() for file in files).encode())
+        return [ModelFile.from_bytes(bytes.fromhex(text)) for text in joined.decode().split()]
+
+    def _scored(self, file: ModelFile | None, sample: Batch) -> tuple[Objective, Mixture | None]:
+        objective = Objective.on(sample, self.data, self.question)
+        if file is None:
+            return objective, None
+        model = decode(file, self.builder)
+        for rung, section in zip(model.rungs, file.sections, strict=True):
+            objective = objective.with_rung(rung, section)
+        if model.experts and file.experts:
+            objective = objective.with_experts(model.experts, file.experts)
+        return objective, Mixture(file.charges, model.rungs, model.experts)
+
+    def _with_network(
+        self, files: list[ModelFile], spec: NetworkSpec, backbone: Backbone
+    ) -> ModelFile:
+        sample = self._probe_sample(backbone)
+        under = files[0 if self._is_optional else -1] if files else None
+        objective, mixture = self._scored(under, sample)
+        table, passes, seconds = None, 1 + (spec.start == "base"), 0.0
+        if mixture is not None and spec.start != "base":
+            table, seconds = (
+                mixture.predictors[-1],
+                scoring_seconds(mixture, self.data, self.question),
+            )
+        task = TextTask(objective, spec, backbone, table)
+        topped = task.objective(self._train(task, sample, passes, seconds))
+        if (
+            self._is_optional
+            and topped.bound > self._scored(files[-1], sample)[0].bound - LEAST_GAIN
+        ):
+            remark("The network does not tighten the bound, so it is left out.")
+            return files[-1]
+        self.checkpoint.log(stage="done", bits=int(topped.bits[-1]), bound=topped.bound)
+        return topped.file(self.builder.given)
 
     def _language_model(self, planned: tuple[NetworkSpec, Backbone] | None) -> ModelFile:
-        sections = self._lower_sections(planned and planned[0])
-        sample = self._probe_sample(planned and planned[1])
-        objective = Objective.on(sample, self.data, self.question)
-        rungs = text_rungs(self.builder, sections)
-        for rung, section in zip(rungs, sections, strict=True):
-            objective = objective.with_rung(rung, section)
-        if planned is not None:
-            tables = [rung for rung in rungs if isinstance(rung, PhraseTable)]
-            task = TextTask(objective, *planned, tables[-1] if tables else None)
-            tensors = self._train(task, sample, 1 + len(rungs) - len(tables), len(tables))
-            topped = task.objective(tensors)
-            if self._is_optional and topped.bound > objective.bound - LEAST_GAIN:
-                remark("The network does not tighten the bound, so it is left out.")
-            else:
-                objective = topped
-        self.checkpoint.log(stage="done", bits=int(objective.bits[-1]), bound=objective.bound)
-        return objective.file(self.builder.given)
+        files, checkpoint = self._lower_files(planned and planned[0]), self.checkpoint
+        bounds, total = checkpoint.notes.get("table_bounds", [0]), 60 * self.recipe.minutes
+        is_outdone = bounds[-1] < bounds[0] - USUAL_NETWORK_GAIN / 2
+        if planned and not (self._is_optional and checkpoint.work.processes.agree(is_outdone)):
+            return self._with_network(files, *planned)
+        checkpoint.log(stage="done", bits=files[-1].size_bits, bound=bounds[-1])
+        is_early = self.recipe.training.steps is None and checkpoint.seconds < _EARLY * total
+        if is_early and checkpoint.notes.get("is_exhausted"):
+            remark("The bound has stopped improving, so more time would not help.")
+        return files[-1]

@@ -70,7 +70,7 @@ class Objective:
         return ModelFile(given, self.sections, self.halvings, self.alpha, self.experts)
 
     @cached_property
-    def _charges(self) -> Charges:
+    def charges(self) -> Charges:
         given, halvings = (
             Given(vocabulary=self.data.vocabulary),
             default_halvings(len(self.sections)),
@@ -80,12 +80,12 @@ class Objective:
     @property
     def bits(self) -> Ints:
         """The message up to the end of each rung, with the experts as one."""
-        return np.array(self._charges.flat().rung_bits)
+        return np.array(self.charges.flat().rung_bits)
 
     @cached_property
     def _found(self) -> TokenScores:
         """The trunk's weights hardly matter to the experts, so these are not redone for others."""
-        return mixed(self._charges, self.text, self.token_log2_probs, self.route)
+        return mixed(self.charges, self.text, self.token_log2_probs, self.route)
 
     def _sample(self, scores: Scores, is_drawn: bool = False) -> Sample:
         """The sample stands for all the units."""
@@ -111,7 +111,7 @@ class Objective:
         ]
 
     def _weighted(self, halvings: tuple[int, ...]) -> Charges:
-        return replace(self._charges, weights=mixture_weights(halvings))
+        return replace(self.charges, weights=mixture_weights(halvings))
 
     def _rungs_bound(self, halvings: tuple[int, ...]) -> float:
         """The part of the ladder's bound that these weights decide."""
@@ -134,7 +134,7 @@ class Objective:
         return best
 
     def _hoeffding_bound(self, alpha: float, extra_bits: int = 0) -> float:
-        batch, flat = self.text.batch, self._charges.flat()
+        batch, flat = self.text.batch, self.charges.flat()
         smoothed = smoothed_log2_probs(self._found.flat_log2_probs[:, -1], alpha, flat.vocabulary)
         lengths = batch.scored_lengths
         losses = -batch.per_document(smoothed) / lengths

@@ -23,11 +23,11 @@ class Tables(Record):
     """The cheap rungs. Prices are in bits per token for each bit, as multiples of ln 2 / m."""
 
     frequencies: bool = True
-    """Whether to start with token frequencies. Phrases need them."""
+    """Whether to start with token frequencies. N-grams need them."""
     frequency_price: Price = 10.0
     """The price at which the frequencies are quantised."""
     phrase_prices: tuple[Price, ...] = Field(default=(), max_length=12)
-    """One phrase table is fitted at each price in turn, and kept if it tightens the bound."""
+    """One n-gram table is fitted at each price in turn, and kept if it tightens the bound."""
 
 
 class Network(Record):
@@ -81,6 +81,10 @@ class Training(Record):
 class Recipe(Record):
     minutes: float = Field(default=3.0, ge=1e-5, le=1e7)
     """The default for --minutes."""
+    memory: bool = False
+    """Whether rungs also learn from the document that they are reading, where that pays."""
+    experts: bool = False
+    """Whether to split the n-gram tables into experts, where that pays."""
     tables: Tables = Tables()
     network: Network = Network()
     parameterisation: Parameterisation = Parameterisation()

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from boundlm.codec.arithmetic import Coder, Decoder
+from boundlm.codec.v1.phrase_table import PhraseTable
+from boundlm.codec.v1.repeats import LONGEST_MATCH
+from boundlm.codec.v1.trie import MAX_DEPTH, Trie
 from boundlm.errors import InputError
-from boundlm.models.phrases import PhraseTable
-from boundlm.models.repeats import LONGEST_MATCH
-from boundlm.models.trie import MAX_DEPTH, Trie
 
 MAX_PHRASES = 1 << 21
 _MAX_CHANGE = 1 << 12

@@ -6,9 +6,9 @@ from boundlm.codec.arithmetic import Decoder
 from boundlm.codec.blueprint import Blueprint, Blueprints, Ready
 from boundlm.codec.message import CodedExperts, Given, Section
 from boundlm.codec.network import CodedNetwork
+from boundlm.codec.v1.phrase_table import PhraseTable
 from boundlm.codec.v1.phrases import code_phrases
 from boundlm.errors import InputError
-from boundlm.models.phrases import PhraseTable
 
 
 def table_blueprint(table: PhraseTable) -> Ready:

@@ -4,40 +4,28 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from boundlm.codec.arithmetic import Decoder, Encoder
-from boundlm.codec.blueprint import Blueprint, Blueprints, Ready
+from boundlm.codec.blueprint import Blueprint, Blueprints
+from boundlm.codec.builder import Builder
 from boundlm.codec.message import CodedExperts, Given, Section
 from boundlm.codec.network import CodedNetwork, write_network
 from boundlm.codec.tensors import Quantised
-from boundlm.codec.v1.phrases import code_phrases
-from boundlm.codec.v1.sections import table_blueprint
 from boundlm.codec.v2.memory import CodedMemory, write_memory
+from boundlm.codec.v2.tables import CodedTable, CodedTableExperts, Heading, code_heading, table_rung
 from boundlm.codec.v2.words import CodedWords
 from boundlm.errors import InputError
 from boundlm.models.interpolation import Memory
-from boundlm.models.phrases import PhraseTable
+from boundlm.models.context_tree import Tree
+from boundlm.models.predictor import Predictor
 from boundlm.models.specs import NetworkSpec
 from boundlm.models.zipf import Zipf
 
 Reader = Callable[[Decoder, Section, Given, Sequence[Blueprint]], Blueprint]
 """It is given the rungs before its own, and nothing later."""
 
-
-def _read_table(
-    decoder: Decoder, section: Section, given: Given, below: Sequence[Blueprint]
-) -> Blueprint:
-    if given.labels or section.bulk:
-        raise InputError("a phrase table is out of place")
-    tables = [rung.predictor for rung in below if isinstance(rung, Ready)]
-    old = next((table for table in reversed(tables) if isinstance(table, PhraseTable)), None)
-    table = code_phrases(decoder, None, old, given.vocabulary)
-    decoder.finish()
-    return table_blueprint(table)
-
-
 # The order is part of the file format: append only. The first kind costs one bit.
 KINDS: dict[str, Reader] = {
     "memory": CodedMemory.read,
-    "table": _read_table,
+    "table": CodedTable.read,
     "network": partial(CodedNetwork.read, version=2),
     "words": CodedWords.read,
 }
@@ -56,10 +44,13 @@ def encode_memory(
     return write_memory(open_section("memory"), memory, below, zipf, zipf_below)
 
 
-def encode_table(table: PhraseTable, below: PhraseTable | None) -> Section:
+def encode_table(
+    heading: Heading, changes: Tree, builder: Builder, below: Sequence[Predictor]
+) -> tuple[Predictor, Section]:
+    """The rung as it will decode, and its section."""
     encoder = open_section("table")
-    code_phrases(encoder, table, below, table.trie.vocabulary)
-    return Section(encoder.finish())
+    code_heading(encoder, heading, builder.given.vocabulary, is_first=not below)
+    return table_rung(encoder, heading, changes, builder, below), Section(encoder.finish())
 
 
 def encode_network(spec: NetworkSpec, tensors: Sequence[Quantised] = ()) -> Section:
@@ -68,12 +59,10 @@ def encode_network(spec: NetworkSpec, tensors: Sequence[Quantised] = ()) -> Sect
 
 
 def read(given: Given, sections: Sequence[Section], experts: CodedExperts | None) -> Blueprints:
-    if experts is not None:
-        raise InputError("it has experts of an unknown kind")
     rungs: list[Blueprint] = []
     for section in sections:
         decoder = Decoder(section.coded)
         if (kind := decoder.natural(0)) >= len(KINDS):
             raise InputError("it has a section of an unknown kind")
         rungs.append(list(KINDS.values())[kind](decoder, section, given, tuple(rungs)))
-    return Blueprints(rungs)
+    return Blueprints(rungs, experts and CodedTableExperts.read(experts, given))

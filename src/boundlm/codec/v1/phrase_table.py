@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.v1.repeats import Repeats
+from boundlm.codec.v1.trie import ROOT, Trie
 from boundlm.corpus.batches import Ints
 from boundlm.errors import InputError
 from boundlm.models.predictor import Predictor, Text
-from boundlm.models.repeats import Repeats
-from boundlm.models.trie import ROOT, Trie
 
 UNIT_NATS = 1 / 8
 """The logit that a weight of 1 stands for. Repeat coefficients use it too."""

@@ -1,0 +1,83 @@
+"""The text that tables are counted on, and what each of its positions counts for."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boundlm.corpus.batches import Ints, chunks
+from boundlm.models.alphabet import Alphabet
+from boundlm.models.context_tree import Symbols
+from boundlm.models.experts import Router, places_by_expert
+from boundlm.models.memory import WithMemory
+from boundlm.models.ngrams import input_symbols
+from boundlm.models.predictor import Predictor, Text
+from boundlm.training.sampling import TrainingData
+
+Weights = NDArray[np.float32]
+
+_CHUNK_TOKENS = 1 << 19
+import os
+
+POWER = float(os.environ.get("POWER", 1))
+
+
+@dataclass(frozen=True, eq=False)
+class CountedText:
+    """A document's positions share a weight of 1, unless tokens are the units."""
+
+    data: TrainingData
+    chosen: Ints
+    lengths: Ints
+    inputs: Symbols
+    tokens: Symbols
+    weights: Weights
+    units: float
+
+    @classmethod
+    def draw(cls, data: TrainingData, alphabet: Alphabet, most_tokens: int) -> Self:
+        chosen, lengths = data.drawn(most_tokens, purpose=0)
+        arrays = (np.empty(lengths.sum(), kind) for kind in (np.int32, np.int32, np.float32))
+        counted = cls(data, chosen, lengths, *arrays, units=0)
+        for places, text in counted._pieces():
+            counted.inputs[places] = input_symbols(text, alphabet)
+            counted.tokens[places] = alphabet.symbol_of[text.batch.tokens]
+            counted.weights[places] = data.weights(text.batch)
+        return replace(counted, units=float(counted.weights.sum(dtype=np.float64)))
+
+    def _pieces(self) -> Iterator[tuple[slice, Text]]:
+        start = 0
+        for part in chunks(self.lengths, _CHUNK_TOKENS):
+            batch = self.data.batch(self.chosen[part], self.lengths[part])
+            yield slice(start, start := start + len(batch.tokens)), Text(batch)
+
+    def under(self, rung: Predictor) -> Self:
+        """A token counts only as far as the rung's table, and not its memory, explains it."""
+        if not isinstance(rung, WithMemory):
+            return self
+        weights = np.empty_like(self.weights)
+        for places, text in self._pieces():
+            added, kept = rung.linear_parts(text)
+            own = kept * np.exp(rung.base.score(text, ranked=False)[0].clip(min=-600))
+            weights[places] = self.data.weights(text.batch) * (own / (own + added)) ** POWER
+        return replace(self, weights=weights)
+
+    def places_by_expert(self, router: Router) -> list[Symbols]:
+        pieces, edges = [], np.append(0, np.cumsum(self.lengths))
+        for part in chunks(self.lengths, _CHUNK_TOKENS):
+            start, stop = edges[part.start], edges[part.stop]
+            places = places_by_expert(
+                router.of_inputs(self.inputs[start:stop]), len(router.cuts) - 1
+            )
+            pieces.append([(own + start).astype(np.int32) for own in places])
+        return [np.concatenate(own) for own in zip(*pieces, strict=True)]
+
+    def price(self, multiple: float) -> float:
+        """In nats of weighted loss per bit, from a multiple of ln 2 / m bits per token."""
+        price = multiple * math.log(2) ** 2 * self.units / self.data.units
+        # Below about this price, a table starts to fit the chance of a sample.
+        unseen = 1 - min(1, self.units / self.data.units)
+        return max(price, 0.5 * unseen * self.units / len(self.weights))

@@ -1,0 +1,197 @@
+"""Fitting all the experts on one trunk, for one router."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from boundlm.bounds.betting import Floats
+from boundlm.codec.message import CodedExpert, CodedExperts, Section
+from boundlm.codec.v2.layout import MAX_FEE_BITS
+from boundlm.codec.v2.tables import Heading, encode_router, experts_of, memory_under, table_under
+from boundlm.corpus.batches import Ints
+from boundlm.models.experts import Experts, Router, places_by_expert
+from boundlm.models.memory import Memory, WithMemory, plain
+from boundlm.models.predictor import Predictor, Text
+from boundlm.models.threads import in_threads
+from boundlm.training.counted import CountedText
+from boundlm.training.expert_ladders import LOWEST_SHARE, ExpertLadder, Schedule, Terms, fit_ladder
+from boundlm.training.ngram_search import count_ngrams
+from boundlm.training.tables import Trunk, style_for
+
+_EXPERTS_HEADER_BITS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """A trunk, a router, and the memory and fee that all experts share."""
+
+    trunk: Trunk
+    parts: int
+    memory_changes: Memory
+    fee_bits: int
+
+    @cached_property
+    def router(self) -> Router:
+        return Router.of(table_under(self.trunk.builder, self.trunk.rungs), self.parts)
+
+    @property
+    def count(self) -> int:
+        return len(self.router.cuts) - 1
+
+    @property
+    def text(self) -> Text:
+        return self.trunk.objective.text
+
+    @property
+    def memory(self) -> Memory | None:
+        memory = memory_under(self.trunk.rungs)
+        return memory and memory + self.memory_changes
+
+    @cached_property
+    def heading(self) -> Heading:
+        return Heading(style_for(self.memory_changes.vocabulary), self.memory_changes)
+
+    @cached_property
+    def section(self) -> Section:
+        return encode_router(self.heading, self.parts)
+
+    @cached_property
+    def terms(self) -> Terms:
+        objective = self.trunk.objective
+        bits = int(objective.bits[-1]) + self.section.size_bits + _EXPERTS_HEADER_BITS
+        sampled = len(self.text.batch.lengths)
+        return Terms(objective.data.units, sampled, bits, self.count, self.fee_bits)
+
+    @cached_property
+    def sampled_places(self) -> list[Ints]:
+        """Each expert's scored positions of the sample."""
+        places, scored = (
+            places_by_expert(self.router(self.text), self.count),
+            self.text.batch.scored,
+        )
+        return places if scored is None else [own[scored[own]] for own in places]
+
+    @cached_property
+    def _owners(self) -> Ints:
+        return self.text.batch.owners
+
+    def judged(
+        self, expert: int, log_probs: Sequence[Floats], sections: Sequence[Section]
+    ) -> tuple[float, CodedExpert]:
+        """From each rung's log-probabilities at the expert's sampled places."""
+        places, lengths = self.sampled_places[expert], self.text.batch.scored_lengths
+        under, owners = self.trunk.objective.token_log2_probs[places, -1], self._owners[places]
+        sums = [np.bincount(owners, x / math.log(2) - under, len(lengths)) for x in log_probs]
+        used = np.bincount(owners, minlength=len(lengths)) > 0
+        gain, halvings = self.terms.certified(np.column_stack(sums)[used], lengths[used], sections)
+        return gain, CodedExpert(tuple(sections), halvings)
+
+    def bound(self, gains: Sequence[float]) -> float:
+        used = np.minimum(self.count / self.text.batch.scored_lengths, 1)
+        # What the bound on this mean adds to it, roughly.
+        slack = used.std() * math.sqrt(32 / self.terms.documents) + 16 / self.terms.documents
+        return self.trunk.bound + self.fee_bits * float(used.mean() + slack) - sum(gains)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    split: Split
+    ladders: Sequence[ExpertLadder]
+
+    @property
+    def bound(self) -> float:
+        return self.split.bound([ladder.gain for ladder in self.ladders])
+
+    @cached_property
+    def experts(self) -> Experts:
+        return experts_of(self.split.router, [x.tables for x in self.ladders], self.split.memory)
+
+    @property
+    def coded(self) -> CodedExperts:
+        split, ladders = self.split, tuple(ladder.coded for ladder in self.ladders)
+        return CodedExperts(len(split.trunk.rungs), split.fee_bits, split.section, ladders)
+
+    @property
+    def size_bits(self) -> int:
+        return sum(x.size_bits for ladder in self.ladders for x in ladder.coded.sections)
+
+    @property
+    def typical_tier(self) -> Predictor:
+        return self.experts.tiers[len(self.experts.tiers) // 2]
+
+    def merged(self, other: Self) -> Self:
+        """Each expert's better ladder. Both must have the same split."""
+        pairs = zip(self.ladders, other.rejudged(reach=0).ladders, strict=True)
+        return replace(self, ladders=[max(pair, key=lambda x: x.gain) for pair in pairs])
+
+    def rejudged(self, reach: int = 1) -> Self:
+        """By the tiers as they will be scored, and with the best fee within `reach`."""
+        tiers = [tier.score(self.split.text, ranked=False)[0] for tier in self.experts.tiers]
+
+        def with_fee(fee_bits: int) -> Self:
+            split, ladders = replace(self.split, fee_bits=fee_bits), []
+            split.__dict__.update(
+                router=self.split.router, sampled_places=self.split.sampled_places
+            )
+            for expert, ladder in enumerate(self.ladders):
+                own = [tier[split.sampled_places[expert]] for tier in tiers[: len(ladder.tables)]]
+                gain, coded = split.judged(expert, own, ladder.coded.sections)
+                ladders.append(replace(ladder, coded=coded, gain=gain))
+            return replace(self, split=split, ladders=ladders)
+
+        now = self.split.fee_bits
+        fees = range(max(1, now - reach), min(MAX_FEE_BITS, now + reach) + 1)
+        return min(map(with_fee, fees), key=lambda fitted: fitted.bound)
+
+    def with_refitted_memory(self) -> Self:
+        """The router's section is charged to every expert, so all their gains set its price."""
+        multiple = max(sum(ladder.gain for ladder in self.ladders), 0.05)
+        changes = self.split.trunk.refitted_memory(plain(self.typical_tier), multiple)
+        return replace(self, split=replace(self.split, memory_changes=changes)).rejudged()
+
+
+def fit_experts(
+    split: Split,
+    counted: CountedText,
+    like: Predictor,
+    schedules: Sequence[Schedule],
+    tries: int,
+    sweeps: int,
+    turn: int = 0,
+) -> Fitted:
+    """Each expert tries so many schedules, its own and those near it whose `turn` it is.
+
+    While they do, memory is taken to act as it does on the predictor `like`.
+    """
+    text, style = split.text, split.heading.style
+    shared = table_under(split.trunk.builder, split.trunk.rungs)
+    added, kept = np.zeros(len(text.batch.tokens)), np.ones(len(text.batch.tokens))
+    if (memory := split.memory) is not None:
+        added, kept = WithMemory(plain(like), [memory]).linear_parts(text)
+    counted_places = counted.places_by_expert(split.router)
+    _ = split.terms, split.sampled_places
+
+    def best_ladder(expert: int, start: Schedule) -> ExpertLadder:
+        lowest = start.price * (LOWEST_SHARE if tries > 1 else 1)
+        counts = count_ngrams(counted, counted_places[expert], shared, style, counted.price(lowest))
+        places, cuts = split.sampled_places[expert], split.router.cuts[expert : expert + 2]
+        tokens = text.batch.tokens[places]
+
+        def fitted(schedule: Schedule) -> ExpertLadder:
+            prices = [counted.price(price) for price in schedule.prices()]
+            tables, sections = fit_ladder(counts, shared, style, cuts, prices, sweeps)
+            probs = (np.exp(x.log_probs_of(text, places, tokens)) for x in tables)
+            log_probs = [np.log(added[places] + kept[places] * each) for each in probs]
+            gain, coded = split.judged(expert, log_probs, sections)
+            return ExpertLadder(schedule, tuple(tables), coded, gain)
+
+        best, others = fitted(start), list(start.neighbours())
+        for index in range(turn * (tries - 1), (turn + 1) * (tries - 1)):
+            best = max(best, fitted(others[index % len(others)]), key=lambda ladder: ladder.gain)
+        return best
+
+    return Fitted(split, in_threads(best_ladder, range(split.count), schedules))
