@@ -25,8 +25,8 @@ from boundlm.corpus.reading import Reading
 from boundlm.devices import Processes
 from boundlm.ingest.prepare import open_corpus
 from boundlm.models.context_tree import tree_of
+from boundlm.models.interpolation import Memory
 from boundlm.models.layout import tensor_sizes
-from boundlm.models.memory import Memory
 from boundlm.models.mixture import Mixture
 from boundlm.models.predictor import Text
 from boundlm.models.seeded import Stream

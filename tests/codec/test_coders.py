@@ -3,7 +3,7 @@
 import constriction
 import numpy as np
 import pytest
-from handmade import integers, random_phrases, rungs_of, table_of, table_sections, weights_of
+from handmade import integers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -109,23 +109,6 @@ def test_sizes_are_within_two_percent_of_an_ideal_coder_that_is_told_the_frequen
     ideal = constriction.stream.stack.AnsCoder()
     ideal.encode_reverse(symbols, model)
     assert 0.995 < tensor_round_trip(Quantised(values, 64, levels)) / ideal.num_bits() < 1.02
-
-
-@repeatable
-@given(st.integers(0, 2**32), st.sampled_from([2, 5, 300]), st.integers(1, 20), st.booleans())
-def test_stacked_tables_come_back(seed, vocabulary, step, repeats):
-    weights = {(0,): step}
-    tables = [table_of(weights, vocabulary)]
-    for rung in (1, 2):
-        added = random_phrases(seed + rung, min(vocabulary, 7), 40)
-        weights = weights | {phrase: step * weight for phrase, weight in added.items()}
-        weights[(vocabulary - 1,) * 12 * rung] = -step
-        coefficients = integers(seed + rung, 16, 40).reshape(8, 2) if repeats else None
-        tables.append(table_of(weights, vocabulary, coefficients))
-    found = rungs_of(table_sections(*tables), vocabulary)
-    for table, back in zip(tables, found, strict=True):
-        assert weights_of(back) == weights_of(table)
-        np.testing.assert_array_equal(back.repeat_coefficients, table.repeat_coefficients)
 
 
 @repeatable

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import second_decoder
 import second_network
-from handmade import decoded, score_rungs, weights_of
+from format1_tables import weights_of
+from handmade import decoded, score_rungs
 
 from boundlm.codec.container import ModelFile
 from boundlm.codec.loading import read_blueprints

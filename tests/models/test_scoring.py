@@ -32,8 +32,7 @@ STYLES = ["gpt2", "rotary"]
 
 def tiny_ladder(vocabulary, style):
     singles = {(0,): 3, (vocabulary - 1,): 8}
-    repeats = integers(0, 16, 6).reshape(8, 2)
-    longer = table_of(random_phrases(1, vocabulary, 20, 4) | singles, vocabulary, repeats)
+    longer = table_of(random_phrases(1, vocabulary, 20, 4) | singles, vocabulary)
     networks = [
         network_section(scratch_spec(style, context=3, stride=2, on_table=on_table), vocabulary)
         for on_table in (False, True)
@@ -125,7 +124,7 @@ def test_a_loss_that_is_not_finite_is_an_error():
 
 def test_generate_samples_the_mixture_and_updates_its_weights():
     """One rung says only "a" and the other only "b", so a sample never mixes the two."""
-    favourites = [table_of({(letter,): 200, (256,): 200}, 257) for letter in b"ab"]
+    favourites = [table_of({(letter,): 120, (256,): 120}, 257) for letter in b"ab"]
     weights = (2.0**-15, 1 / 4, 3 / 4 - 2.0**-15)
     model = LanguageModel(rungs_of(table_sections(*favourites), 257), weights, ByteTokenizer())
     draws = 600

@@ -1,10 +1,6 @@
 import numpy as np
 import pytest
-from boundlm.training.phrase_counts import PhraseCounts
-from sources import markov
 
-from boundlm.codec.v1.phrase_table import PhraseTable
-from boundlm.corpus.batches import Batch
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import split
 from boundlm.ingest.prepare import open_corpus
@@ -44,23 +40,3 @@ def test_held_out_documents_are_never_trained_on():
     assert ord("x") not in data.sample(10_000, purpose=0).tokens
     for step in range(16):
         assert ord("x") not in data.pieces(step, data.chosen(step, 50), context=8).tokens
-
-
-def test_phrase_counts_equal_brute_force():
-    texts, _ = markov(80, seed=3)
-    batch = Batch.of([np.array([ord(char) - 97 for char in text]) for text in texts], 3)
-    weights = np.repeat(1 / batch.lengths, batch.lengths)
-    counts = PhraseCounts.count(batch, weights, vocabulary=4, least=0.3)
-    trie, random = counts.trie, np.random.default_rng(0)
-    table = PhraseTable(trie, np.append(0, random.integers(-9, 9, len(trie) - 1)))
-    probs = np.exp(table.rows(trie.states(batch)).astype(float))
-    probs /= probs.sum(axis=1, keepdims=True)
-    histories = ["d" + text[:end] for text in texts for end in range(len(text) + 1)]
-    expected, phrases = counts.expected(table.weights), [""]
-    assert len(trie.levels) > 5
-    for node in range(1, len(trie)):
-        context, token = phrases[trie.parents[node]], trie.tokens[node]
-        phrases.append(context + "abcd"[token])
-        mass = weights * [history.endswith(context) for history in histories]
-        assert counts.observed[node] == pytest.approx(mass @ (batch.tokens == token))
-        assert expected[node] == pytest.approx(mass @ probs[:, token], rel=1e-4)

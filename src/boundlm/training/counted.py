@@ -1,6 +1,7 @@
 """The text that tables are counted on, and what each of its positions counts for."""
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -20,7 +21,6 @@ from boundlm.training.sampling import TrainingData
 Weights = NDArray[np.float32]
 
 _CHUNK_TOKENS = 1 << 19
-import os
 
 POWER = float(os.environ.get("POWER", 1))
 

@@ -63,7 +63,7 @@ class Terms:
     ) -> tuple[float, tuple[int, ...]]:
         """The sum of the rungs' certified gains under their best weights, and those weights.
 
-        `log2_ratios` are to the trunk's probability: [sampled documents that use the expert, rungs].
+        `log2_ratios` are to the trunk's probability: [documents that use the expert, rungs].
         """
         bits = self.trunk_bits + 8 + np.cumsum([section.size_bits for section in sections])
         confidence = _CONFIDENCE_NATS + math.log(self.experts * len(sections))

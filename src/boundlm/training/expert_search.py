@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boundlm.codec.v2.tables import MAX_PARTS
-from boundlm.models.memory import Memory
+from boundlm.models.interpolation import Memory
 from boundlm.models.predictor import Predictor
 from boundlm.training.counted import CountedText
 from boundlm.training.expert_ladders import Schedule

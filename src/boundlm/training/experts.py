@@ -14,7 +14,8 @@ from boundlm.codec.v2.layout import MAX_FEE_BITS
 from boundlm.codec.v2.tables import Heading, encode_router, experts_of, memory_under, table_under
 from boundlm.corpus.batches import Ints
 from boundlm.models.experts import Experts, Router, places_by_expert
-from boundlm.models.memory import Memory, WithMemory, plain
+from boundlm.models.interpolation import Memory
+from boundlm.models.memory import WithMemory, plain
 from boundlm.models.predictor import Predictor, Text
 from boundlm.models.threads import in_threads
 from boundlm.training.counted import CountedText

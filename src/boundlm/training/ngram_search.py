@@ -1,6 +1,7 @@
 """Rate-aware fitting of an n-gram table: coordinate descent on loss + price x bits, in integers."""
 
 import math
+import os
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,7 +20,6 @@ _LARGEST_WEIGHT = 96
 _FACTORS = np.exp(np.arange(-1024, 1025) * UNIT_NATS)
 _TINY = 1e-30
 _BITS_PER_ENTRY, _DEEPEST = 14, 16
-import os
 
 KNOBS = np.array(eval(os.environ.get("KNOBS", "[3.0,2.0,0.4,2.5,1.0,5.0,1.0]")))
 
@@ -112,7 +112,7 @@ def _reweigh(search: _Search, node: int, price: float, step: int, code: Floats) 
 
     Longer contexts are pooled into one distribution, which can only understate a gain.
     """
-    (parents, _, _, first_entry, targets, before, _), _, masses, observed, links = search[:5]
+    (_, _, _, first_entry, targets, before, _), _, masses, observed = search[:4]
     shape_of, plain, _, _, changes, _, odds, excess, sheets = search[5:]
     size, mass, nats, gained = len(plain), masses[node], step * UNIT_NATS, 0.0
     first, stop, count, plain_total = first_entry[node], first_entry[node + 1], 0, 0.0

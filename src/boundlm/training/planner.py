@@ -71,7 +71,7 @@ class Planner:
     def _deadline(
         self, objective: Objective, rungs: tuple[Predictor, ...], experts: Experts | None = None
     ) -> float:
-        """When the search must end, on the checkpoint's clock, for this model to be scored in time."""
+        """When the search must end for this model to be scored within the minutes."""
         total = 60 * self.recipe.minutes
         if not self.will_score:
             return total

@@ -13,7 +13,8 @@ from boundlm.codec.v2.sections import encode_table
 from boundlm.codec.v2.tables import Heading, memory_under, table_under
 from boundlm.codec.v2.tree_code import Style
 from boundlm.models.context_tree import Tree
-from boundlm.models.memory import Memory, plain
+from boundlm.models.interpolation import Memory
+from boundlm.models.memory import plain
 from boundlm.models.predictor import Predictor
 from boundlm.models.zipf import Zipf
 from boundlm.training.counted import CountedText

@@ -1,13 +1,12 @@
 """A phrase table in the message, as what it adds to the table under it."""
 
-import math
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
-from boundlm.codec.arithmetic import Coder, Decoder
+from boundlm.codec.arithmetic import Decoder
 from boundlm.codec.v1.phrase_table import PhraseTable
 from boundlm.codec.v1.repeats import LONGEST_MATCH
 from boundlm.codec.v1.trie import MAX_DEPTH, Trie
@@ -44,19 +43,13 @@ def _followers(phrases: Iterable[Phrase]) -> defaultdict[Phrase, list[int]]:
 class _Walk:
     """Visits the phrases by length: the weights of one length, then the new phrases of the next."""
 
-    def __init__(
-        self, coder: Coder, table: PhraseTable | None, below: PhraseTable | None, vocabulary: int
-    ) -> None:
+    def __init__(self, coder: Decoder, below: PhraseTable | None, vocabulary: int) -> None:
         self.coder, self.vocabulary = coder, vocabulary
         # An adaptive code can pack millions of phrases into a few bytes, to keep a decoder busy.
-        self.steps_left = math.inf
-        if isinstance(coder, Decoder):
-            self.steps_left = _FREE_STEPS + _STEPS_PER_BYTE * coder.size_bytes
-        self.old, self.wanted = _weights_by_phrase(below), _weights_by_phrase(table)
+        self.steps_left = _FREE_STEPS + _STEPS_PER_BYTE * coder.size_bytes
+        self.old = _weights_by_phrase(below)
         self.followers = _followers(self.old)
-        self.additions = _followers(phrase for phrase in self.wanted if phrase not in self.old)
-        changes = [weight - self.old.get(phrase, 0) for phrase, weight in self.wanted.items()]
-        self.step = 1 + coder.fixed(_step_of(changes) - 1, 4)
+        self.step = 1 + coder.fixed(0, 4)
         self.weights: dict[Phrase, int] = {}
         self.totals: dict[Phrase, int] = {}
 
@@ -67,8 +60,7 @@ class _Walk:
             context = ("token", id_band(phrase[0]), before > 0)
         else:
             context = ("old",) if phrase in self.old else ("new", min(len(phrase), 4))
-        change = (self.wanted.get(phrase, 0) - before) // self.step
-        change = self.coder.integer(change, context, ("sign", context))
+        change = self.coder.integer(0, context, ("sign", context))
         if abs(change) > _MAX_CHANGE:
             raise InputError("a phrase's weight is too large")
         self.weights[phrase] = weight = before + change * self.step
@@ -82,12 +74,12 @@ class _Walk:
         self.place = {token: place for place, token in enumerate(self.common)}
 
     def extend(self, phrase: Phrase) -> None:
-        """Code which tokens newly follow `phrase`, as gaps in a list of the likeliest first."""
-        added, present = self.additions.get(phrase, []), self.followers.get(phrase, [])
+        """Read which tokens newly follow `phrase`, as gaps in a list of the likeliest first."""
+        present = self.followers.get(phrase, [])
         depth, weight = min(len(phrase), 4), self.weights[phrase]
         standing = weight.bit_length() if depth == 1 else (weight > 0) - (weight < 0)
         context = ("count", depth, phrase in self.old, bool(present), standing)
-        count = self.coder.natural(len(added), context)
+        count = self.coder.natural(0, context)
         if not count:
             return
         logits: dict[int, int] = {}
@@ -100,12 +92,6 @@ class _Walk:
         if self.steps_left < 0:
             raise InputError("a table has too many phrases for its size")
 
-        def index_of(token: int) -> int:
-            if token in logits:
-                return likely.index(token)
-            place = self.place[token]
-            return len(likely) + place - bisect_left(listed, place)
-
         def token_at(index: int) -> int:
             if index < len(likely):
                 return likely[index]
@@ -115,23 +101,15 @@ class _Walk:
                 raise InputError("a phrase has a token outside the vocabulary")
             return self.common[place]
 
-        indices, index = iter(sorted(map(index_of, added))), -1
+        index = -1
         for left in range(count, 0, -1):
             gap_context = ("gap", min(depth, 3), min(left.bit_length(), 4))
-            index += 1 + self.coder.natural(next(indices, index + 1) - index - 1, gap_context)
+            index += 1 + self.coder.natural(0, gap_context)
             self.followers[phrase].append(token_at(index))
 
 
-def _step_of(changes: list[int]) -> int:
-    divisor = int(np.gcd.reduce(np.array([0, *changes])))
-    return max(step for step in range(1, 17) if divisor % step == 0)
-
-
-def code_phrases(
-    coder: Coder, table: PhraseTable | None, below: PhraseTable | None, vocabulary: int
-) -> PhraseTable:
-    """Code `table`, which must hold every phrase of `below`. A decoder passes None."""
-    walk = _Walk(coder, table, below, vocabulary)
+def read_phrases(coder: Decoder, below: PhraseTable | None, vocabulary: int) -> PhraseTable:
+    walk = _Walk(coder, below, vocabulary)
     level: list[Phrase] = [(token,) for token in range(vocabulary)]
     for phrase in level:
         walk.weigh(phrase)
@@ -155,18 +133,13 @@ def code_phrases(
         vocabulary,
     )
     weights = np.array([0, *walk.weights.values()])
-    return PhraseTable(trie, weights, _code_repeats(coder, table, below))
+    return PhraseTable(trie, weights, _read_repeats(coder, below))
 
 
-def _code_repeats(
-    coder: Coder, table: PhraseTable | None, below: PhraseTable | None
-) -> np.ndarray | None:
-    wanted = None if table is None else table.repeat_coefficients
-    if below is None or not coder.flag(wanted is not None):
+def _read_repeats(coder: Decoder, below: PhraseTable | None) -> np.ndarray | None:
+    if below is None or not coder.flag(None):
         return None
-    zeros = np.zeros((LONGEST_MATCH, 2), np.int64)
-    before = zeros if below.repeat_coefficients is None else below.repeat_coefficients
     # Neighbouring match lengths change alike, so each row is coded against the one before.
-    changes = np.diff((zeros if wanted is None else wanted) - before, axis=0, prepend=0)
-    coded = [[coder.integer(int(x), ("repeat", i)) for i, x in enumerate(row)] for row in changes]
+    coded = [[coder.integer(0, ("repeat", i)) for i in range(2)] for _ in range(LONGEST_MATCH)]
+    before = 0 if below.repeat_coefficients is None else below.repeat_coefficients
     return before + np.cumsum(coded, axis=0)

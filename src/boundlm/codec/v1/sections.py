@@ -7,11 +7,11 @@ from boundlm.codec.blueprint import Blueprint, Blueprints, Ready
 from boundlm.codec.message import CodedExperts, Given, Section
 from boundlm.codec.network import CodedNetwork
 from boundlm.codec.v1.phrase_table import PhraseTable
-from boundlm.codec.v1.phrases import code_phrases
+from boundlm.codec.v1.phrases import read_phrases
 from boundlm.errors import InputError
 
 
-def table_blueprint(table: PhraseTable) -> Ready:
+def _table_blueprint(table: PhraseTable) -> Ready:
     phrases = len(table.trie) - 1 - table.trie.vocabulary
     if not phrases and table.repeat_coefficients is None:
         return Ready(table, "frequencies", "one weight per token")
@@ -29,7 +29,7 @@ def read(given: Given, sections: Sequence[Section], _: CodedExperts | None) -> B
             continue
         if given.labels or section.bulk:
             raise InputError("a phrase table is out of place")
-        table = code_phrases(decoder, None, table, given.vocabulary)
+        table = read_phrases(decoder, table, given.vocabulary)
         decoder.finish()
-        rungs.append(table_blueprint(table))
+        rungs.append(_table_blueprint(table))
     return Blueprints(rungs)

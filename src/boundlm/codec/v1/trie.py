@@ -40,11 +40,6 @@ class Trie:
                 young = np.arange(self.first_child[level.start], self.first_child[level.stop])
                 self._moves[parents[young], tokens[young]] = young
 
-    @classmethod
-    def of_tokens(cls, vocabulary: int) -> "Trie":
-        tokens = np.append(0, np.arange(vocabulary))
-        return cls(np.zeros(vocabulary + 1, np.int64), tokens, vocabulary)
-
     def __len__(self) -> int:
         return len(self.parents)
 
@@ -91,8 +86,3 @@ class Trie:
             counts = self.first_child[nodes + 1] - self.first_child[nodes]
             yield np.repeat(rows, counts), ranges(self.first_child[nodes], counts)
             nodes = self.suffixes[nodes]
-
-    def subset(self, kept: NDArray[np.bool_]) -> "Trie":
-        """The trie of the kept nodes, which must include all tokens and their own prefixes."""
-        numbers = np.cumsum(kept) - 1
-        return Trie(numbers[self.parents[kept]], self.tokens[kept], self.vocabulary)

@@ -13,8 +13,8 @@ from boundlm.codec.v2.memory import CodedMemory, write_memory
 from boundlm.codec.v2.tables import CodedTable, CodedTableExperts, Heading, code_heading, table_rung
 from boundlm.codec.v2.words import CodedWords
 from boundlm.errors import InputError
-from boundlm.models.interpolation import Memory
 from boundlm.models.context_tree import Tree
+from boundlm.models.interpolation import Memory
 from boundlm.models.predictor import Predictor
 from boundlm.models.specs import NetworkSpec
 from boundlm.models.zipf import Zipf

@@ -21,7 +21,8 @@ from boundlm.errors import InputError
 from boundlm.models.alphabet import Alphabet, alphabet_of
 from boundlm.models.context_tree import UNIT_NATS, Tree
 from boundlm.models.experts import Experts, Router, Tier
-from boundlm.models.memory import Memory, WithMemory, plain
+from boundlm.models.interpolation import Memory
+from boundlm.models.memory import WithMemory, plain
 from boundlm.models.ngrams import NgramTable
 from boundlm.models.predictor import Predictor
 from boundlm.models.zipf import Zipf
@@ -50,7 +51,7 @@ def table_under(builder: Builder, below: Sequence[Predictor]) -> DecodedTable:
 
 
 def memory_under(below: Sequence[Predictor]) -> Memory | None:
-    return next((x.memories[0] for x in reversed(below) if isinstance(x, WithMemory)), None)
+    return next((x.memory for x in reversed(below) if isinstance(x, WithMemory)), None)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,15 @@
-"""Phrase tables, repeats and ranks against their definitions."""
+"""Format 1's phrase tables, repeats and ranks against their definitions."""
 
 import numpy as np
 import pytest
-from handmade import all_documents, integers, random_phrases, table_of, weights_of
+from format1_tables import phrase_table_of, weights_of
+from handmade import all_documents, integers, random_phrases
 from second_decoder import last_repeat, table_logits
 
 from boundlm import InputError
-from boundlm.codec.v1.phrase_table import PhraseTable
+from boundlm.codec.v1 import phrase_table, trie
 from boundlm.codec.v1.repeats import LONGEST_MATCH, Repeats
 from boundlm.corpus.batches import Batch
-from boundlm.models import phrases, trie
 from boundlm.models.predictor import Text
 
 VOCABULARY, END = 4, 3
@@ -40,13 +40,15 @@ def test_repeats_are_the_latest_of_the_longest_matches_within_the_document(seed)
 def test_probabilities_ranks_and_rows_against_brute_force(monkeypatch, seed, repeats, sparse):
     if sparse:
         monkeypatch.setattr(trie, "_DENSE_ENTRIES", 0)
-        monkeypatch.setattr(phrases, "_KEPT_LOGITS", 0)
+        monkeypatch.setattr(phrase_table, "_KEPT_LOGITS", 0)
     coefficients = {
         "none": None,
         "tying": integers(seed, 16, 2).reshape(8, 2) * [1, 0],
         "any": integers(seed, 16, 150).reshape(8, 2),
     }[repeats]
-    table = table_of(random_phrases(seed, VOCABULARY, 70, largest=1), VOCABULARY, coefficients)
+    table = phrase_table_of(
+        random_phrases(seed, VOCABULARY, 70, largest=1), VOCABULARY, coefficients
+    )
     texts, weights = documents(seed), weights_of(table)
     text = Text(Batch.of(texts, END))
     places, tokens = np.arange(len(text.batch.tokens)), text.batch.tokens
@@ -54,7 +56,7 @@ def test_probabilities_ranks_and_rows_against_brute_force(monkeypatch, seed, rep
     own = logits[places, tokens]
     assert ((logits == own[:, None]).sum(axis=1) > 1).any(), "the case must have ties"
 
-    log_probs, ranks = PhraseTable(table).score(text, ranked=True)
+    log_probs, ranks = table.score(text, ranked=True)
     np.testing.assert_allclose(log_probs, own - np.logaddexp.reduce(logits, axis=1), atol=1e-6)
     order = np.argsort(-logits, axis=1, kind="stable")
     np.testing.assert_array_equal(ranks, (order == tokens[:, None]).argmax(axis=1))
@@ -65,7 +67,7 @@ def test_probabilities_ranks_and_rows_against_brute_force(monkeypatch, seed, rep
 @pytest.mark.parametrize("seed", range(5))
 def test_next_tokens_never_sum_to_more_than_one_even_when_normalisers_cancel(seed, largest):
     coefficients = integers(seed, 16, largest).reshape(8, 2)
-    table = table_of(random_phrases(seed, VOCABULARY, 60, largest), VOCABULARY, coefficients)
+    table = phrase_table_of(random_phrases(seed, VOCABULARY, 60, largest), VOCABULARY, coefficients)
     text = Text(all_documents(VOCABULARY, 5))
     states = text.states(table)
     totals = sum(
@@ -77,6 +79,6 @@ def test_next_tokens_never_sum_to_more_than_one_even_when_normalisers_cancel(see
 
 
 def test_a_logit_that_could_overflow_is_refused():
-    table = table_of({(0,): 2000, (1, 0): 2000}, VOCABULARY)
+    table = phrase_table_of({(0,): 2000, (1, 0): 2000}, VOCABULARY)
     with pytest.raises(InputError, match="beyond 256 nats"):
-        PhraseTable(table).score(Text(all_documents(VOCABULARY, 1)), ranked=False)
+        table.score(Text(all_documents(VOCABULARY, 1)), ranked=False)
