@@ -7,7 +7,9 @@ from handmade import all_documents, integers, random_phrases
 from second_decoder import last_repeat, table_logits
 
 from boundlm import InputError
+from boundlm.codec.arithmetic import Decoder, Encoder
 from boundlm.codec.v1 import phrase_table, trie
+from boundlm.codec.v1.phrases import read_phrases
 from boundlm.codec.v1.repeats import LONGEST_MATCH, Repeats
 from boundlm.corpus.batches import Batch
 from boundlm.models.predictor import Text
@@ -60,7 +62,7 @@ def test_probabilities_ranks_and_rows_against_brute_force(monkeypatch, seed, rep
     np.testing.assert_allclose(log_probs, own - np.logaddexp.reduce(logits, axis=1), atol=1e-6)
     order = np.argsort(-logits, axis=1, kind="stable")
     np.testing.assert_array_equal(ranks, (order == tokens[:, None]).argmax(axis=1))
-    np.testing.assert_allclose(text.table_logits(table, places), logits, atol=1e-5)
+    np.testing.assert_allclose(table.logits(text, places), logits, atol=1e-5)
 
 
 @pytest.mark.parametrize("largest", [10, 400])
@@ -69,9 +71,9 @@ def test_next_tokens_never_sum_to_more_than_one_even_when_normalisers_cancel(see
     coefficients = integers(seed, 16, largest).reshape(8, 2)
     table = phrase_table_of(random_phrases(seed, VOCABULARY, 60, largest), VOCABULARY, coefficients)
     text = Text(all_documents(VOCABULARY, 5))
-    states = text.states(table)
+    states, repeats = table.contexts(text)
     totals = sum(
-        np.exp(table.log_probs(states, text.repeats, np.full_like(states, token)))
+        np.exp(table.log_probs(states, repeats, np.full_like(states, token)))
         for token in range(VOCABULARY)
     )
     # Adding and taking off a bonus of up to 24 nats rounds at 24 times float64's epsilon.
@@ -82,3 +84,16 @@ def test_a_logit_that_could_overflow_is_refused():
     table = phrase_table_of({(0,): 2000, (1, 0): 2000}, VOCABULARY)
     with pytest.raises(InputError, match="beyond 256 nats"):
         table.score(Text(all_documents(VOCABULARY, 1)), ranked=False)
+
+
+def test_a_few_bytes_that_spell_out_every_pair_of_tokens_are_refused():
+    encoder = Encoder()
+    encoder.fixed(0, 4)
+    for token in range(257):
+        encoder.integer(0, ("token", max(7, token.bit_length()), False))
+    for _ in range(257):
+        encoder.natural(257, ("count", 1, True, False, 0))
+        for left in range(257, 0, -1):
+            encoder.natural(0, ("gap", 1, min(left.bit_length(), 4)))
+    with pytest.raises(InputError, match="too many phrases"):
+        read_phrases(Decoder(encoder.finish()), phrase_table_of({}, 257), 257)
