@@ -19,7 +19,7 @@ def test_a_table_that_memorises_noise_certifies_no_less_than_its_entropy(unit, i
     texts = [bytes(row.tolist()).decode() for row in letters]
     spelt = [(256, *row, 256) for row in letters.tolist()]
     phrases = {row[:end]: 80 for row in spelt for end in range(2, 10)}
-    file = file_of(table_sections(table_of({}, 257, 256), table_of(phrases, 257)))
+    file = file_of(table_sections(table_of({}, 257), table_of(phrases, 257)))
     line = issued(file, texts, unit=unit, inequality=inequality)[0].bounds["bits_per_token"]
     assert line.empirical < 1.5
     assert line.bound > 7 / 8 * math.log2(95)

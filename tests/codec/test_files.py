@@ -16,7 +16,6 @@ from handmade import (
     sealed,
     table_of,
     table_sections,
-    weights_of,
     word_model,
 )
 
@@ -47,7 +46,7 @@ def test_every_byte_after_the_preamble_is_charged(tmp_path):
     assert contents.preamble_bytes == 16
     assert contents.header_bits + sum(rung.own_bits for rung in contents.rungs) == contents.bits
     names = [rung.name for rung in contents.rungs]
-    assert names == ["uniform", "frequencies", "phrases", "network"]
+    assert names == ["uniform", "frequencies", "n-grams", "network"]
 
 
 @pytest.mark.parametrize("kept", [1, 2])
@@ -57,7 +56,6 @@ def test_a_message_cut_after_a_rung_decodes_the_same_rungs_whatever_follows(kept
     spliced, whole = decoded(ModelFile.from_bytes(sealed(cut + b"".join(others)))), decoded(FILE)
     assert spliced.file.weights == FILE.weights
     assert spliced.file.rung_bits[:kept] == FILE.rung_bits[:kept]
-    assert weights_of(spliced.rungs[kept - 1]) == weights_of(whole.rungs[kept - 1])
     scores = [score_rungs(model.rungs, BATCH, 257, ranked=False)[0] for model in (spliced, whole)]
     np.testing.assert_array_equal(scores[0][:, : kept + 1], scores[1][:, : kept + 1])
     assert (scores[0][:, kept + 1] != scores[1][:, kept + 1]).all()

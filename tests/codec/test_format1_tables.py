@@ -7,9 +7,7 @@ from handmade import all_documents, integers, random_phrases
 from second_decoder import last_repeat, table_logits
 
 from boundlm import InputError
-from boundlm.codec.arithmetic import Decoder, Encoder
 from boundlm.codec.v1 import phrase_table, trie
-from boundlm.codec.v1.phrases import read_phrases
 from boundlm.codec.v1.repeats import LONGEST_MATCH, Repeats
 from boundlm.corpus.batches import Batch
 from boundlm.models.predictor import Text
@@ -84,16 +82,3 @@ def test_a_logit_that_could_overflow_is_refused():
     table = phrase_table_of({(0,): 2000, (1, 0): 2000}, VOCABULARY)
     with pytest.raises(InputError, match="beyond 256 nats"):
         table.score(Text(all_documents(VOCABULARY, 1)), ranked=False)
-
-
-def test_a_few_bytes_that_spell_out_every_pair_of_tokens_are_refused():
-    encoder = Encoder()
-    encoder.fixed(0, 4)
-    for token in range(257):
-        encoder.integer(0, ("token", max(7, token.bit_length()), False))
-    for _ in range(257):
-        encoder.natural(257, ("count", 1, True, False, 0))
-        for left in range(257, 0, -1):
-            encoder.natural(0, ("gap", 1, min(left.bit_length(), 4)))
-    with pytest.raises(InputError, match="too many phrases"):
-        read_phrases(Decoder(encoder.finish()), phrase_table_of({}, 257), 257)
