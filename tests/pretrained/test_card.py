@@ -81,3 +81,20 @@ def test_another_run_is_never_replaced_or_quoted(runs, tmp_path):
     shutil.copy(runs / "tuned/model.blm", other)
     with pytest.raises(InputError, match="about another model"):
         boundlm.export(other, tmp_path / "out")
+
+
+def test_an_evaluated_model_gets_a_card_and_keeps_its_weights(base, tmp_path):
+    model = shutil.copytree(base(), tmp_path / "model")
+    stated = boundlm.evaluate(model, DOCUMENTS, tmp_path / "evaluated")
+    before = {path.name for path in model.iterdir()}
+    for _ in range(2):
+        assert boundlm.export(tmp_path / "evaluated", model, force=True).format == "card"
+    assert {path.name for path in model.iterdir()} == before | {"README.md", "certificate.json"}
+    assert Explanation(stated).claim in words_of((model / "README.md").read_text())[0]
+    assert boundlm.verify(model, DOCUMENTS) == stated
+
+
+def test_a_comparison_has_no_card(base, tmp_path):
+    boundlm.compare(base(), base(), DOCUMENTS, tmp_path / "compared")
+    with pytest.raises(InputError, match="compares two models"):
+        boundlm.export(tmp_path / "compared", tmp_path / "out")

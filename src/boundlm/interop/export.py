@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 
-from boundlm.certificate.record import Certificate
+from boundlm.certificate.record import CERTIFICATE, Certificate
 from boundlm.codec.builder import Builder
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.codec.loading import read_blueprints
@@ -13,27 +13,15 @@ from boundlm.codec.network import CodedNetwork
 from boundlm.codec.v2.memory import CodedMemory
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.errors import InputError
-from boundlm.files import refuse_overwrite
-from boundlm.folders import folder_atomically
+from boundlm.folders import folder_atomically, settle
 from boundlm.interop.adapter_writing import low_rank_layers, whole_layers, write_adapter
-from boundlm.interop.card import is_untouched_card, model_card, was_a_card
+from boundlm.interop.card import model_card
+from boundlm.interop.destination import Destination
 from boundlm.interop.folder_writing import write_folder
 from boundlm.keywords import public
-from boundlm.models.adapter_keys import ADAPTER_WEIGHTS
-from boundlm.models.hub import ADAPTER_CONFIG
+from boundlm.models.hub import read_json
 from boundlm.models.network import Network
 from boundlm.records import Record
-
-CERTIFICATE = "certificate.json"
-_CARDS = ("README.md", "CERTIFIED.md")
-"""The second serves where the first is the user's."""
-_WEIGHTS = (
-    ADAPTER_CONFIG,
-    ADAPTER_WEIGHTS,
-    "config.json",
-    "generation_config.json",
-    "model*.safetensors*",
-)
 
 
 class Exported(Record):
@@ -51,8 +39,14 @@ def _read(model: Path) -> tuple[ModelFile | None, Certificate | None, dict[str, 
     """Also the files that `verify` needs, if the model has a certificate."""
     path = ModelFile.locate(model)
     stated = path.with_name(CERTIFICATE)
-    certificate = Certificate.read(stated) if model.is_dir() and stated.exists() else None
-    if certificate and not certificate.model.bits:
+    certificate = None
+    if model.is_dir():
+        settle(model)
+    if model.is_dir() and stated.exists():
+        if "difference" in read_json(stated):
+            raise InputError(f"{model} compares two models. Export the folder of one of them.")
+        certificate = Certificate.read(stated)
+    if certificate and certificate.model.name is not None:
         return None, certificate, {CERTIFICATE: stated.read_bytes()}
     file = ModelFile.read(path)
     if certificate is None:
@@ -125,42 +119,6 @@ def _write_network(
     )
 
 
-def _check_out(out: Path, evidence: dict[str, bytes], force: bool) -> str:
-    """Refuse what would lose a user's work, and return the name that the card can take."""
-    if out.is_file():
-        raise InputError(f"{out} is a file, but an export is a folder. Change --out.")
-    if out.is_dir() and any(out.iterdir()):
-        refuse_overwrite(out, force)
-    held = {
-        name: (out / name).read_bytes() for name in (CERTIFICATE, MODEL) if (out / name).is_file()
-    }
-    if evidence and not held.items() <= evidence.items() and not _is_export(out):
-        raise InputError(f"{out} holds another run, which an export would replace. Change --out.")
-    free = [name for name in _CARDS if is_untouched_card(out / name) or not (out / name).exists()]
-    if evidence and not free:
-        raise InputError(f"{out} has a {' and a '.join(_CARDS)} of your own. Move one of them.")
-    return free[0] if free else ""
-
-
-def _is_export(folder: Path) -> bool:
-    """And not a run's own folder, whose model file may be the only copy."""
-    has_card = any(was_a_card(folder / name) for name in _CARDS)
-    return has_card and not any((folder / name).exists() for name in ("scores.npz", "report.html"))
-
-
-def _stale_names(out: Path, draft: Path, has_model: bool) -> list[str]:
-    """What an older export left would be loaded, or believed, along with this one."""
-    stale = [out / name for name in _CARDS if is_untouched_card(out / name)]
-    if _is_export(out):
-        stale += [out / CERTIFICATE, out / MODEL]
-    # An evaluated model's own folder keeps its weights.
-    if any(draft.glob("*.safetensors")) or (
-        has_model and _is_export(out) and (out / MODEL).exists()
-    ):
-        stale += [path for pattern in _WEIGHTS for path in out.glob(pattern)]
-    return [path.name for path in stale]
-
-
 @public
 def export(
     model: str | Path,
@@ -183,15 +141,12 @@ def export(
             f"This model {top}, so it cannot be exported. For one that can, train a language "
             "model with --recipe sublora (a GPT-2) or with --base NAME (an adapter)."
         )
-    card = _check_out(out, evidence, force)
-    if (
-        file
-        and not evidence
-        and _is_export(out)
-        and ModelFile.locate(model).resolve().parent == out.resolve()
-    ):
+    destination = Destination(out)
+    destination.check(evidence, force)
+    if destination.is_export and Path(model).resolve() == (out / MODEL).resolve():
         raise InputError(f"{model} is part of the export that this would replace. Change --out.")
-    stale: list[str] = []
+    card = certificate and destination.free_card()
+    stale = destination.stale(file is not None, isinstance(top, CodedNetwork))
     with folder_atomically(out, stale) as draft:
         if file is not None and isinstance(top, CodedNetwork):
             builder = Builder(file.given, torch.device("cpu"), base, tokenizer)
@@ -201,11 +156,10 @@ def export(
             if top is not None:
                 note = f"This model {top}. The claim is about {MODEL}, which boundlm.load opens."
             result = Exported(path=str(out), format="card", base=None, notes=(note,))
-        if certificate is not None:
+        if certificate and card:
             library = None if result.format == "card" else result.format
-            evidence[card] = model_card(certificate, library, result.notes).encode()
-            result = result.changed(card=str(out / card))
+            evidence[card.name] = model_card(certificate, library, result.notes).encode()
+            result = result.changed(card=str(card))
         for name, content in evidence.items():
             (draft / name).write_bytes(content)
-        stale += _stale_names(out, draft, has_model=file is not None)
     return result

@@ -11,6 +11,8 @@ SignedWords = dict[str, list[tuple[str, float]]]
 MAX_WORDS = 1024
 SIZE_LEVELS = 5
 MAX_BIAS_HALVINGS = 15
+_SPACE_MARKS = "\u0120\u2581"
+"""How byte-level and SentencePiece vocabularies write the space before a word."""
 
 
 class Word(NamedTuple):
@@ -41,9 +43,11 @@ class Spelling:
         return 0.5**self.bias_halvings
 
     def by_label(self, labels: tuple[str, ...], tokenizer: Tokenizer | None) -> SignedWords:
-        """Largest first. Without a tokenizer, or a text of its own, a token is shown by its id."""
+        """Largest first. Without a tokenizer, or a name of its own, a token is shown by its id."""
+        names = tokenizer.token_names() if tokenizer else {}
         spelled: SignedWords = {label: [] for label in labels}
         for word in sorted(self.words, key=lambda word: (word.halvings, word.negative)):
-            text = tokenizer and tokenizer.decode([word.token]).strip()
+            # Names are covered by the tokenizer's hash, as its decoder is not.
+            text = names.get(word.token, "").lstrip(_SPACE_MARKS)
             spelled[labels[word.label]].append((text or f"#{word.token}", word.size))
         return spelled

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from boundlm.progress import progress_bar, remark
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.recipe import Recipe
 from boundlm.training.sampling import TrainingData
-from boundlm.training.word_search import WordSearch
+from boundlm.training.word_search import BoundOf, WordSearch
 
 _HEADER_BITS = 8
 _FRAME_BITS = 16
@@ -80,31 +81,34 @@ def _moves(search: WordSearch, documents: int) -> Iterator[float]:
         yield from ((start + done) / starts for done in search.sweeps(_SWEEPS))
 
 
-def fit_words(
-    data: TrainingData,
-    question: Question,
-    recipe: Recipe,
-    builder: Builder,
-    checkpoint: Checkpoint,
-    scored_documents: int,
-) -> Section:
-    """Only the leader's result counts. Sizes follow nominal speeds, so --steps can be repeated."""
-    if recipe.parameterisation.roles or recipe.network.random_start:
-        raise InputError(
-            "An encoder is used as it is, and this recipe would tune it or start it at random. "
-            "Use the default recipe, or a causal --base such as EleutherAI/pythia-14m."
-        )
-    vocabulary, classes, pools = (
-        data.vocabulary,
-        len(builder.given.labels),
-        _first_token_pools(builder.base),
-    )
-    encoder = TextEncoder(builder.base, builder.tokenizer, pools, builder.device)
-    seconds, token_seconds = (
-        60 * recipe.minutes,
-        encoder.nominal_seconds() / _SPEED_UP[builder.device.type],
-    )
-    document_seconds = token_seconds * (data.lengths.mean() + 1) / checkpoint.work.processes.count
+def _bound(question: Question, units: int, vocabulary: int) -> BoundOf:
+    def bound(error: float, spelling: Spelling, in_bytes: bool) -> float:
+        if in_bytes:
+            bits: float = _HEADER_BITS + encode_words(spelling, vocabulary).size_bits
+        else:
+            code_spelling(meter := _Meter(), spelling, len(spelling.biases), vocabulary)
+            bits = _HEADER_BITS + _FRAME_BITS + meter.size_bits
+        if question.inequality == "hoeffding":
+            return hoeffding_bound(max(0, error), 1, bits, units, delta=question.delta)
+        evidence = Evidence.of_all((1 - error) * _SOFTENED_HIT, units, question.delta)
+        return 1 - float(evidence.by_shift(bits).max())
+
+    return bound
+
+
+class _Budget(NamedTuple):
+    """By nominal speeds and never by the clock, so that --steps can be repeated."""
+
+    dictionary_halvings: int
+    documents: int
+    scoring_seconds: float
+
+
+def _budget(
+    data: TrainingData, encoder: TextEncoder, seconds: float, scored_documents: int, processes: int
+) -> _Budget:
+    token_seconds = encoder.nominal_seconds() / _SPEED_UP[encoder.device.type]
+    document_seconds = token_seconds * (data.lengths.mean() + 1) / processes
     scoring_seconds = scored_documents * document_seconds
     if scoring_seconds > seconds / 2:
         remark(
@@ -113,44 +117,52 @@ def fit_words(
         )
     # Tokenizers list their common words first. A word is read between two special tokens.
     words = min(_MOST_WORDS, max(_FEWEST_WORDS, seconds / 4 / (3 * token_seconds)))
-    halvings = max(0, math.ceil(math.log2(vocabulary / words)))
-    affordable = max(seconds / 4, 0.6 * seconds - scoring_seconds) / document_seconds
-    count = max(_FEWEST_DOCUMENTS, min(int(affordable), _MOST_DOCUMENTS, _MOST_LOGITS // classes))
-    documents = data.random(0, 2).permutation(data.documents)[:count]
+    halvings = max(0, math.ceil(math.log2(data.vocabulary / words)))
+    affordable = int(max(seconds / 4, 0.6 * seconds - scoring_seconds) / document_seconds)
+    documents = min(affordable, _MOST_DOCUMENTS, _MOST_LOGITS // len(data.corpus.info.labels))
+    return _Budget(halvings, max(_FEWEST_DOCUMENTS, documents), scoring_seconds)
+
+
+def fit_words(
+    data: TrainingData,
+    question: Question,
+    recipe: Recipe,
+    builder: Builder,
+    checkpoint: Checkpoint,
+    scored_documents: int,
+) -> Section:
+    """Processes share the reading of documents. Only the leader's result counts."""
+    if recipe.parameterisation.roles or recipe.network.random_start:
+        raise InputError(
+            "An encoder is used as it is, and this recipe would tune it or start it at random. "
+            "Use the default recipe, or a causal --base such as EleutherAI/pythia-14m."
+        )
+    work, seconds, pools = checkpoint.work, 60 * recipe.minutes, _first_token_pools(builder.base)
+    encoder = TextEncoder(builder.base, builder.tokenizer, pools, builder.device)
+    budget = _budget(data, encoder, seconds, scored_documents, work.processes.count)
+    documents = data.random(0, 2).permutation(data.documents)[: budget.documents]
 
     def read(batch: Batch) -> dict[str, np.ndarray]:
         return {"features": encoder.features(documents_of(batch)).astype(np.float32)}
 
-    found = checkpoint.work.per_document(
+    found = work.on((pools, len(documents))).per_document(
         "Reading documents", data.corpus, documents, read, encoder.nominal_seconds()
     )
-    empty = Spelling(pools, halvings, (), (0,) * classes, 0)
-    if not checkpoint.work.processes.leads:
-        return encode_words(empty, vocabulary)
+    empty = Spelling(pools, budget.dictionary_halvings, (), (0,) * len(builder.given.labels), 0)
+    if not work.processes.leads:
+        return encode_words(empty, data.vocabulary)
     # Words that were cheaper than a sample can pay for would only fit its noise.
-    units = min(data.units, 2 * len(documents))
-
-    def bound(error: float, spelling: Spelling, in_bytes: bool) -> float:
-        if in_bytes:
-            bits: float = _HEADER_BITS + encode_words(spelling, vocabulary).size_bits
-        else:
-            code_spelling(meter := _Meter(), spelling, classes, vocabulary)
-            bits = _HEADER_BITS + _FRAME_BITS + meter.size_bits
-        if question.inequality == "hoeffding":
-            return hoeffding_bound(max(0, error), 1, bits, units, delta=question.delta)
-        evidence = Evidence.of_all((1 - error) * _SOFTENED_HIT, units, question.delta)
-        return 1 - float(evidence.by_shift(bits).max())
-
+    bound = _bound(question, min(data.units, 2 * len(documents)), data.vocabulary)
+    dictionary = _dictionary(encoder, data.vocabulary >> budget.dictionary_halvings)
     assert data.corpus.labels is not None
-    labels, dictionary = data.corpus.labels[documents], _dictionary(encoder, vocabulary >> halvings)
+    labels, steps = data.corpus.labels[documents], recipe.training.steps
     search = WordSearch(found["features"], labels, dictionary, empty, bound, data.random(4))
-    steps = recipe.training.steps
-    deadline = max(seconds - scoring_seconds, checkpoint.seconds + seconds / 10)
+    deadline = max(seconds - budget.scoring_seconds, checkpoint.seconds + seconds / 10)
     with progress_bar("Choosing words", 1) as advance:
         for done in islice(_moves(search, len(documents)), steps):
             advance(done)
             if steps is None and checkpoint.seconds > deadline:
                 break
-    section = encode_words(search.best, vocabulary)
+    section = encode_words(search.best, data.vocabulary)
     checkpoint.log(stage="done", bits=section.size_bits, bound=search.best_bound)
     return section

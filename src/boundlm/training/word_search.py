@@ -13,6 +13,9 @@ from numba import njit
 
 from boundlm.models.spelling import MAX_BIAS_HALVINGS, MAX_WORDS, SIZE_LEVELS, Spelling, Word
 
+BoundOf = Callable[[float, Spelling, bool], float]
+"""From an error, a spelling, and whether to round its length up to whole bytes."""
+
 _SHORTLIST, _BIASES_PER_SWEEP = 192, 16
 _WIDEST, _NARROWEST, _NARROWEST_SLOPE = 0.25, 0.01, 0.15
 """In units of the logits' spread."""
@@ -54,7 +57,7 @@ def _spread(logits: np.ndarray) -> float:
 
 
 class WordSearch:
-    """`bound` takes an error and a spelling, and whether to round its length up to bytes."""
+    """`features` are [documents, width] and `dictionary` is [tokens, width], in float32."""
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class WordSearch:
         labels: np.ndarray,
         dictionary: np.ndarray,
         empty: Spelling,
-        bound: Callable[[float, Spelling, bool], float],
+        bound: BoundOf,
         random: np.random.Generator,
     ) -> None:
         self.features, self.labels, self.dictionary = features, labels, dictionary
