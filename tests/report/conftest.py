@@ -1,6 +1,6 @@
 import pytest
 
-from boundlm import Certificate
+from boundlm import Certificate, Comparison
 
 LOSS = {
     "bound": 3.38201,
@@ -11,11 +11,17 @@ LOSS = {
     "gap": {"message": 0.4, "subsampling": 0.07, "confidence": 0.01201},
 }
 ERROR = {**LOSS, "bound": 0.61231, "empirical": 0.5, "held_out": 0.51, "random_guess": 0.75}
+CORPUS = {"sha256": "c" * 64, "documents": 50_000, "tokens": 4_000_000, "vocabulary": 257}
+CORPUS |= {"duplicates": 3, "empty_rows": 7, "reading": {}, "warnings": (), "labels": ()}
+CORPUS |= {"name": "notes.jsonl"}
+MODEL = {"sha256": "a" * 64, "bits": 8000, "rungs": (), "tokenizer": "bytes"}
+CLAIM = {"format": 2, "delta": 0.05, "scored": 1000, "subsampled": True, "fresh": False}
+CLAIM |= {"assumptions": ("The documents are independent.",)}
 
 
 @pytest.fixture
 def certificate():
-    """Makes one, with changes to its main line and to its own fields."""
+    """Makes one, with changes to its main line, its other lines, its parts and its own fields."""
 
     def make(line=None, *, labels=(), rungs=("frequencies", "network"), **fields):
         ladder = [
@@ -27,15 +33,50 @@ def certificate():
         if labels:
             ladder = [{"name": "classifier", "weight": 1, "bits": 8000}]
             bounds = {"error": {**ERROR, "majority_class": 0.7, **(line or {})}}
-        corpus = {"sha256": "c" * 64, "documents": 50_000, "tokens": 4_000_000, "vocabulary": 257}
-        corpus |= {"duplicates": 3, "empty_rows": 7, "reading": {}, "warnings": ()}
-        usual = {"format": 1, "delta": 0.05, "unit": "document", "inequality": "ladder"}
-        usual |= {"scored": 1000, "subsampled": True, "fresh": False, "holdout": {}}
+        for name, changes in fields.pop("lines", {}).items():
+            bounds[name] = (ERROR if name.endswith("error") else LOSS) | changes
         return Certificate(
-            model={"sha256": "a" * 64, "bits": 8000, "rungs": ladder, "tokenizer": "bytes"},
-            corpus={**corpus, "labels": labels},
+            model=MODEL | {"rungs": ladder} | fields.pop("model", {}),
+            corpus=CORPUS | {"labels": labels} | fields.pop("corpus", {}),
             bounds=bounds,
-            **{**usual, "assumptions": ("The documents are independent.",), **fields},
+            **CLAIM | {"unit": "document", "inequality": "ladder", "holdout": {}} | fields,
         )
+
+    return make
+
+
+@pytest.fixture
+def comparison():
+    def make(lower=0.1239, upper=0.3001, names=("new", "old"), corpus=None, **fields):
+        lead = {"lower": lower, "upper": upper, "empirical": (lower + upper) / 2}
+        wins = {"A": {"lower": 0.70129, "empirical": 0.8}, "B": {"lower": 0.1, "empirical": 0.2}}
+        found = {"kind": "comparison", "wins": wins, "wins_most": "A", "documents_needed": 1234}
+        return Comparison(
+            models=[MODEL | {"name": name, "bits": 0, "tokenizer": "t"} for name in names],
+            corpora=[CORPUS | (corpus or {})] * 2,
+            losses=(3, 3.2),
+            difference=lead | {"unit": "bits_per_token", "cap": 8},
+            verdict="A" if lower > 0 else "B" if upper < 0 else "undecided",
+            **CLAIM | found | fields,
+        )
+
+    return make
+
+
+@pytest.fixture
+def hostile(certificate, comparison):
+    """Makes results with `text` wherever a user's text can be, and counts those places."""
+
+    def make(text):
+        shared = {"corpus": {"name": text}, "assumptions": (f"Warning: {text}", text)}
+        gain = {"bound": 0.1, "empirical": 0.2, "limits": (text,)}
+        by_class = {text: {"bound": 0.5, "empirical": 0.1, "documents": 9}}
+        words = {"base": text, "words": {text: (("word", 1.0),), "b": ((text, 1.0),)}}
+        return [
+            (certificate(model={"name": text, "base": text}, improvement=gain, **shared), 6),
+            (certificate(rungs=(text, "network"), **shared), 4),
+            (certificate({"by_class": by_class}, labels=(text, "b"), model=words, **shared), 7),
+            (comparison(names=(text, text), **shared), 5),
+        ]
 
     return make

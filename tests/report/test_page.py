@@ -7,28 +7,42 @@ import subprocess
 
 import pytest
 
+import boundlm
 from boundlm.report.page import render_page
 
-MARKUP = "</pre><script>document.title='run'</script><img src=x> & {{ 7 * 7 }}"
+MARKUP = "</pre></svg><script>document.title=1</script><img src=x> & `{{ 7 * 7 }}`"
 LOG = [{"stage": "network", "step": step, "loss": 3 + 5 / step} for step in range(1, 60)]
 LOG += [{"stage": "table", "bits": 500 * 8**index, "bound": 4.5 - index / 2} for index in range(4)]
 
 # The page forbids scripts, so another one frames it at a phone's width and measures it.
-PHONE = """<iframe style="width: 360px; border: 0" srcdoc="%s" onload="
-const page = this.contentDocument, width = name => page.querySelector(name).getBBox().width;
-document.body.textContent = JSON.stringify({
+FRAME = """<iframe style="width: 360px; border: 0" srcdoc="%s"></iframe>"""
+MEASURE = """<script>onload = () => document.body.textContent = JSON.stringify(
+[...document.querySelectorAll('iframe')].map(({contentDocument: page}) => ({
   overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-  sample: page.getElementById('sample').textContent,
+  text: page.body.textContent,
   injected: page.querySelectorAll('script, img').length,
-  share: width('.bound rect') / width('.random-guessing rect')})"></iframe>"""
+  bars: [...page.querySelector('.bars').querySelectorAll('rect')].map(
+    bar => [bar.getBBox().x, bar.getBBox().width])})))</script>"""
 
 
 def test_the_page_says_what_the_certificate_does_and_needs_no_other_file(certificate):
-    page = render_page(certificate(), LOG, "a sample", "boundlm verify run corpus")
+    page = render_page(certificate(), "boundlm verify run corpus", LOG, ["a sample"])
     for words in ("at most 3.383", "a sample", "boundlm verify run corpus", "are independent"):
         assert words in page
     assert page.count("<polyline") == 2
     assert not re.search(r"src=|href=|url\(|@import|<script", page)
+
+
+def test_without_a_log_nothing_speaks_of_training(certificate):
+    page = render_page(certificate(rungs=("base", "fine-tune"), model={"base": "b"}), "")
+    assert not re.search("train|tun(e|ing)|fitted", page, re.IGNORECASE)
+
+
+def test_the_pages_sample_is_long_enough_to_judge(tmp_path):
+    texts = [f"entry {number % 7} of a short list, which says little" for number in range(300)]
+    boundlm.run(texts, tmp_path, steps=0)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert sum(map(len, re.findall('<pre class="sample">(.*?)</pre>', page, re.S))) > 150
 
 
 @pytest.mark.parametrize(
@@ -40,32 +54,38 @@ def test_the_page_says_what_the_certificate_does_and_needs_no_other_file(certifi
     ],
 )
 def test_a_foreign_log_draws_no_curve(certificate, log):
-    assert "<polyline" not in render_page(certificate(), log, None, "")
+    assert "<polyline" not in render_page(certificate(), "", log)
 
 
 def test_a_flat_curve_and_a_classifier_without_held_out_are_drawn(certificate):
     flat = [{"stage": "network", "step": step, "loss": 2.0} for step in (1, 2)]
-    page = render_page(certificate({"held_out": None}, labels=("a", "b")), flat, None, "")
+    page = render_page(certificate({"held_out": None}, labels=("a", "b")), "", flat)
     assert "<polyline" in page
-    assert 'class="majority-class"' in page
-    assert 'class="held-out"' not in page
+    assert "majority class 70.00%" in page
+    assert "held-out" not in page
 
 
-def test_a_users_text_stays_text_in_the_page_and_in_a_notebook(certificate):
-    made = certificate(assumptions=(f"Warning: {MARKUP}",))
-    for page in (render_page(made, [], MARKUP, MARKUP + "\udcff"), made._repr_html_()):
-        assert b"<script" not in page.encode()
-        assert MARKUP in html.unescape(page)
+def test_a_users_text_stays_text_in_the_page_and_in_a_notebook(hostile):
+    for result, places in hostile(MARKUP):
+        page = render_page(result, MARKUP + "\udcff", [], [MARKUP])
+        for shown, count in ((page, places + 2), (result._repr_html_(), places)):
+            assert b"<script" not in shown.encode()
+            assert html.unescape(shown).count(MARKUP) == count
 
 
-def test_a_notebook_shows_a_table_that_rounds_against_us(certificate):
-    assert "<th>bits_per_token<td>3.3821<td>2.9000" in certificate()._repr_html_()
+def test_a_notebook_shows_the_claim_its_picture_and_what_was_not_checked(certificate, comparison):
+    shown = certificate(unchecked=("The origin.",))._repr_html_()
+    assert "at most 3.383 bits per byte" in shown
+    assert "|####" in shown
+    assert "<li>The origin." in shown
+    assert "better than B (old) by 0.123 to 0.301" in comparison()._repr_html_()
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not on PATH")
-def test_on_a_phone_the_page_fits_and_its_bars_are_to_scale(certificate, tmp_path):
-    page = render_page(certificate(), LOG, MARKUP, "boundlm verify " + "long/" * 60)
-    (tmp_path / "phone.html").write_text(PHONE % html.escape(page), encoding="utf-8")
+def test_on_a_phone_pages_fit_and_their_bars_are_to_scale(hostile, tmp_path):
+    results, command = hostile(MARKUP + "w" * 80), "boundlm verify " + "long/" * 60
+    frames = [FRAME % html.escape(render_page(x, command, LOG, ["text"])) for x, _ in results]
+    (tmp_path / "phone.html").write_text("".join([*frames, MEASURE]), encoding="utf-8")
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
     flags += ["--disable-background-networking", "--disable-component-update", "--dump-dom"]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
@@ -73,5 +93,10 @@ def test_on_a_phone_the_page_fits_and_its_bars_are_to_scale(certificate, tmp_pat
     flags += [f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "phone.html").as_uri()]
     shown = subprocess.run(["chromium", *flags], capture_output=True, text=True, timeout=120)
     found = json.loads(html.unescape(re.search("<body>(.*)</body>", shown.stdout, re.S)[1]))
-    assert found.pop("share") == pytest.approx(3.38201 / 8.0056, abs=0.005)
-    assert found == {"overflow": 0, "sample": MARKUP, "injected": 0}
+    for page, (_, places) in zip(found, results, strict=True):
+        assert (page["overflow"], page["injected"], page["text"].count(MARKUP)) == (0, 0, places)
+    guess, _, proved, *_ = (width for _, width in found[1]["bars"])
+    assert proved / guess == pytest.approx(3.38201 / 8.0056, abs=0.005)
+    (start, width), (zero, lead) = found[3]["bars"]
+    ends = [(x - zero) / lead * 0.212 for x in (start, start + width)]
+    assert ends == pytest.approx([0.1239, 0.3001], abs=0.002)

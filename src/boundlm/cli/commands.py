@@ -10,7 +10,7 @@ import boundlm
 from boundlm.certificate.question import Question
 from boundlm.cli import evaluation, interop, study
 from boundlm.cli.options import Corpus, Json, Model, flags
-from boundlm.cli.passing import say, show, source
+from boundlm.cli.passing import recheck, say, show, source
 from boundlm.corpus.reading import Reading
 from boundlm.errors import InputError
 from boundlm.keywords import Only
@@ -47,7 +47,7 @@ def demo(*, out: Path | None = None, json: Json = False, **options: Any) -> None
         The run's folder (default: runs/demo).
     """
     out = out or Path("runs/demo")
-    show(lambda: boundlm.demo(out, **options), json, f"The report is {out / 'report.html'}.")
+    show(lambda: boundlm.demo(out, **options), json, recheck(out, ["demo"]))
 
 
 @app.command(sort_key=1)
@@ -60,21 +60,26 @@ def run(*corpus: Corpus, out: Path, json: Json = False, **options: Any) -> None:
     out
         The run's folder.
     """
-    after = f"The report is {out / 'report.html'}."
-    show(lambda: boundlm.run(source(corpus), out, **options), json, after)
+    show(lambda: boundlm.run(source(corpus), out, **options), json, recheck(out, corpus))
 
 
 @app.command(sort_key=2)
 @flags(Tokenizing, Reading, Force)
 def prepare(*corpus: Corpus, out: Path | None = None, json: Json = False, **options: Any) -> None:
-    """Tokenise a corpus once, and count it.
+    """Tokenise a corpus once, count it, and say what it can prove.
 
     Parameters
     ----------
     out
         Keep the store in this folder; every command accepts it as a corpus.
     """
-    show(lambda: boundlm.prepare(source(corpus), out, **options), json)
+    from boundlm.report import next_steps, terminal
+
+    def describe(found: Any) -> str:
+        after = next_steps.after_preparing(found, corpus, out, options.get("tokenizer"))
+        return terminal.paragraphs(terminal.describe(found), after)
+
+    show(lambda: boundlm.prepare(source(corpus), out, **options), json, describe=describe)
 
 
 @app.command(sort_key=3)
@@ -104,7 +109,7 @@ def certify(
     out
         Write the certificate, the scores and the report to this folder.
     """
-    show(lambda: boundlm.certify(model, source(corpus), out, **options), json)
+    show(lambda: boundlm.certify(model, source(corpus), out, **options), json, recheck(out, corpus))
 
 
 @app.command(sort_key=5)
@@ -164,9 +169,9 @@ def generate(
     seed
         Another seed gives another sample.
     rung
-        Use this rung alone: the one that a certificate's best top-k bound is about.
+        Use this part of the model alone, such as the one that a top-k bound is about.
     tier
-        With experts: use each expert's rung of this number.
+        With experts: use each as far as its own part of this number.
     """
     writer = boundlm.load(model, rung=rung, tier=tier, **options)
     if not hasattr(writer, "generate"):

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 import boundlm
 from boundlm.cli.options import Corpus, Json, flags
-from boundlm.cli.passing import show, source
+from boundlm.cli.passing import recheck, show, source
 from boundlm.corpus.reading import Reading
 from boundlm.options import Confidence, Execution, Unseen
 from boundlm.requirements import Gate
@@ -15,10 +15,6 @@ from boundlm.requirements import Gate
 Out = Annotated[
     Path | None, Parameter(help="Write the certificate, the scores and the report to this folder.")
 ]
-
-
-def _where(out: Path | None) -> str:
-    return "" if out is None else f"The report is {out / 'report.html'}."
 
 
 @flags(Confidence, Unseen, Gate, Reading, Execution)
@@ -43,7 +39,7 @@ def evaluate(
     show(
         lambda: boundlm.evaluate(model, source(corpus), out, base=base, **options),
         json,
-        _where(out),
+        recheck(out, corpus),
     )
 
 
@@ -60,4 +56,4 @@ def compare(
     b
         The model to compare it with.
     """
-    show(lambda: boundlm.compare(a, b, source(corpus), out, **options), json, _where(out))
+    show(lambda: boundlm.compare(a, b, source(corpus), out, **options), json, recheck(out, corpus))

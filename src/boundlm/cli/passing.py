@@ -1,8 +1,9 @@
 """From arguments to a corpus, and from results to stdout."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from boundlm.errors import InputError
@@ -34,6 +35,12 @@ def _described(record: Any) -> str:
     from boundlm.report.terminal import describe
 
     return describe(record)
+
+
+def recheck(out: Path | None, corpus: Sequence[str]) -> str:
+    from boundlm.report.next_steps import how_to_recheck
+
+    return how_to_recheck(out, corpus)
 
 
 def show(

@@ -67,7 +67,7 @@ def model_card(certificate: Certificate, library: str | None, notes: Sequence[st
         f"**{_escaped(told.claim)}**",
         *map(_escaped, [*told.findings, *told.warnings]),
         _table(told.bounds),
-        _escaped(told.basis),
+        *map(_escaped, [*told.notes, told.basis]),
         "## What the claim is about",
         _bullets([*notes, *pinned]),
         "## Assumptions",

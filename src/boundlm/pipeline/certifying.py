@@ -1,6 +1,5 @@
 """Certify a model file, and make the files that go with a certificate."""
 
-import shlex
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from boundlm.certificate.sharing import SharedWork, pack
 from boundlm.certificate.verification import subject_of
 from boundlm.codec.builder import Builder
 from boundlm.codec.container import MODEL, ModelFile
-from boundlm.codec.loading import decode
+from boundlm.codec.loading import Decoded, decode
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
@@ -26,11 +25,12 @@ from boundlm.models.language_model import LanguageModel
 from boundlm.options import Copies, Execution, HeldOut
 from boundlm.pipeline.folder import REPORT, SCORES, Log, RunFolder
 from boundlm.pipeline.recalling import open_as_recorded
-from boundlm.report.page import render_page
+from boundlm.report import next_steps
+from boundlm.report.page import SAMPLE_TEMPERATURE, render_page
 from boundlm.requirements import gated
 
 HoldoutOption = int | str | Path
-_SAMPLE_CHARACTERS = 240
+_SAMPLE_BYTES, _SAMPLE_DOCUMENTS = 300, 8
 
 
 def open_holdout(
@@ -56,7 +56,19 @@ def verify_command(out: Path, source: Source) -> str:
         names = [str(source)]
     elif isinstance(source, Paths):
         names = list(map(str, source))
-    return shlex.join(["boundlm", "verify", str(out), *names])
+    return next_steps.verify_command(out, names)
+
+
+def _first_documents(model: Decoded) -> list[str]:
+    """Unpicked, and from the last part: with no text to go by, a mixture may choose its worst."""
+    rung, tier, _ = model.mixture.charges.rankings[-1]
+    writer = LanguageModel.of_ranking(model.mixture, model.tokenizer, rung, tier)
+    left, documents = _SAMPLE_BYTES // (1 if model.tokenizer.size <= 257 else 5), list[str]()
+    while left > 0 and len(documents) < _SAMPLE_DOCUMENTS:
+        text = writer.generate(tokens=left, temperature=SAMPLE_TEMPERATURE, seed=len(documents))
+        left -= len(model.tokenizer.encode(text))
+        documents.append(text)
+    return documents
 
 
 def certificate_files(
@@ -75,15 +87,12 @@ def certificate_files(
     if report is None or not work.processes.leads:
         return certificate, {}
     out, source, log = report
-    sample = None
-    if model.rungs:
-        writer = LanguageModel(model.mixture, model.tokenizer)
-        characters_per_token = 1 if model.tokenizer.size <= 257 else 6
-        sample = writer.generate(tokens=_SAMPLE_CHARACTERS // characters_per_token, temperature=0.8)
+    # A model of answers has nothing fair to say without a prompt.
+    samples = _first_documents(model) if model.rungs and corpus.marks is None else []
     return certificate, {
         MODEL: file.to_bytes(),
         SCORES: pack(issued.arrays, small=True),
-        REPORT: render_page(certificate, log, sample, verify_command(out, source)),
+        REPORT: render_page(certificate, verify_command(out, source), log, samples),
         CERTIFICATE: certificate.to_json(),
     }
 

@@ -31,7 +31,7 @@ from boundlm.models.hub import ADAPTER_CONFIG
 from boundlm.options import Confidence, Execution, Unseen
 from boundlm.pipeline.certifying import verify_command
 from boundlm.pipeline.folder import REPORT, SCORES, RunFolder
-from boundlm.report.page import render_comparison, render_page
+from boundlm.report.page import render_page
 from boundlm.requirements import gated
 from boundlm.verifying import COMPARED_FILES, read_twice
 
@@ -134,9 +134,7 @@ def evaluate(
         issued = issue(subject, work, documents, question, Holdout.counted())
         if out is not None:
             files[SCORES], files[CERTIFICATE] = pack(issued.arrays), issued.certificate.to_json()
-            files[REPORT] = render_page(
-                issued.certificate, [], None, verify_command(Path(out), corpus)
-            )
+            files[REPORT] = render_page(issued.certificate, verify_command(Path(out), corpus))
     return issued.certificate
 
 
@@ -180,5 +178,5 @@ def compare(
                 pack(found.scores.arrays()),
                 found.comparison.to_json(),
             )
-            files[REPORT] = render_comparison(found.comparison, verify_command(Path(out), corpus))
+            files[REPORT] = render_page(found.comparison, verify_command(Path(out), corpus))
     return found.comparison

@@ -1,8 +1,10 @@
 """The geometry of the page's pictures, in percent, so that their text keeps its size on a phone."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from boundlm.report.summary import Bar, Picture
 
 Tick = tuple[float, str]
 """A place in percent, and its label."""
@@ -37,13 +39,21 @@ class Axis:
 
 @dataclass(frozen=True)
 class Bars:
-    lengths: dict[str, float]
+    caption: str
+    placed: list[tuple[Bar, float, float]]
+    """Each bar, where it starts, and its length."""
     ticks: list[Tick]
+    zero: float
 
     @classmethod
-    def of(cls, values: Mapping[str, float], style: str) -> "Bars":
-        axis = Axis.spanning([0, *values.values()])
-        return cls({name: axis.place(value) for name, value in values.items()}, axis.ticks(style))
+    def of(cls, picture: Picture) -> "Bars":
+        ends = [x for bar in picture.bars for x in (bar.start, bar.end)]
+        axis, placed = Axis.spanning([0, float(picture.is_share), *ends]), []
+        for bar in picture.bars:
+            first, last = sorted(map(axis.place, (bar.start, bar.end)))
+            placed.append((bar, first, round(last - first, 2)))
+        ticks = axis.ticks(".0%" if picture.is_share else "zg")
+        return cls(picture.caption, placed, ticks, axis.place(0))
 
 
 @dataclass(frozen=True)

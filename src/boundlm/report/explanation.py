@@ -1,13 +1,20 @@
-"""A certificate in words and tables, which the terminal and the page both show."""
+"""What a certificate says, in words."""
 
 from dataclasses import dataclass
 
 from boundlm.certificate.record import Bound, Certificate
-from boundlm.report.figures import Table, at_least, at_most, confidence, measured, size, title
+from boundlm.report import wording
+from boundlm.report.advice import advice
+from boundlm.report.figures import Table, at_least, at_most, confidence, measured, size
+from boundlm.report.lines import by_class, line_notes, line_table
+from boundlm.report.parts import parts
+from boundlm.report.summary import Bar, Picture, Section, Summary
 
-_WARNING = "Warning: "
-# A training figure within this share of the mark has no lead to certify.
-_NO_LEAD = 0.01
+_BASELINES = {
+    "token frequencies": "token frequencies, which ignore all context",
+    "base model": "the base's measured loss",
+    "majority class": "always naming the majority class",
+}
 
 
 @dataclass(frozen=True)
@@ -24,132 +31,138 @@ class Explanation:
         return self.certificate.bounds[self.name]
 
     @property
-    def claim(self) -> str:
-        certificate, bound = self.certificate, at_most(self.line.bound, self.name)
-        start = f"With {confidence(certificate.delta)} confidence, this"
-        if certificate.model.name is None:
-            start += " " + size(certificate.model.bits).replace(" bytes", "-byte")
-        else:
-            start = f"If {certificate.model.name} never saw these documents, then w{start[1:]}"
-        if self.name == "error":
-            return f"{start} classifier mislabels at most {bound} of fresh documents."
-        subject = "fresh documents"
-        if certificate.unit == "token":
-            subject = "a fresh next token, given all the corpus before it (not on fresh documents)"
-        return f"{start} model averages at most {bound} bits per token on {subject}."
+    def _opening(self) -> str:
+        """Up to the subject of the claim."""
+        model, sure = self.certificate.model, f"{confidence(self.certificate.delta)} confidence"
+        if model.name is None:
+            kind = "classifier" if self.name == "error" else "model"
+            weight = size(model.bits).replace(" bytes", "-byte")
+            if model.base is not None:
+                return f"With {sure}, this {kind} ({size(model.bits)} on top of {model.base})"
+            return f"With {sure}, this {weight} {kind}"
+        premise = f"{model.name} never saw"
+        if model.base is not None:
+            premise = f"{model.name} and its base never saw"
+        return f"Assuming that {premise} these documents: with {sure}, it"
 
     @property
-    def basis(self) -> str:
-        certificate, corpus = self.certificate, self.certificate.corpus
-        scored = f"{certificate.scored:,} draws" if certificate.subsampled else "all"
-        return (
-            f"{corpus.documents:,} documents, {corpus.tokens:,} tokens; {scored} scored; "
-            f"unit: {certificate.unit}; inequality: {certificate.inequality}."
-        )
+    def claim(self) -> str:
+        model, corpus = self.certificate.model, self.certificate.corpus
+        bound, subject = at_most(self.line.bound, self.name), wording.fresh_documents(corpus)
+        if self.name == "error":
+            return f"{self._opening} mislabels at most {bound} of {subject}."
+        if self.certificate.unit == "token":
+            subject = (
+                f"a fresh next token, given all of {wording.corpus_name(corpus)} before it "
+                "(not on fresh documents)"
+            )
+        unit = wording.loss_unit(model) + " (its tokens are bytes)" * wording.reads_bytes(model)
+        scored = wording.scored_part(corpus)
+        return f"{self._opening} averages at most {bound} {unit} on {subject}{scored}."
 
     @property
     def yardsticks(self) -> dict[str, float]:
         """What to compare the bound with, apart from random guessing."""
-        base = [rung.loss for rung in self.certificate.model.rungs if rung.name == "base"]
+        model, gain = self.certificate.model, self.certificate.improvement
+        base = [rung.loss for rung in model.rungs if rung.name == "base"]
         found = {
             "token frequencies": self.line.token_entropy,
-            "base model": base[0] if base else None,
+            "base model": (gain and gain.base_loss) or (base[0] if base else None),
             "majority class": self.line.majority_class,
         }
         return {name: value for name, value in found.items() if value is not None}
 
     @property
-    def bounds(self) -> Table:
-        yardsticks = self.yardsticks
-        table = [["", "bound", "training", "held-out", "random guess", *yardsticks]]
-        for name, line in self.certificate.bounds.items():
-            cells = [measured(x, name) for x in (line.empirical, line.held_out, line.random_guess)]
-            cells += [measured(x, name) if name == self.name else "" for x in yardsticks.values()]
-            label = title(name) + " (vacuous)" * line.vacuous
-            table.append([label, at_most(line.bound, name), *cells])
-        return table
-
-    @property
-    def rungs(self) -> Table:
-        rungs = self.certificate.model.rungs
-        table, below = [["rung", "bits", "loss", "net gain"]], 0
-        for rung in rungs:
-            gain = "-" if rung.net_gain is None else at_least(rung.net_gain)
-            if rung.name != "uniform":
-                table.append([rung.name, f"{rung.bits - below:,}", measured(rung.loss), gain])
-            below = rung.bits
-        filled = [column for column in zip(*table, strict=True) if set(column[1:]) != {"-"}]
-        return [list(row) for row in zip(*filled, strict=True)]
-
-    @property
-    def gap_parts(self) -> dict[str, float]:
-        gap = self.line.gap
-        drawn = {"subsampling": gap.subsampling} if self.certificate.subsampled else {}
-        return {"message size": gap.message, **drawn, "finite corpus": gap.confidence}
-
-    @property
-    def gap(self) -> str:
-        parts = [f"{name} {measured(x, self.name)}" for name, x in self.gap_parts.items()]
-        total = measured(self.line.bound - self.line.empirical, self.name)
-        return f"The bound is {total} above training: {', '.join(parts)}."
+    def _improvement(self) -> list[str]:
+        if (gain := self.certificate.improvement) is None:
+            return []
+        model, found = self.certificate.model, f"measured: {measured(gain.empirical)}"
+        base = "its base" if model.name is None else f"its base, {model.base},"
+        if gain.limits:
+            base += f" as read here (it {'; it '.join(gain.limits)}),"
+        if gain.cap is not None:
+            found += "; of the model itself, each document's loss capped at random guessing's"
+        if gain.bound <= 0:
+            return [f"No improvement over {base.rstrip(',')} is proved ({found})."]
+        least = f"{at_least(gain.bound)} {wording.loss_unit(model)}"
+        return [f"It is proved better than {base} by at least {least} ({found})."]
 
     @property
     def findings(self) -> list[str]:
-        """Whether the bound clears the marks that matter."""
-        line, found = self.line, []
+        """Whether the bound clears the marks that stand beside it."""
+        line, found, gain = self.line, self._improvement, self.certificate.improvement
         if line.vacuous:
             guess = measured(line.random_guess, self.name)
             found.append(f"The bound is vacuous: it is no better than random guessing ({guess}).")
-        if line.majority_class is not None:
-            beats = "beats" if line.bound < line.majority_class else "does not beat"
-            error = measured(line.majority_class, self.name)
-            found.append(f"The bound {beats} always naming the majority class ({error} error).")
-        if (gain := self.certificate.improvement) is not None:
-            proved = "no improvement certified"
-            if gain.bound > 0:
-                proved = (
-                    f"a certified improvement of at least {at_least(gain.bound)} bits per token"
-                )
-            limits = f", as read here (it {'; it '.join(gain.limits)})" if gain.limits else ""
-            found.append(f"Over the base{limits}: {proved} (measured: {measured(gain.empirical)}).")
+        for name, value in self.yardsticks.items():
+            mark = f"{_BASELINES[name]} ({measured(value, self.name)})"
+            if line.bound >= value:
+                stands = name == "base model" and gain is not None and gain.bound > 0
+                aside = " The improvement is proved separately, and stands." * stands
+                found.append(f"The bound does not beat {mark}.{aside}")
+            elif name == "majority class":
+                found.append(f"The bound beats {mark}.")
         return found
 
     @property
-    def advice(self) -> list[str]:
-        """What would help, if the bound misses its mark."""
-        line, certificate = self.line, self.certificate
-        mark = line.random_guess if line.majority_class is None else line.majority_class
-        mark = min(mark, line.random_guess)
-        if line.bound < mark:
-            return []
-        if line.empirical >= (1 - _NO_LEAD) * mark:
-            return [
-                "The model has no lead even on its training data. Train longer (--minutes), or "
-                "give it more documents; they may also hold no pattern to learn."
-            ]
-        remedies = {
-            "message size": (
-                f"{certificate.model.bits:,} bits are more than this corpus can pay for. Add "
-                "documents, or shorten the message (in a recipe, a higher training.price or a "
-                "lower parameterisation.dimension)."
-            ),
-            "subsampling": "Score more documents: raise --samples, or give --samples all.",
-            "finite corpus": "The corpus is small for a claim at this confidence. Add documents.",
-        }
-        parts = self.gap_parts
-        ranked = sorted(parts, key=parts.__getitem__, reverse=True)
-        advice = [remedies[name] for name in ranked if parts[name] >= parts[ranked[0]] / 3]
+    def picture(self) -> Picture:
+        line, name = self.line, self.name
+        baselines = {"random guessing": line.random_guess, **self.yardsticks}
+        bars = [Bar(label, measured(x, name), "baseline", x) for label, x in baselines.items()]
+        bars.append(Bar("proved: at most", at_most(line.bound, name), "proved", line.bound))
+        for label, value in (("measured here", line.empirical), ("held-out", line.held_out)):
+            if value is not None:
+                bars.append(Bar(label, measured(value, name), "measured", value))
+        unit = "error" if name == "error" else wording.loss_unit(self.certificate.model)
+        bars.sort(key=lambda bar: -bar.end)
+        return Picture(f"{unit.capitalize()}; lower is better", bars, is_share=name == "error")
+
+    @property
+    def bounds(self) -> Table:
+        return line_table(self.certificate)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of `bounds` must know."""
+        return line_notes(self.certificate)
+
+    @property
+    def basis(self) -> str:
+        certificate = self.certificate
+        said = [wording.counts(certificate, certificate.corpus)]
+        if certificate.model.name is not None:
+            said.append(
+                "The loss is that of the model mixed half and half with random guessing, which "
+                "adds at most one bit to a document."
+            )
         if certificate.inequality == "hoeffding":
-            advice.append("Use --inequality ladder, which pays only for the losses' real spread.")
-        if line.held_out is not None and line.held_out >= mark:
-            advice.insert(0, "Held-out documents miss the mark too: the model may have memorised.")
-        return advice
+            author = "Azuma" if certificate.unit == "token" else "Hoeffding"
+            said.append(f"It is the published bound, by {author}'s inequality.")
+        return " ".join(said)
 
     @property
     def warnings(self) -> list[str]:
-        return [line for line in self.certificate.assumptions if line.startswith(_WARNING)]
+        return wording.warnings_of(self.certificate)
 
     @property
     def assumptions(self) -> list[str]:
         """Those that are not warnings."""
-        return [line for line in self.certificate.assumptions if not line.startswith(_WARNING)]
+        return wording.assumptions_of(self.certificate)
+
+    @property
+    def summary(self) -> Summary:
+        certificate, words = self.certificate, self.certificate.model.words
+        sections = [
+            # A classifier's one line is all in the picture.
+            Section("Every bound", table=self.bounds, points=self.notes)
+            if len(certificate.bounds) > 1
+            else None,
+            by_class(self.line),
+            wording.spelled(words) if words else None,
+            parts(certificate.model),
+            Section("What it rests on", points=[self.basis, *self.assumptions]),
+            advice(certificate, self.name, self.yardsticks),
+        ]
+        return Summary(
+            self.claim, self.findings, self.warnings, [self.picture], [*filter(None, sections)]
+        )

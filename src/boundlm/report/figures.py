@@ -2,30 +2,42 @@
 
 import textwrap
 from collections.abc import Sequence
-from decimal import ROUND_FLOOR, Context, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 
 from boundlm.bounds.rounding import round_down, round_up
 from boundlm.progress import printable
 
 WIDTH = 100
+_LONGEST_NUMBER = 1e9
 Table = list[list[str]]
 """Rows of cells; the first row is the heading."""
 
 
 def title(line: str) -> str:
     """The name of a certificate's line, for readers."""
-    return line.replace("_", " ").replace("top", "top-")
+    return line.replace("exact_", "exact-").replace("_", " ").replace("top", "top-")
+
+
+def _perplexity(value: float, rounding: str) -> str:
+    """It may have hundreds of digits."""
+    exact, is_short = Decimal(repr(value)), value < _LONGEST_NUMBER
+    digits = max(4, (exact.adjusted() + 1) * is_short)
+    return format(Context(prec=digits, rounding=rounding).plus(exact), ",f" if is_short else "e")
 
 
 def measured(value: float | None, line: str = "bits_per_token") -> str:
     if value is None:
         return "-"
+    if line == "perplexity":
+        return _perplexity(value, ROUND_HALF_EVEN)
     if line.endswith("error") and 0.9999 < value < 1:
         value = 0.9999  # 100.00% would say that nothing is ever right.
     return f"{100 * value:z.2f}%" if line.endswith("error") else f"{value:z.3f}"
 
 
 def at_most(value: float, line: str = "bits_per_token") -> str:
+    if line == "perplexity":
+        return _perplexity(value, ROUND_CEILING)
     return measured(round_up(value, 4 if line.endswith("error") else 3), line)
 
 
@@ -33,6 +45,10 @@ def at_least(value: float) -> str:
     """A gain too small for three decimals still shows as positive."""
     decimals = 6 if 0 < value < 1e-3 else 3
     return f"{round_down(value, decimals):.{decimals}f}"
+
+
+def least_share(value: float) -> str:
+    return f"{100 * round_down(value, 4):z.2f}%"
 
 
 def confidence(delta: float) -> str:

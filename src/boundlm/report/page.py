@@ -1,25 +1,23 @@
-"""A run's report.html: one file that needs nothing else."""
+"""report.html: one file that needs nothing else."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-from boundlm.certificate.comparison import Comparison
 from boundlm.certificate.record import Certificate
 from boundlm.report.charts import Bars, Curve
-from boundlm.report.comparison import sentences
-from boundlm.report.explanation import Explanation
-from boundlm.report.figures import at_most, measured
+from boundlm.report.results import summary_of
 from boundlm.report.templating import render
+from boundlm.report.wording import loss_unit
 
+if TYPE_CHECKING:
+    from boundlm.certificate.comparison import Comparison
+
+SAMPLE_TEMPERATURE = 0.8
 _MOST_POINTS = 500
 _LARGEST = 1e15
-_GAP_MEANINGS = {
-    "message size": "The price of the model's bits. It falls with more data or a shorter message.",
-    "subsampling": "The price of scoring only some documents. A larger --samples lowers it.",
-    "finite corpus": "What a model of no bits would pay, and the luck of any draws.",
-}
 
 
-def _points(log: list[dict[str, Any]], stage: str, x: str, y: str) -> list[tuple[float, float]]:
+def _points(log: Sequence[Any], stage: str, x: str, y: str) -> list[tuple[float, float]]:
     """The log is an ordinary file that anyone may have edited: what does not fit is skipped."""
     entries = [entry for entry in log if isinstance(entry, dict) and entry.get("stage") == stage]
     pairs: list[Any] = [(entry.get(x), entry.get(y)) for entry in entries]
@@ -27,43 +25,40 @@ def _points(log: list[dict[str, Any]], stage: str, x: str, y: str) -> list[tuple
     return sorted(usable)[:: 1 + len(usable) // _MOST_POINTS]
 
 
-def _curves(log: list[dict[str, Any]], is_classifier: bool) -> list[Curve]:
-    unit = "bits per label" if is_classifier else "bits per token"
+def _curves(log: Sequence[Any], certificate: Certificate) -> list[Curve]:
+    unit = "bits per label" if "error" in certificate.bounds else loss_unit(certificate.model)
     tables = [(bits / 8000, bound) for bits, bound in _points(log, "table", "bits", "bound")]
     network = _points(log, "network", "step", "loss")
     drawn = {
-        f"Tables: training's estimate of the bound ({unit}), by message size in kB.": tables,
-        f"Network: the loss on training batches ({unit}), by step.": network,
+        f"Tables: the estimated bound ({unit}), by the model's size in kB": tables,
+        f"Network: the loss on training batches ({unit}), by step": network,
     }
     return [Curve.of(caption, points) for caption, points in drawn.items() if len(points) > 1]
 
 
 def render_page(
-    certificate: Certificate, log: list[dict[str, Any]], sample: str | None, verify_command: str
+    result: "Certificate | Comparison",
+    verify_command: str,
+    log: Sequence[Any] = (),
+    samples: Sequence[str] = (),
 ) -> str:
-    told = Explanation(certificate)
-    line, name = told.line, told.name
-    marks = {"random guessing": line.random_guess, **told.yardsticks, "bound": line.bound}
-    if line.held_out is not None:
-        marks["held-out"] = line.held_out
-    marks["training"] = line.empirical
-    marks = dict(sorted(marks.items(), key=lambda mark: -mark[1]))
-    figures = {label: measured(value, name) for label, value in marks.items()}
+    """`log` is training's, and `samples` are documents that the model wrote."""
+    summary = summary_of(result)
+    if isinstance(result, Certificate):
+        kind, curves = "certificate", _curves(log, result)
+        hashes = {"Model": result.model.sha256, "Corpus": result.corpus.sha256}
+    else:
+        kind, curves = "comparison", []
+        hashes = {f"Model {side}": x.sha256 for side, x in zip("AB", result.models, strict=True)}
+        hashes["Corpus, in A's tokens,"] = result.corpora[0].sha256
     return render(
-        "run.jinja",
-        told=told,
-        bars=Bars.of(marks, ".0%" if name == "error" else "g"),
-        figures={**figures, "bound": at_most(line.bound, name)},
-        gap=[
-            (part, measured(value, name), _GAP_MEANINGS[part])
-            for part, value in told.gap_parts.items()
-        ],
-        curves=_curves(log, is_classifier=name == "error"),
-        sample=sample,
+        "result.jinja",
+        kind=kind,
+        summary=summary,
+        charts=[Bars.of(picture) for picture in summary.pictures],
+        curves=curves,
+        samples=samples,
+        temperature=SAMPLE_TEMPERATURE,
+        hashes=hashes,
         verify_command=verify_command,
     )
-
-
-def render_comparison(comparison: Comparison, verify_command: str) -> str:
-    told = {"sentences": sentences(comparison), "assumptions": comparison.assumptions}
-    return render("comparison.jinja", verify_command=verify_command, **told)

@@ -1,10 +1,13 @@
 """Pages from templates. Everything that is put into one stays text."""
 
+import re
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from boundlm.progress import printable
+
+_COMMAND = re.compile(r"`((?:boundlm|generate) [a-z0-9 -]*)`")
 
 
 def _visible(value: Any) -> Any:
@@ -20,4 +23,5 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["split_at_commands"] = _COMMAND.split
     return environment.get_template(template).render(values)

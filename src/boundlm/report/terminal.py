@@ -1,24 +1,26 @@
-"""Records as plain text for a terminal."""
+"""Records as plain text for a terminal. All that is ours is ASCII, which any pipe can carry."""
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from boundlm.certificate.outcome import Outcome
-from boundlm.certificate.record import Certificate, CorpusSummary
-from boundlm.report.comparison import sentences
-from boundlm.report.explanation import Explanation
-from boundlm.report.figures import Table, aligned, size, wrapped
+from boundlm.certificate.record import Claim, CorpusSummary
+from boundlm.report.figures import Table, aligned, one_line, size, wrapped
+from boundlm.report.prospects import prospects
+from boundlm.report.results import summary_of
+from boundlm.report.summary import Picture, Section, Summary
+from boundlm.report.wording import spelled
 
 if TYPE_CHECKING:
     from boundlm.certificate.comparison import Comparison
+    from boundlm.certificate.record import Certificate
     from boundlm.opening import Contents
 
-_KEPT_SHARES = (0.99, 0.9, 0.5)
 _LISTED_LABELS = 12
+_BAR_CELLS = 50
+_INK = {"proved": "#", "measured": "=", "baseline": "."}
 
 
-def _paragraphs(*parts: str) -> str:
+def paragraphs(*parts: str) -> str:
     return "\n\n".join(filter(None, parts))
 
 
@@ -26,8 +28,44 @@ def _lines(sentences: Iterable[str], bullet: str = "") -> str:
     return "\n".join(wrapped(sentence, bullet) for sentence in sentences)
 
 
-def _listed(heading: str, sentences: list[str]) -> str:
-    return f"{heading}\n{_lines(sentences, '- ')}" if sentences else ""
+def drawn(picture: Picture) -> str:
+    """Bars to one scale, with an upright stroke at 0."""
+    ends = [0.0, *(x for bar in picture.bars for x in (bar.start, bar.end))]
+    low, high = min(ends), max(*ends, float(picture.is_share))
+
+    def cell(value: float) -> int:
+        return round(_BAR_CELLS * (value - low) / (high - low or 1))
+
+    rows = []
+    for bar in picture.bars:
+        first, last = sorted([cell(bar.start), cell(bar.end)])
+        ink = (" " * first + _INK[bar.kind] * max(last - first, bar.start != 0)).ljust(_BAR_CELLS)
+        rows.append([f"  {bar.label}", bar.figure, f"{ink[: cell(0)]}|{ink[cell(0) :]}"])
+    return f"{picture.caption}\n{aligned(rows, left=(0, 2))}"
+
+
+def written(section: Section) -> str:
+    parts = [
+        f"{section.heading}:",
+        wrapped(section.text),
+        aligned(section.table or []),
+        _lines(section.points, "- "),
+    ]
+    return "\n".join(filter(None, parts))
+
+
+def laid_out(summary: Summary) -> str:
+    return paragraphs(
+        _lines([summary.claim, *summary.findings]),
+        _lines(summary.warnings, "! "),
+        *map(drawn, summary.pictures),
+        *map(written, summary.sections),
+    )
+
+
+def commands(heading: str, lines: Sequence[str]) -> str:
+    """Unbroken, so that they can be pasted."""
+    return "\n".join([f"{heading}:", *(f"  {one_line(line)}" for line in lines)])
 
 
 def _labels(labels: tuple[str, ...]) -> list[str]:
@@ -36,54 +74,29 @@ def _labels(labels: tuple[str, ...]) -> list[str]:
     return [f"{len(labels):,} labels: {names}{more}"] if labels else []
 
 
-def spelled(spelling: dict[str, list[tuple[str, float]]]) -> str:
-    sums = [
-        f"{label} = " + (" ".join(f"{size:+g} {word!r}" for word, size in words) or "0")
-        for label, words in spelling.items()
-    ]
-    return _listed("Each label's vector is a sum of words:", sums)
-
-
-def _certificate(certificate: Certificate) -> str:
-    told = Explanation(certificate)
-    return _paragraphs(
-        _lines([told.claim, *told.findings]),
-        _lines(told.warnings, "! "),
-        aligned(told.bounds),
-        _lines([told.basis, told.gap]),
-        _listed("What would help", told.advice),
-        aligned(told.rungs) if len(told.rungs) > 2 else "",
-        _listed("Assumptions", told.assumptions),
-    )
-
-
 def _corpus(corpus: CorpusSummary) -> str:
+    is_marked = corpus.scored_tokens not in (None, corpus.tokens)
     counts = {
         "documents": corpus.documents,
         "tokens": corpus.tokens,
+        "tokens that are scored": corpus.scored_tokens if is_marked else None,
         "vocabulary": corpus.vocabulary,
         "duplicates (kept)": corpus.duplicates,
         "empty rows (skipped)": corpus.empty_rows,
+        "malformed rows (skipped)": corpus.bad_rows or None,
+        "nothing to score (skipped)": corpus.unscored_documents or None,
     }
-    units = {"--unit document": corpus.documents}
-    if not corpus.labels:
-        units["--unit token"] = corpus.tokens
-    budget = [["share of the gain kept", *(f"{share:.0%}" for share in _KEPT_SHARES)]]
-    for name, count in units.items():
-        affordable = [int(-count * math.log2(share)) for share in _KEPT_SHARES]
-        budget.append([name, *(f"{bits:,} bits ({size(bits)})" for bits in affordable)])
-    return _paragraphs(
-        aligned([[name, f"{count:,}"] for name, count in counts.items()]),
+    return paragraphs(
+        aligned([[name, f"{count:,}"] for name, count in counts.items() if count is not None]),
         _lines(_labels(corpus.labels)),
         _lines([f"Warning: {warning}" for warning in corpus.warnings], "! "),
-        "What it can pay for: on m units, a model of C bits keeps about 2^(-C/m) of its gain.\n"
-        + aligned(budget),
+        written(prospects(corpus)),
     )
 
 
 def _contents(contents: "Contents") -> str:
     parts = sorted(filter(None, [*contents.rungs, contents.experts]), key=lambda part: part.bits)
-    table = [["rung", "own bits", "bits so far", "weight"]]
+    table = [["part", "own bits", "bits so far", "weight"]]
     table += [
         [rung.name, f"{rung.own_bits:,}", f"{rung.bits:,}", f"{rung.weight:.4g}"] for rung in parts
     ]
@@ -96,24 +109,22 @@ def _contents(contents: "Contents") -> str:
         facts.append(f"Base: {contents.base}")
     if contents.alpha is not None:
         facts.append(f"Smoothing, for the published bound: alpha = {contents.alpha:g}")
-    return _paragraphs(
-        f"The message has {contents.bits:,} bits ({size(contents.bits)}), all charged; "
+    return paragraphs(
+        f"The model takes {contents.bits:,} bits ({size(contents.bits)}), all charged; "
         f"{contents.header_bits:,} of them are its header.\n"
-        f"The preamble, {contents.preamble_bytes:,} bytes, names what is taken as given.",
+        f"Another {contents.preamble_bytes:,} bytes name what is taken as given, and are free.",
         "\n".join([heading, *described]),
-        spelled(contents.spelling),
+        written(spelled(contents.spelling)) if contents.spelling else "",
         _lines([*facts, *_labels(contents.labels), f"SHA-256: {contents.sha256}"]),
     )
 
 
 def describe(record: "Certificate | Comparison | CorpusSummary | Contents") -> str:
-    if isinstance(record, Outcome):
-        return _paragraphs(_lines(sentences(record)), _listed("Assumptions", [*record.assumptions]))
-    if isinstance(record, Certificate):
-        return _certificate(record)
+    if isinstance(record, Claim):
+        return laid_out(summary_of(record))
     return _corpus(record) if isinstance(record, CorpusSummary) else _contents(record)
 
 
 def describe_study(question: str, tables: Mapping[str, Table], notes: Iterable[str]) -> str:
     captioned = (f"{caption}\n{aligned(table)}" for caption, table in tables.items())
-    return _paragraphs(question, *captioned, _lines(notes))
+    return paragraphs(question, *captioned, _lines(notes))
