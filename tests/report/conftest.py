@@ -14,6 +14,7 @@ ERROR = {**LOSS, "bound": 0.61231, "empirical": 0.5, "held_out": 0.51, "random_g
 CORPUS = {"sha256": "c" * 64, "documents": 50_000, "tokens": 4_000_000, "vocabulary": 257}
 CORPUS |= {"duplicates": 3, "empty_rows": 7, "reading": {}, "warnings": (), "labels": ()}
 CORPUS |= {"name": "notes.jsonl"}
+HOLDOUT = {"file": None, "sha256": None}
 MODEL = {"sha256": "a" * 64, "bits": 8000, "rungs": (), "tokenizer": "bytes"}
 CLAIM = {"format": 2, "delta": 0.05, "scored": 1000, "subsampled": True, "fresh": False}
 CLAIM |= {"assumptions": ("The documents are independent.",)}
@@ -39,7 +40,7 @@ def certificate():
             model=MODEL | {"rungs": ladder} | fields.pop("model", {}),
             corpus=CORPUS | {"labels": labels} | fields.pop("corpus", {}),
             bounds=bounds,
-            **CLAIM | {"unit": "document", "inequality": "ladder", "holdout": {}} | fields,
+            **CLAIM | {"unit": "document", "inequality": "ladder", "holdout": HOLDOUT} | fields,
         )
 
     return make

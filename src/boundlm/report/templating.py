@@ -1,6 +1,7 @@
 """Pages from templates. Everything that is put into one stays text."""
 
 import re
+from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,7 +15,8 @@ def _visible(value: Any) -> Any:
     return printable(value) if type(value) is str else value
 
 
-def render(template: str, **values: Any) -> str:
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("boundlm.report"),
         autoescape=True,
@@ -24,4 +26,8 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["split_at_commands"] = _COMMAND.split
-    return environment.get_template(template).render(values)
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
