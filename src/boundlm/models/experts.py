@@ -13,7 +13,7 @@ from boundlm.corpus.batches import Ints
 from boundlm.models.alphabet import Alphabet
 from boundlm.models.context_tree import UNITS_PER_BIT, Symbols, masses_of
 from boundlm.models.ngrams import NgramTable, input_symbols
-from boundlm.models.predictor import Predictor, Text
+from boundlm.models.predictor import Predictor, Text, Tilts
 from boundlm.models.threads import in_threads
 
 
@@ -106,6 +106,12 @@ class Tier(Predictor):
     def logits(self, text: Text, places: Ints) -> np.ndarray:
         out = np.empty((len(places), len(self.route.alphabet.token_of)), np.float32)
         return self._gathered(out, NgramTable.logits, text, places)
+
+    def tilts(self, text: Text, places: Ints) -> Tilts:
+        alphabet = self.route.alphabet
+        out = np.empty((len(places), alphabet.shapes), np.float32)
+        odds = self._gathered(out, lambda *asked: NgramTable.tilts(*asked).odds, text, places)
+        return Tilts(alphabet.shape_of[alphabet.symbol_of], odds)
 
     score = NgramTable.score
 

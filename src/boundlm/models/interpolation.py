@@ -60,6 +60,9 @@ class Memory:
     def __add__(self, other: "Memory") -> "Memory":
         return Memory(self.vocabulary, tuple(map(operator.add, self.numbers, other.numbers)))
 
+    def __sub__(self, other: "Memory") -> "Memory":
+        return Memory(self.vocabulary, tuple(map(operator.sub, self.numbers, other.numbers)))
+
     @property
     def linear(self) -> tuple[int, ...]:
         return self.numbers[: (orders_for(self.vocabulary) + 1) * len(COLUMNS)]

@@ -13,7 +13,7 @@ from boundlm.errors import InputError
 from boundlm.models import context_tree
 from boundlm.models.alphabet import Alphabet
 from boundlm.models.context_tree import UNIT_NATS, Logits, Symbols, Tree, Unigrams, bare_tree
-from boundlm.models.predictor import RANK_CAP, Predictor, Text
+from boundlm.models.predictor import RANK_CAP, Predictor, Text, Tilts
 
 MAX_LOGIT = 1024
 """In units. Sums of odds then stay far from the ends of float64."""
@@ -123,6 +123,14 @@ class NgramTable(Predictor):
         nodes, size = len(self.tree.parents), min(RANK_CAP + 1, len(self.unigrams.order))
         return np.empty((nodes, size), np.int64), np.zeros(nodes, np.int64)
 
+    @cached_property
+    def _tilts(self) -> Tilts:
+        """Per node: what it multiplies the unigram probability of a token with no entry by."""
+        logits, log_total = self._logits, np.log(self.unigrams.sums.sum())
+        log_odds = logits.shifts * UNIT_NATS + (log_total - logits.log_normalisers)[:, None]
+        odds = np.exp(log_odds.clip(-64, 64)).astype(np.float32)
+        return Tilts(self.alphabet.shape_of[self.alphabet.symbol_of], odds)
+
     def _nodes(self, text: Text, places: Ints) -> Ints:
         inputs = input_symbols(text, self.alphabet)
         return context_tree.longest_contexts(self.tree, self.alphabet, inputs, places)
@@ -134,6 +142,9 @@ class NgramTable(Predictor):
     def count_ahead(self, text: Text, places: Ints, log_probs: Floats, tokens: Ints) -> Ints:
         nodes = self._nodes(text, places)
         return _count_ahead(self._logits, *self._likeliest, nodes, log_probs, tokens)
+
+    def tilts(self, text: Text, places: Ints) -> Tilts:
+        return Tilts(self._tilts.groups, self._tilts.odds.take(self._nodes(text, places), axis=0))
 
     def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
         tokens = text.batch.tokens

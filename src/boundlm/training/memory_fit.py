@@ -80,21 +80,12 @@ def _best_offset(sample: Sample, memory: Memory) -> Zipf:
     return tables[int(np.argmax([sample.weights @ np.log(each) for each in probs]))]
 
 
-def token_weights(objective: Objective) -> Floats:
-    """Weights that make the sum of the tokens' losses the mean that the bound is about."""
-    batch = objective.text.batch
-    lengths = np.maximum(batch.scored_lengths, 1.0)
-    weights = np.repeat(lengths ** (0 if objective.data.per_token else -1), batch.lengths)
-    weights = weights if batch.scored is None else weights * batch.scored
-    return weights / weights.sum()
-
-
 def first_rungs(objective: Objective) -> list[tuple[WithMemory, Section]]:
     """The opening rungs of an empty ladder: memory on Zipf's table, then richer ones that pay.
 
     A bit costs a rung about `gain * ln 2 / units`, so the first, which gains most, is the leanest.
     """
-    size, weights = objective.data.vocabulary, token_weights(objective)
+    size, weights = objective.data.vocabulary, objective.data.weights(objective.text.batch)
     memory, zipf = Memory.blank(size), Zipf(size)
     rungs: list[tuple[WithMemory, Section]] = []
 

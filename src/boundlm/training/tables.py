@@ -61,8 +61,7 @@ class Trunk:
             return Memory.blank(data.vocabulary)
         weights = data.weights(text.batch)
         price = multiple * math.log(2) ** 2 * weights.sum() / data.units
-        numbers = fit_memory(base, text, weights, price, memory).numbers
-        return replace(memory, numbers=tuple(np.subtract(numbers, memory.numbers).tolist()))
+        return fit_memory(base, text, weights, price, memory) - memory
 
     def _searched(self, counted: CountedText, heading: Heading, multiple: float) -> Tree:
         below = table_under(self.builder, [heading.zipf] if heading.zipf else self.rungs)
