@@ -4,13 +4,17 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
 from boundlm.errors import InputError
 
+_PATIENCE = timedelta(days=7)
+"""Others wait while the leader alone fits tables, and NCCL's default gives up after ten minutes."""
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
@@ -43,6 +47,28 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 @contextmanager
+def within_memory() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # Apple's GPUs raise a plain RuntimeError.
+        if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+            raise
+        raise InputError(
+            "The GPU ran out of memory. Free it, or use --device cpu; in training, a recipe with a "
+            "shorter network.context needs less."
+        ) from None
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """From pinned memory, a copy does not wait for the work that a GPU still has queued."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@contextmanager
 def exact_float32(device: torch.device) -> Iterator[None]:
     """No gradients, autocast, TF32 or bfloat16, whatever the calling program has turned on."""
     backends: Any = torch.backends
@@ -52,7 +78,7 @@ def exact_float32(device: torch.device) -> Iterator[None]:
     try:
         for switch in switches:
             switch.fp32_precision = "ieee"
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        with within_memory(), torch.no_grad(), torch.autocast(device.type, enabled=False):
             yield
     finally:
         for switch, precision in zip(switches, before, strict=True):
@@ -91,7 +117,7 @@ class Processes:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
             if device.type == "cuda":
                 torch.cuda.set_device(device)
-            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
         together = dist.is_available() and dist.is_initialized()
         self.rank, self.count = (dist.get_rank(), dist.get_world_size()) if together else (0, 1)
         self._wire = device if device.type == "cuda" else torch.device("cpu")

@@ -5,6 +5,7 @@ from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import split
 from boundlm.ingest.prepare import open_corpus
 from boundlm.training.sampling import TrainingData
+from boundlm.training.shortlist import Shortlist
 
 
 @pytest.mark.parametrize("per_token", [False, True])
@@ -40,3 +41,15 @@ def test_held_out_documents_are_never_trained_on():
     assert ord("x") not in data.sample(10_000, purpose=0).tokens
     for step in range(16):
         assert ord("x") not in data.pieces(step, data.chosen(step, 50), context=8).tokens
+
+
+def test_a_shortlist_estimates_the_normaliser_without_bias():
+    corpus = open_corpus(iter(["abcabca", "the cat"] * 20), None)
+    shortlist = Shortlist(TrainingData(corpus, np.arange(40), False, seed=0), 24)
+    random = np.random.default_rng(0)
+    terms, totals = random.random(257), []
+    for _ in range(3000):
+        tokens, corrections = shortlist.draw(np.array([3, 200, 3]), random)
+        assert len(tokens) == 24 and corrections[np.isin(tokens, [3, 200])].tolist() == [0, 0]
+        totals.append(terms[tokens] @ np.exp(corrections))
+    assert np.mean(totals) == pytest.approx(terms.sum(), abs=3 * np.std(totals) / np.sqrt(3000))

@@ -9,6 +9,7 @@ import torch
 
 from boundlm.codec.message import Given
 from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
+from boundlm.devices import within_memory
 from boundlm.errors import InputError
 from boundlm.models.backbone import Backbone
 from boundlm.models.checkpoint import empty_checkpoint
@@ -122,7 +123,8 @@ class Builder:
         shape = spec.architecture and (spec.architecture, spec.context)
         key = (spec.start, shape, spec.config, spec.depth, seed)
         if key not in self._backbones:
-            self._backbones[key] = self._new_backbone(spec).to(self.device)
+            with within_memory():
+                self._backbones[key] = self._new_backbone(spec).to(self.device)
         backbone = self._backbones[key]
         is_tuned = spec.start != "base" or spec.parameterisation.roles or spec.on_table
         # A classifier may look ahead: it reads each window alone, and predicts no token.

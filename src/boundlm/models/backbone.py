@@ -1,7 +1,7 @@
 """A frozen causal network, and the same network with changes applied."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from boundlm.devices import on_all_cores
 from boundlm.models.specs import Role
 
 
@@ -63,6 +64,16 @@ class Backbone(nn.Module):
     """The token that a published model expects before a document."""
     is_enforced = True
     """Whether its features depend on the tokens so far alone, whatever its weights are."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._verdicts: dict[tuple[str, torch.device], bool] = {}
+
+    def passes(self, name: str, test: Callable[[], bool]) -> bool:
+        """A test of the kernels that its shapes call for, run once on one core."""
+        if (key := (name, self.device)) not in self._verdicts:
+            (self._verdicts[key],) = on_all_cores(self.device, lambda run: run(), [test])
+        return self._verdicts[key]
 
     def attend_in_blocks(self) -> None:
         """From here on, `forward` needs a block."""

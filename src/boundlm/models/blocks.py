@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from boundlm.corpus.batches import Ints
+from boundlm.devices import to_device
 from boundlm.errors import InputError
 
 _LARGEST_NORM = 1e15
@@ -54,7 +55,7 @@ class Block:
         return self._tensor(np.pad(values, (0, self._rows - len(values))))
 
     def _tensor(self, values: Ints) -> Tensor:
-        return torch.from_numpy(values).to(self._device)
+        return to_device(values, self._device)
 
     def _joined(self, x: Tensor) -> Tensor:
         """The first window's rows from earlier blocks, this block's tokens, and a row of zeros."""

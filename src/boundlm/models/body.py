@@ -4,20 +4,17 @@ import math
 from collections.abc import Callable
 from copy import deepcopy
 from itertools import chain, pairwise
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from boundlm.corpus.batches import Ints, ranges
-from boundlm.devices import on_all_cores
 from boundlm.models.backbone import Adapted, Backbone, Site
 from boundlm.models.blocks import Block, bands
 from boundlm.models.product import Product, noise
 
 _MOST_ROWS = 2048
-_SLOTS_AGREE: WeakKeyDictionary[Backbone, bool] = WeakKeyDictionary()
 
 
 def _copy(
@@ -79,16 +76,16 @@ def _slots_agree(backbone: Backbone) -> bool:
     lengths = np.minimum(lengths, backbone.longest_context)
     positions = ranges(np.zeros_like(lengths), lengths)
     ids = positions % backbone.sites[0].shape[0]
-    (features,) = on_all_cores(backbone.device, lambda x: _in_blocks(copy, x, lengths, True), [ids])
+    features = _in_blocks(copy, ids, lengths, packed=True)
     return torch.equal(features, features[-int(lengths[-1]) :][positions])
 
 
 class Body:
     def __init__(self, adapted: Adapted) -> None:
         backbone = adapted.backbone
-        if backbone.is_enforced and backbone not in _SLOTS_AGREE:
-            _SLOTS_AGREE[backbone] = _slots_agree(backbone)
-        self.is_packed = _SLOTS_AGREE.get(backbone, False)
+        self.is_packed = backbone.is_enforced and backbone.passes(
+            "body", lambda: _slots_agree(backbone)
+        )
         self._copy = _copy(backbone, adapted.weight)
 
     def read(self, ids: Ints, lengths: Ints) -> Tensor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
+from boundlm.devices import within_memory
 from boundlm.errors import InputError
 from boundlm.models.adapter_keys import ADAPTER_WEIGHTS
 from boundlm.models.adapters import adapter_config, merge_adapter
@@ -44,7 +45,9 @@ def _network(name: str, model: Pretrained, tokenizer: Tokenizer, device: torch.d
             f"{model.known_tokens:,}. Save it with the tokenizer that it was trained with."
         )
     opening = opening_token(model, tokenizer.size, tokenizer.end_of_text)
-    return Network(base_spec(model.longest_context), model.to(device), {}, tokenizer.size, opening)
+    with within_memory():
+        model.to(device)
+    return Network(base_spec(model.longest_context), model, {}, tokenizer.size, opening)
 
 
 def _whole(name: str, device: torch.device, revision: str | None) -> External:

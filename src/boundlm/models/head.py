@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from boundlm.corpus.batches import Ints
-from boundlm.devices import on_all_cores
 from boundlm.models.backbone import Adapted
 from boundlm.models.product import Product, noise
 from boundlm.models.softmax import score_logits
@@ -25,7 +24,9 @@ class Head:
         self._product, self.is_packed = None, True
         if not backbone.gives_logits:
             matrix = adapted.weight(backbone.head)[:vocabulary]
-            (self.is_packed,) = on_all_cores(matrix.device, self._slots_agree, [bias is not None])
+            self.is_packed = backbone.passes(
+                f"head of {vocabulary}", lambda: self._slots_agree(bias is not None)
+            )
             self._product = Product(matrix, None if bias is None else bias[:vocabulary], self.rows)
 
     def _slots_agree(self, has_bias: bool) -> bool:

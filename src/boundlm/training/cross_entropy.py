@@ -35,7 +35,8 @@ class _HeadLoss(torch.autograd.Function):
             block = slice(start, start + rows)
             logits = torch.mm(operands[0][block], operands[1].T, out=buffer[: len(targets[block])])
             for index in range(2, len(pairs), 2):
-                logits.addmm_(operands[index][block], operands[index + 1].T)
+                left, right = operands[index][block], operands[index + 1].T
+                (logits.addcmul_ if len(right) == 1 else logits.addmm_)(left, right)
             if offsets is not None:
                 logits += offsets(block)
             own, weight = targets[block, None], weights[block, None]

@@ -128,7 +128,7 @@ class HeadTask(LabelTask):
     def _sample_features(self, tensors: Sequence[Quantised]) -> tuple[Tensor, Tensor]:
         return self._features.cpu(), self._labels.cpu()
 
-    def backward(self, values: Sequence[Tensor], step: int, chosen: Ints, scale: float) -> float:
+    def backward(self, values: Sequence[Tensor], step: int, chosen: Ints, scale: float) -> Tensor:
         rows = self.tensor(
             self.data.random(3, step, *chosen[:1]).integers(len(self._labels), size=len(chosen))
         )
@@ -136,7 +136,7 @@ class HeadTask(LabelTask):
             self._head_loss(self._features[rows], values, self._labels[rows]) * scale / math.log(2)
         )
         loss.backward()
-        return loss.item()
+        return loss.detach()
 
 
 def label_task(

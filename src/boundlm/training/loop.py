@@ -5,19 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from boundlm.codec.tensors import Quantised
 from boundlm.codec.v2.sections import encode_network
+from boundlm.devices import within_memory
 from boundlm.errors import InputError
 from boundlm.progress import progress_bar
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.quantisers import Levels, Numbers, RateAware
 from boundlm.training.recipe import Training
+from boundlm.training.shortlist import Shortlist
 from boundlm.training.tasks import Task
 
 _WARM_UP = 0.03
 _PROBES, _LOG_LINES = 8, 100
 _LEAST_STEPS = 20
+_STEPS_UNREAD = 8
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,12 @@ class Schedule:
 def _learning_rate(progress: float) -> float:
     """As a share of the peak."""
     return min(0.1 + progress / _WARM_UP, 1, 0.02 + (1 - progress) / 0.7)
+
+
+def _finite(loss: Tensor) -> float:
+    if not math.isfinite(value := float(loss)):
+        raise InputError("Training diverged. Lower the recipe's learning_rate or first_step.")
+    return value
 
 
 def _state(numbers: Numbers) -> dict[str, np.ndarray]:
@@ -56,6 +66,8 @@ class Trainer:
         self.task, self.settings, self.checkpoint = task, settings, checkpoint
         self.processes = checkpoint.work.processes
         self.documents = task.data.batch_documents(settings.batch_tokens, task.spec.context)
+        if 0 < 2 * settings.shortlist < task.data.vocabulary:
+            task.shortlist = Shortlist(task.data, settings.shortlist)
         self.numbers: Numbers
         if settings.quantiser == "levels":
             self.numbers = Levels(task.sizes, settings, task.device)
@@ -65,35 +77,36 @@ class Trainer:
         if "loop" in checkpoint.notes:
             _restore(self.numbers, checkpoint.arrays)
 
-    def step(self, step: int, progress: float, price: float, clock: float) -> tuple[float, float]:
-        """One update. Returns the loss, and the leader's `clock` for all processes to follow."""
+    def step(self, step: int, progress: float, price: float, clock: float) -> Tensor:
+        """One update. Gives the loss, and the leader's `clock` for all processes to follow.
+
+        They stay on the device: reading them would leave a GPU idle until the next step is queued.
+        """
         numbers, processes = self.numbers, self.processes
         parameters = list(numbers.parameters())
         for parameter in parameters:
             parameter.grad = torch.zeros_like(parameter)
-        values, loss = numbers(progress), 0.0
+        values, shared = numbers(progress), torch.zeros(2, device=self.task.device)
+        shared[1].fill_(clock * processes.leads)
         own = self.task.data.chosen(step, self.documents)[processes.rank :: processes.count]
         if len(own):
-            loss = self.task.backward(values, step, own, 1 / self.documents)
+            shared[0] = self.task.backward(values, step, own, 1 / self.documents)
         if processes.leads:
             numbers.charge(price * self.settings.price, progress)
         if processes.count > 1:
             gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-            shared = gradients[0].new_tensor([loss, clock * processes.leads])
             total = processes.total(torch.cat([*gradients, shared]))
             *sums, shared = total.split([*map(len, gradients), 2])
             for gradient, summed in zip(gradients, sums, strict=True):
                 gradient.copy_(summed)
-            loss, clock = shared.tolist()
-        if not math.isfinite(loss):
-            raise InputError("Training diverged. Lower the recipe's learning_rate or first_step.")
         for group in numbers.optimiser.param_groups:
             group["lr"] = group["peak"] * _learning_rate(progress)
         numbers.optimiser.step()
-        return loss, clock
+        return shared
 
-    def _log(self, state: dict[str, float], losses: list[float], **extra: float) -> None:
-        entry = {"stage": "network", "step": state["step"], "loss": float(np.mean(losses)), **extra}
+    def _log(self, state: dict[str, float], losses: list[Tensor], **extra: float) -> None:
+        loss = _finite(torch.stack(losses).mean())
+        entry = {"stage": "network", "step": state["step"], "loss": loss, **extra}
         if (bits := self.numbers.estimated_bits()) is not None:
             entry["estimated_bits"] = round(bits + encode_network(self.task.spec).size_bits)
         self.checkpoint.log(**entry)
@@ -110,15 +123,19 @@ class Trainer:
         start = {"step": 0, "progress": 0.0, "probes": 0, "probed": 0, "began": checkpoint.seconds}
         start["price"] = math.log(2) / self.task.data.units
         state, losses = checkpoint.notes.setdefault("loop", start), []
-        with progress_bar("Training", 1) as advance:
+        with within_memory(), progress_bar("Training", 1) as advance:
             while state["step"] < schedule.steps and state["progress"] < 1:
                 before, clock = state["progress"], 0.0
                 if schedule.deadline_seconds is not None:
                     allowed = max(schedule.deadline_seconds - state["began"], 1e-3)
                     clock = (checkpoint.seconds - state["began"]) / allowed
-                loss, clock = self.step(state["step"], before, state["price"], clock)
+                loss, leaders_clock = self.step(state["step"], before, state["price"], clock)
                 losses.append(loss)
                 state["step"] += 1
+                clock = before
+                if loss.is_cpu or state["step"] % _STEPS_UNREAD == 0:
+                    _finite(loss)
+                    clock = float(leaders_clock)
                 state["progress"] = now = min(1, max(state["step"] / schedule.steps, clock))
                 passed_a_line = int(now * _LOG_LINES) > int(before * _LOG_LINES)
                 if self._probe_is_due(state):

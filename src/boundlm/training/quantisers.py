@@ -110,7 +110,9 @@ class RateAware(Numbers):
     def _model(self) -> tuple[Tensor, Tensor]:
         """How often each class occurs in each tensor, and each magnitude's bits there."""
         cells = self.owners * _CLASSES + self.classes[self._magnitudes()]
-        counts = cells.bincount(minlength=len(self.sizes) * _CLASSES).view(-1, _CLASSES)
+        # On a GPU, `bincount` would wait to read the largest cell.
+        counts = cells.new_zeros(len(self.sizes) * _CLASSES)
+        counts = counts.scatter_add_(0, cells, torch.ones_like(cells)).view(-1, _CLASSES)
         smoothed = counts + 0.5 ** (1 + torch.arange(_CLASSES, device=counts.device))
         class_bits = -(smoothed / smoothed.sum(1, keepdim=True)).log2()
         return counts, class_bits[:, self.classes] + self.plain_bits

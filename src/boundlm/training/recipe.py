@@ -72,6 +72,8 @@ class Training(Record):
     """For `rate`: multiplies the bound's own price of a bit."""
     first_step: float = Field(default=0.6, gt=0)
     """For `rate`: the size of one step's change to the weights, in units of a typical weight."""
+    shortlist: int = Field(default=0, ge=0)
+    """If positive, a step's softmax is estimated from so many tokens of the vocabulary."""
     levels: int = Field(default=11, ge=2, le=256)
     """For `levels`: how many."""
     weight_decay: float = Field(default=0.0, ge=0)

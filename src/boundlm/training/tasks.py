@@ -1,8 +1,10 @@
 """What a network is trained to do: the loss of a batch, and the bound on a sample."""
 
 import math
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,18 +15,21 @@ from torch import Tensor
 from boundlm.codec.tensors import Quantised
 from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch, Ints, chunks
-from boundlm.devices import has_fast_bfloat16
+from boundlm.devices import has_fast_bfloat16, to_device
 from boundlm.models.backbone import Adapted, Backbone, Changes, LowRank, dense
 from boundlm.models.layout import Layout
 from boundlm.models.network import Network, opening_token
 from boundlm.models.predictor import Predictor, Text
+from boundlm.models.product import has_onednn
 from boundlm.models.specs import NetworkSpec
 from boundlm.training.cross_entropy import head_loss
+from boundlm.training.fast_linear import FastLinear
 from boundlm.training.objective import Objective
 from boundlm.training.sampling import Pieces, TrainingData
+from boundlm.training.shortlist import Shortlist
 
 _CPU_ACTIVATIONS, _GPU_ACTIVATIONS = 1 << 23, 1 << 27
-_MIXED_FROM_WIDTH = 256
+_ONEDNN_FROM_WIDTH, _MIXED_FROM_WIDTH = 128, 256
 _MIXED_FROM_VOCABULARY = 4096
 
 
@@ -44,6 +49,7 @@ class Task(ABC):
         self.opening_token = data.corpus.info.end_of_text
         if spec.start == "base":
             self.opening_token = opening_token(backbone, data.vocabulary, self.opening_token)
+        self.shortlist: Shortlist | None = None
         self.fast_bfloat16 = has_fast_bfloat16(self.device)
 
     @abstractmethod
@@ -101,14 +107,20 @@ class Task(ABC):
         ids[real] = pieces.inputs
         ids[pieces.offsets == 0, 0] = self.opening_token
         # On a CPU, converting narrow activations costs more than bfloat16 saves.
-        pays = self.device.type != "cpu" or self.backbone.head.shape[1] >= _MIXED_FROM_WIDTH
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.fast_bfloat16 and pays):
+        width = self.backbone.head.shape[1]
+        pays = self.device.type != "cpu" or width >= _MIXED_FROM_WIDTH
+        mode: AbstractContextManager[object] = nullcontext()
+        if self.fast_bfloat16 and pays:
+            mode = torch.autocast(self.device.type, torch.bfloat16)
+        elif has_onednn(self.device) and width >= _ONEDNN_FROM_WIDTH:
+            mode = FastLinear()
+        with mode:
             features = adapted.features(self.tensor(ids))
         rows = np.flatnonzero(real)[slice(None) if places is None else places]
         return features.flatten(0, 1).index_select(0, self.tensor(rows)).float()
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return to_device(array, self.device)
 
     def _micro_batches(self, step: int, chosen: Ints) -> Iterator[Pieces]:
         budget = _CPU_ACTIVATIONS if self.device.type == "cpu" else _GPU_ACTIVATIONS
@@ -119,7 +131,7 @@ class Task(ABC):
         for part in chunks(lengths, max(1, budget // per_token)):
             yield self.data.pieces(step, chosen[part], self.spec.context)
 
-    def backward(self, values: Sequence[Tensor], step: int, chosen: Ints, scale: float) -> float:
+    def backward(self, values: Sequence[Tensor], step: int, chosen: Ints, scale: float) -> Tensor:
         """Send the gradient of `scale` x the documents' summed loss in bits to `values`."""
         count = len(self.layout.sizes)
         changes = self.layout.changes(values[:count])
@@ -136,12 +148,13 @@ class Task(ABC):
             site: LowRank(*map(cut, change)) if isinstance(change, LowRank) else cut(change)
             for site, change in changes.items()
         }
-        extras, total = [cut(value) for value in values[count:]], 0.0
+        extras = [cut(value) for value in values[count:]]
+        total = torch.zeros((), device=self.device)
         for pieces in self._micro_batches(step, chosen):
             adapted = Adapted(self.backbone, cut_changes, merge=False)
             loss = self._loss(adapted, extras, pieces) * (scale / math.log(2))
             loss.backward()
-            total += loss.item()
+            total += loss.detach()
         gradients = [torch.zeros_like(x) if x.grad is None else x.grad for x in copies]
         torch.autograd.backward(originals, gradients)
         return total
@@ -191,12 +204,27 @@ class TextTask(Task):
         pairs = [(features, self._frozen_head if changed is None else self._for_product(changed))]
         if (change := adapted.low_rank.get(head)) is not None:
             pairs.append((features @ change.down.T, change.up[:vocabulary]))
+        ones = features.new_ones(len(features), 1)
         if (bias := adapted.head_bias) is not None:
-            pairs.append((features.new_ones(len(features), 1), bias[:vocabulary, None]))
-        return head_loss(pairs, targets, weights, self._table_logits(pieces, places))
+            pairs.append((ones, bias[:vocabulary, None]))
+        if self.shortlist is None:
+            return head_loss(pairs, targets, weights, self._table_logits(pieces, places))
+        random = self.data.random(5, zlib.crc32(pieces.tokens.tobytes()))
+        tokens, corrections = self.shortlist.draw(pieces.tokens, random)
+        listed = self.tensor(tokens)
+        pairs = [(x, matrix.index_select(0, listed)) for x, matrix in pairs]
+        pairs.append((ones, self.tensor(corrections.astype("f4"))[:, None]))
+        return head_loss(
+            pairs,
+            torch.searchsorted(listed, targets),
+            weights,
+            self._table_logits(pieces, places, tokens),
+        )
 
-    def _table_logits(self, pieces: Pieces, places: Ints) -> Callable[[slice], Tensor] | None:
+    def _table_logits(
+        self, pieces: Pieces, places: Ints, tokens: Ints | slice = slice(None)
+    ) -> Callable[[slice], Tensor] | None:
         if (table := self.table) is None:
             return None
         text = Text(pieces)
-        return lambda block: self.tensor(table.logits(text, places[block]))
+        return lambda block: self.tensor(table.logits(text, places[block])[:, tokens])
