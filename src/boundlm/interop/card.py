@@ -42,6 +42,14 @@ def _front_matter(certificate: Certificate, library: str | None) -> str:
     return "\n".join(["---", *lines, "---"])
 
 
+def _words(certificate: Certificate) -> list[str]:
+    sums = [
+        (label, " ".join(f"{size:+g} {word}" for word, size in words))
+        for label, words in (certificate.model.words or {}).items()
+    ]
+    return ["## The classifier's words", _table([("label", "vector"), *sums])] if sums else []
+
+
 def _sealed(text: str) -> str:
     return f"{text}{_SEAL}{hashlib.sha256(text.encode()).hexdigest()[:16]} -->\n"
 
@@ -68,6 +76,7 @@ def model_card(certificate: Certificate, library: str | None, notes: Sequence[st
         *map(_escaped, [*told.findings, *told.warnings]),
         _table(told.bounds),
         *map(_escaped, [*told.notes, told.basis]),
+        *_words(certificate),
         "## What the claim is about",
         _bullets([*notes, *pinned]),
         "## Assumptions",

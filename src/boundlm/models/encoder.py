@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints
@@ -18,9 +17,8 @@ from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.devices import exact_float32
 from boundlm.errors import InputError
 from boundlm.models.hub import ModelFiles
-from boundlm.models.pretrained import quiet_transformers
+from boundlm.models.pretrained import load_model
 from boundlm.models.product import product
-from boundlm.models.specs import MAX_WEIGHTS
 
 _LONGEST_WINDOW = 256
 _SPARE_POSITIONS = 2
@@ -40,30 +38,14 @@ def _linear(layer: torch.nn.Linear, x: torch.Tensor) -> torch.Tensor:
 
 
 def _load(files: ModelFiles) -> Any:
-    from transformers import AutoConfig, AutoModel
+    from transformers import AutoModel
 
     if not files.is_encoder:
         raise InputError(f"{files.name} is not an encoder, such as BERT or a sentence encoder.")
-    try:
-        with quiet_transformers():
-            config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
-            with torch.device("meta"):
-                frame = AutoModel.from_config(config, trust_remote_code=False)
-            if frame.num_parameters() > MAX_WEIGHTS * 8:
-                raise ValueError(f"it has more than {MAX_WEIGHTS * 8:,} weights.")
-            model, loading = AutoModel.from_pretrained(
-                files.folder,
-                config=config,
-                dtype=torch.float32,
-                use_safetensors=True,
-                trust_remote_code=False,
-                output_loading_info=True,
-            )
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise InputError(f"Cannot load {files.name}: {str(error).splitlines()[0]}") from None
+    model, missing = load_model(files, AutoModel)
     # transformers fills a missing weight at random. Only the pooler's, never used here, may be.
-    if missing := [key for key in loading["missing_keys"] if not key.startswith("pooler.")]:
-        raise InputError(f"{files.name} lacks the weight {min(missing)}.")
+    if missing := [key for key in missing if not key.startswith("pooler.")]:
+        raise InputError(f"{files.name} lacks the weight {missing[0]}.")
     for layer in model.modules():
         if type(layer) is torch.nn.Linear:
             layer.forward = partial(_linear, layer)  # type: ignore[method-assign]

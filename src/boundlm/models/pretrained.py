@@ -44,12 +44,12 @@ def quiet_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def count_weights(config: Any) -> int:
-    """Without allocating them."""
+def count_weights(config: Any, factory: Any = None) -> int:
+    """Without allocating them. `factory` is an auto class, by default the causal one."""
     from transformers import AutoModelForCausalLM
 
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        model = (factory or AutoModelForCausalLM).from_config(config, trust_remote_code=False)
     return sum(weight.numel() for weight in model.parameters())
 
 
@@ -60,19 +60,18 @@ def _compiled_keys(files: ModelFiles) -> dict[str, str] | None:
     return {r"_orig_mod\.": ""} if any("_orig_mod." in key for key in keys) else None
 
 
-def load_pretrained(files: ModelFiles) -> "Pretrained":
-    from transformers import AutoConfig, AutoModelForCausalLM
+def load_model(files: ModelFiles, factory: Any) -> tuple[Any, list[str]]:
+    """By one of transformers' auto classes. Also the weights that the files lack."""
+    from transformers import AutoConfig
 
-    if files.is_encoder:
-        raise not_causal(files.name)
     try:
         with quiet_transformers():
             config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
             if config.is_encoder_decoder:
                 raise not_causal(files.name)
-            if count_weights(config) > MAX_WEIGHTS * 8:
+            if count_weights(config, factory) > MAX_WEIGHTS * 8:
                 raise InputError(f"{files.name} has more than {MAX_WEIGHTS * 8:,} weights.")
-            model, loading = AutoModelForCausalLM.from_pretrained(
+            model, loading = factory.from_pretrained(
                 files.folder,
                 config=config,
                 dtype=torch.float32,
@@ -86,14 +85,23 @@ def load_pretrained(files: ModelFiles) -> "Pretrained":
         raise
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(f"Cannot load {files.name}: {str(error).splitlines()[0]}") from None
+    return model, sorted(loading["missing_keys"])
+
+
+def load_pretrained(files: ModelFiles) -> "Pretrained":
+    from transformers import AutoModelForCausalLM
+
+    if files.is_encoder:
+        raise not_causal(files.name)
+    model, missing = load_model(files, AutoModelForCausalLM)
     backbone = Pretrained(model)
     backbone.check(files.name)
     settings = {**files.config.get("text_config", {}), **files.config}
     if type(opening := settings.get("bos_token_id")) is int:
         backbone.own_opening = opening
     # transformers fills a missing weight at random, and no hash would pin it.
-    if loading["missing_keys"]:
-        raise InputError(f"{files.name} lacks the weight {min(loading['missing_keys'])}.")
+    if missing:
+        raise InputError(f"{files.name} lacks the weight {missing[0]}.")
     return backbone
 
 

@@ -9,6 +9,7 @@ from boundlm.models.encoder import TextEncoder, unit
 from boundlm.models.spelling import SignedWords, Spelling
 
 _CENTRING_WORDS = 1024
+_CONSTANT_SECONDS = 1e-7
 _DRIFT = 1e-4
 """Far more than float32's rounding moves a unit feature from one batch to another."""
 
@@ -76,4 +77,4 @@ class WordClassifier(Labeller):
         return logits.argmax(1)
 
     def nominal_seconds(self) -> float:
-        return 0.0 if self._matrix is None else self._encoder.nominal_seconds()
+        return _CONSTANT_SECONDS if self._matrix is None else self._encoder.nominal_seconds()
