@@ -21,7 +21,7 @@ _FACTORS = np.exp(np.arange(-1024, 1025) * UNIT_NATS)
 _TINY = 1e-30
 _BITS_PER_ENTRY, _DEEPEST = 14, 16
 
-KNOBS = np.array(eval(os.environ.get("KNOBS", "[3.0,2.0,0.4,2.5,1.0,5.0,1.0]")))
+KNOBS = np.array(eval(os.environ.get("KNOBS", "[2.0,3.0,0.25,1.3,0.8,5.0,0.5]")))
 
 
 class _Search(NamedTuple):

@@ -34,7 +34,7 @@ def style_for(vocabulary: int) -> Style:
     """Shapes make poor contexts for single letters, and good ones for words."""
     if "STYLE" in os.environ:
         return Style(*eval(os.environ["STYLE"]), True)
-    return Style(6, 6, 2 * has_words(vocabulary), contexts=True)
+    return Style(5, 7, 2, contexts=True)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from boundlm.codec.arithmetic import Coder, Decoder, Encoder
-from boundlm.codec.v2.compiled import running_sums
-from boundlm.codec.v2.tree_code import CERTAIN, MAX_LEVELS, TALLIES, Naming, Style, walk
+from boundlm.codec.v2.compiled import Bytes, running_sums
+from boundlm.codec.v2.tree_code import CERTAIN, LEVEL, PARENT, SYMBOL, TALLIES, Naming, Style, walk
 from boundlm.corpus.batches import Ints
 from boundlm.errors import InputError
 from boundlm.models.context_tree import Tree, bare_tree, masses_of, tree_of
@@ -17,7 +17,7 @@ MAX_ITEMS = 1 << 22
 """Of nodes, and of entries, in one table."""
 # An adaptive code can pack millions of entries into a few bytes, to keep a decoder busy.
 _FREE_ITEMS, _ITEMS_PER_BYTE = 1 << 10, 1 << 4
-_MOST_BYTES_PER_ITEM = 256
+_MOST_BYTES_PER_ITEM = 128
 _TALLIES_CARRIED = 32
 
 
@@ -37,22 +37,24 @@ def items_of(tree: Tree) -> int:
     return len(tree.parents) + len(tree.targets)
 
 
-def _naming(below: DecodedTable, sharpness: int) -> Naming:
+def _naming(below: DecodedTable, sharpness: int, state: Ints, data: Bytes) -> Naming:
     alphabet, plain = below.alphabet, below.unigrams.logits
     masses = masses_of(CERTAIN + (plain * sharpness >> 3))
-    masses = np.append(masses, np.add.reduceat(masses, alphabet.starts[:-2]))
+    sums = running_sums(np.append(masses, np.add.reduceat(masses, alphabet.starts[:-2])))
     totals = np.maximum(below.tallies.sum(axis=-1, keepdims=True), _TALLIES_CARRIED)
+    tallies = below.tallies * _TALLIES_CARRIED // totals
     logits = np.append(plain, np.zeros(alphabet.shapes, np.int64))
-    sums = running_sums(masses)
-    return Naming(logits, sums, sums.copy(), masses, below.tallies * _TALLIES_CARRIED // totals)
+    return Naming(
+        state, data, tallies, logits, sums, sums.copy(), alphabet.shape_of, alphabet.starts
+    )
 
 
 def _in_order(nodes: Ints, entries: Ints, shaped: int) -> Tree:
     """From the order of the walk to that of a `Tree`."""
-    order = np.argsort(nodes[:, 2], kind="stable")
+    order = np.argsort(nodes[:, LEVEL], kind="stable")
     numbers = np.append(np.argsort(order), -1)
-    entries[:, 0] = numbers[entries[:, 0]]
-    return tree_of(numbers[nodes[order, 0]], nodes[order, 1], entries, shaped)
+    rows = np.column_stack([numbers[entries[:, 2]], entries[:, :2]])
+    return tree_of(numbers[nodes[order, PARENT]], nodes[order, SYMBOL], rows, shaped)
 
 
 def code_table(
@@ -69,12 +71,13 @@ def code_table(
         added = _FREE_ITEMS + _ITEMS_PER_BYTE * coder.size_bytes
     else:
         added = items_of(changes or bare_tree()) + 1
-    naming = _naming(below, style.sharpness)
     pairs = (0, size * size - 1) if cuts is None else (int(cuts[0]), int(cuts[1]) - 1)
-    limits = pairs, MAX_LEVELS * style.contexts, min(MAX_ITEMS, items_of(below.tree) + added)
-    trees = below.tree._replace(shaped=style.shaped), changes or bare_tree()
-    with coder.compiled(_MOST_BYTES_PER_ITEM * limits[2]) as (state, data):
-        nodes, entries = walk(state, data, trees, alphabet, naming, style, limits)
+    room = min(MAX_ITEMS, items_of(below.tree) + added)
+    if changes is not None and room == MAX_ITEMS:
+        raise InputError(f"A table has more than {MAX_ITEMS:,} contexts and entries.")
+    with coder.compiled(_MOST_BYTES_PER_ITEM * room) as (state, data):
+        naming, new = _naming(below, style.sharpness, state, data), changes or bare_tree()
+        nodes, entries = walk(naming, below.tree, new, style, pairs, alphabet.end, room)
     if isinstance(coder, Encoder) and added > _FREE_ITEMS + _ITEMS_PER_BYTE * coder.size_bytes:
         raise InputError("a table is too large for its size")
     if not style.contexts:
