@@ -17,7 +17,7 @@ from boundlm.records import Record
 
 class Training(Record):
     recipe: str | Path | Mapping[str, Any] = "default"
-    """default, sublora, lora, subspace, original, paper-124m, or a TOML file."""
+    """default, sublora, lora, subspace, original, paper-124m, paper-cpu, or a TOML file."""
     minutes: float | None = Field(default=None, ge=1e-5, le=1e7)
     """The time for the whole run (default: 3, or 9 with --base)."""
     steps: int | None = Field(default=None, ge=0)

@@ -1,7 +1,6 @@
 """A whole training run: tables or a base, then a network, then the header."""
 
 import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -135,9 +134,7 @@ class Fitting:
 
     def _deadline(self, task: Task, sample: Batch, passes: int, tables_seconds: float) -> float:
         """When training must end, for scoring to finish within the minutes."""
-        started = time.monotonic()
-        task.rehearse(sample)
-        once = time.monotonic() - started
+        once = task.scoring_seconds(sample)
         tokens = self.scored_documents * self.data.lengths.mean()
         scoring = passes * once * tokens / len(sample.tokens)
         if self.scored_documents:

@@ -1,7 +1,8 @@
 """Training a classifier: a head on pooled features, and any changes to the network under it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from functools import cached_property
 
 import numpy as np
@@ -62,8 +63,8 @@ class LabelTask(Task):
         spread = float(features.std(0, correction=0).median()) or 1.0
         return [*super().first_steps(relative_step), _LOGIT_PER_STEP / spread, _BIAS_STEP]
 
-    def rehearse(self, sample: Batch) -> None:
-        pooled_features(self.rung(self.unchanged()), sample)
+    def _scorer(self) -> Callable[[Batch], object]:
+        return partial(pooled_features, self.rung(self.unchanged()))
 
     def _head_loss(self, features: Tensor, head: Sequence[Tensor], labels: Tensor) -> Tensor:
         logits = (features - self._centre) @ head[0].view(self.classes, -1).T + head[1]

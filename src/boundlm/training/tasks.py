@@ -1,6 +1,7 @@
 """What a network is trained to do: the loss of a batch, and the bound on a sample."""
 
 import math
+import time
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +32,7 @@ from boundlm.training.shortlist import Shortlist
 _CPU_ACTIVATIONS, _GPU_ACTIVATIONS = 1 << 23, 1 << 27
 _ONEDNN_FROM_WIDTH, _MIXED_FROM_WIDTH = 128, 256
 _MIXED_FROM_VOCABULARY = 4096
+_TABLE_LOGITS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,16 @@ class Task(ABC):
     def probe(self, tensors: list[Quantised]) -> Probe: ...
 
     @abstractmethod
-    def rehearse(self, sample: Batch) -> None:
-        """Score the sample as a certificate will, so that this can be timed."""
+    def _scorer(self) -> Callable[[Batch], object]:
+        """It scores a batch as a certificate will."""
+
+    def scoring_seconds(self, sample: Batch) -> float:
+        """Timed warm: a first batch also pays for compiling, testing and loading kernels."""
+        score = self._scorer()
+        score(self.data.sample(1, purpose=3))
+        started = time.monotonic()
+        score(sample)
+        return time.monotonic() - started
 
     def unchanged(self) -> list[Quantised]:
         return [Quantised.zeros(size) for size in self.sizes]
@@ -175,8 +185,9 @@ class TextTask(Task):
         objective = self.objective(tensors)
         return Probe(objective.bound, objective.price())
 
-    def rehearse(self, sample: Batch) -> None:
-        self.rung(self.unchanged(), self.table).score(Text(sample), ranked=True)
+    def _scorer(self) -> Callable[[Batch], object]:
+        network = self.rung(self.unchanged(), self.table)
+        return lambda batch: network.score(Text(batch), ranked=True)
 
     def _for_product(self, matrix: Tensor) -> Tensor:
         matrix = matrix[: self.data.vocabulary]
@@ -226,5 +237,10 @@ class TextTask(Task):
     ) -> Callable[[slice], Tensor] | None:
         if (table := self.table) is None:
             return None
-        text = Text(pieces)
-        return lambda block: self.tensor(table.logits(text, places[block])[:, tokens])
+        text, rows = Text(pieces), max(1, _TABLE_LOGITS // self.data.vocabulary)
+
+        def logits(block: slice) -> Tensor:
+            parts = np.split(places[block], range(rows, len(places[block]), rows))
+            return self.tensor(np.concatenate([table.logits(text, x)[:, tokens] for x in parts]))
+
+        return logits
