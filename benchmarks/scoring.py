@@ -11,24 +11,27 @@ import torch
 from timing import LEADS, arguments, best_seconds
 from transformers import AutoModelForCausalLM
 
-from boundlm.certificate.scoring import TOP_K, score_documents
-from boundlm.certificate.sharing import SharedWork
+from boundlm.certificate.scoring import score_text
+from boundlm.claims.scores import TOP_K
+from boundlm.claims.units import UNITS
 from boundlm.codec.builder import Builder, given_by
 from boundlm.codec.container import ModelFile
 from boundlm.codec.loading import Decoded, decode
 from boundlm.codec.v2.sections import encode_network
+from boundlm.corpus.batches import Batch
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.devices import Processes, pick_device
+from boundlm.devices import pick_device
 from boundlm.ingest.prepare import open_corpus
 from boundlm.models.hub import ModelFiles
-from boundlm.models.specs import NetworkSpec
+from boundlm.models.product import product
+from boundlm.models.specs import base_spec
 from boundlm.models.weights import default_halvings
 
 DOCUMENTS = 600
 SLOW_DOCUMENTS = 60
 PADDED_BATCH = 16
-SQUARE = 2048
+SQUARE, PRODUCTS = 2048, 10
 
 Totals = tuple[float, int]
 """The summed loss in nats, and the top-1 hits."""
@@ -39,15 +42,14 @@ def opened(name: str, leads: Path, device: torch.device) -> tuple[Decoded, Corpu
     whole = open_corpus(leads, raw)
     texts = (raw.decode(whole.document(index)) for index in range(len(whole)))
     given = given_by(tokenizer, ModelFiles.find(name))
-    section = encode_network(NetworkSpec(start="base", context=1024, stride=512))
+    section = encode_network(base_spec(1024))
     model = decode(ModelFile(given, (section,), default_halvings(1)), Builder(given, device))
     return model, open_corpus(islice(texts, DOCUMENTS), tokenizer)
 
 
 def ours(model: Decoded, corpus: Corpus, count: int) -> Totals:
-    work = SharedWork(Processes(model.device))
-    scores = score_documents(model, work, "Scoring", corpus, np.arange(count), per_token=False)
-    return -scores["log2_probs"][:, -1].sum() * np.log(2), int(scores["hits"][:, 0].sum())
+    scores = score_text(model.mixture, Batch.read(corpus, np.arange(count)), UNITS["document"])
+    return -scores.log2_probs[:, -1].sum() * np.log(2), int(scores.hits[:, -1, 0].sum())
 
 
 def _opened_ids(corpus: Corpus, index: int) -> torch.Tensor:
@@ -103,20 +105,27 @@ def against_baselines(leads: Path, device: torch.device, repeats: int) -> None:
 def against_the_machine(leads: Path, device: torch.device, repeats: int) -> None:
     name = "distilbert/distilgpt2"
     model, corpus = opened(name, leads, device)
-    left, right, product = torch.randn(3, SQUARE, SQUARE, device=device)
+    left, right = torch.randn(2, SQUARE, SQUARE, device=device)
+    kernels = {"torch.mm": torch.mm, "the kernel that we use": product}
+
+    def multiply(kernel: Callable[..., torch.Tensor]) -> None:
+        for _ in range(PRODUCTS):
+            float(kernel(left, right)[0, 0])
+
+    ours(model, corpus, 8)
+    contenders = {key: partial(multiply, kernel) for key, kernel in kernels.items()}
     times = best_seconds(
-        {
-            "ours": partial(ours, model, corpus, DOCUMENTS // 2),
-            "product": lambda: [float(torch.mm(left, right, out=product)[0, 0]) for _ in range(10)],
-        },
-        repeats,
+        {"ours": partial(ours, model, corpus, DOCUMENTS // 2), **contenders}, repeats
     )
     tokens = corpus.offsets[DOCUMENTS // 2]
-    achieved = 2 * model.networks[0].backbone.size * tokens / times["ours"] / 1e9
-    peak = 10 * 2 * SQUARE**3 / times["product"] / 1e9
+    achieved = 2 * model.rungs[0].networks[0].backbone.size * tokens / times["ours"] / 1e9
     print(name)
     print(f"  {tokens / times['ours']:,.0f} tokens/s, {achieved:.0f} GFLOP/s in its weights")
-    print(f"  float32 matrix product: {peak:.0f} GFLOP/s   ours is {achieved / peak:.0%} of it")
+    for key in kernels:
+        peak = PRODUCTS * 2 * SQUARE**3 / times[key] / 1e9
+        print(
+            f"  float32 product by {key}: {peak:.0f} GFLOP/s   ours is {achieved / peak:.0%} of it"
+        )
 
 
 if __name__ == "__main__":

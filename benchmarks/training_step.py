@@ -45,7 +45,8 @@ def our_trainer(data: TrainingData, device: torch.device, folder: Path, mixed: b
 
 def our_steps(trainer: Trainer) -> None:
     for step in range(STEPS):
-        trainer.step(step, progress=0.1, price=1e-5, clock=0)
+        shared = trainer.step(step, progress=0.1, price=1e-5, clock=0)
+    shared.tolist()  # Waits for a GPU.
 
 
 def peft_steps(model: torch.nn.Module, optimiser: torch.optim.Optimizer, trainer: Trainer) -> None:
@@ -75,8 +76,11 @@ def main() -> None:
     optimiser = torch.optim.AdamW([x for x in model.parameters() if x.requires_grad], lr=1e-4)
     with tempfile.TemporaryDirectory() as folder:
         mixed, plain = (our_trainer(data, device, Path(folder), flag) for flag in (True, False))
+        exact = our_trainer(data, device, Path(folder), True)
+        exact.task.shortlist = None
         contenders = {
             "boundlm": partial(our_steps, mixed),
+            "boundlm, full softmax": partial(our_steps, exact),
             "boundlm, float32 only": partial(our_steps, plain),
             "peft, float32": partial(peft_steps, model, optimiser, mixed),
         }

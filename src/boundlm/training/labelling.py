@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
