@@ -22,6 +22,7 @@ from boundlm.training import sizing
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.labelling import label_task
 from boundlm.training.loop import Schedule, Trainer
+from boundlm.training.memory_fit import with_memory
 from boundlm.training.objective import Objective
 from boundlm.training.planner import LEAST_GAIN, USUAL_NETWORK_GAIN, Planner, scoring_seconds
 from boundlm.training.recipe import Recipe
@@ -187,8 +188,16 @@ class Fitting:
                 mixture.predictors[-1],
                 scoring_seconds(mixture, self.data, self.question),
             )
+        remembers = False
+        if mixture is not None and spec.start == "base" and self.recipe.memory:
+            remembers = with_memory(objective, mixture.rungs[0]) is not objective
+            remembers = self.checkpoint.work.processes.agree(remembers)
         task = TextTask(objective, spec, backbone, table)
-        topped = task.objective(self._train(task, sample, passes, seconds))
+        tensors = self._train(task, sample, passes + remembers, seconds)
+        network = task.rung(tensors, task.table)
+        topped = objective.with_rung(network, encode_network(spec, tensors))
+        if remembers:
+            topped = with_memory(topped, network)
         if (
             self._is_optional
             and topped.bound > self._scored(files[-1], sample)[0].bound - LEAST_GAIN

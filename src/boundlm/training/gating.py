@@ -29,6 +29,7 @@ class Gating:
     steps: int | None
     """A fixed number of steps, in place of the clock."""
     seconds: float
+    least_gain: float
 
     @property
     def _expected_steps(self) -> float:
@@ -76,7 +77,7 @@ class Gating:
             return trunk
         gated = self._topped(trunk, (), 0)
         self.checkpoint.log(stage="gate", bits=int(gated.objective.bits[-1]), bound=gated.bound)
-        return min(trunk, gated, key=lambda each: each.bound)
+        return gated if gated.bound < trunk.bound - self.least_gain else trunk
 
     def under(self, fitted: Fitted) -> Fitted:
         """In the trunk, so that experts inherit it. Above them it would be charged all of them."""
@@ -86,4 +87,4 @@ class Gating:
         trunk = self._topped(fitted.split.trunk, fitted.experts.tiers, gain)
         gated = replace(fitted, split=replace(fitted.split, trunk=trunk)).rejudged()
         self.checkpoint.log(stage="gate", bits=int(trunk.objective.bits[-1]), bound=gated.bound)
-        return min(fitted, gated, key=lambda each: each.bound)
+        return gated if gated.bound < fitted.bound - self.least_gain else fitted

@@ -17,6 +17,7 @@ from boundlm.training.objective import Objective
 from boundlm.training.sparse_fit import fit_changes
 
 _FITTED_TOKENS = 120_000
+_GAIN_ON_A_NETWORK = 0.025
 _MOST_OPENING_RUNGS, _LEAST_GAIN = 3, 0.005
 
 
@@ -80,6 +81,16 @@ def _best_offset(sample: Sample, memory: Memory) -> Zipf:
     return tables[int(np.argmax([sample.weights @ np.log(each) for each in probs]))]
 
 
+def with_memory(objective: Objective, network: Predictor) -> Objective:
+    """With memory on its top rung, `network`, if that is worth doubling the time to score it."""
+    data, blank = objective.data, Memory.blank(objective.data.vocabulary)
+    weights = data.weights(objective.text.batch)
+    price = _GAIN_ON_A_NETWORK * math.log(2) ** 2 / data.units * weights.sum()
+    memory = fit_memory(network, objective.text, weights, price, blank)
+    topped = objective.with_rung(WithMemory(network, [memory]), encode_memory(memory, blank))
+    return topped if topped.bound < objective.bound - _GAIN_ON_A_NETWORK else objective
+
+
 def first_rungs(objective: Objective) -> list[tuple[WithMemory, Section]]:
     """The opening rungs of an empty ladder: memory on Zipf's table, then richer ones that pay.
 
@@ -108,7 +119,7 @@ def first_rungs(objective: Objective) -> list[tuple[WithMemory, Section]]:
         best, rung, table, section = min(trials, key=lambda trial: trial[0].bound)
         if rungs and best.bound > objective.bound - _LEAST_GAIN:
             break
-        objective, memory, zipf = best, rung.memories[0], table
+        objective, memory, zipf = best, rung.memory, table
         rungs.append((rung, section))
         gain /= 16
     return rungs

@@ -18,6 +18,7 @@ from boundlm.progress import progress_bar, remark
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.counted import CountedText
 from boundlm.training.expert_search import ExpertSearch
+from boundlm.training.gating import Gating
 from boundlm.training.memory_fit import first_rungs
 from boundlm.training.objective import Objective
 from boundlm.training.recipe import Recipe
@@ -30,6 +31,7 @@ _COUNTED_TOKENS_PER_MINUTE, _MOST_COUNTED_TOKENS = 4_000_000, 48_000_000
 _SAMPLED_TOKENS_PER_MINUTE, _SAMPLED_TOKENS = 300_000, range(300_000, 1_600_000)
 _SAMPLED_DOCUMENTS = range(200, 8000)
 _SHARE_OF_PLAIN_TABLES, _SHARE_OF_EXPLORING = 0.4, 0.65
+_SHARE_OF_GATING = 0.1
 _SLOWDOWN_PER_TABLE = 2.5
 USUAL_NETWORK_GAIN = 0.04
 """A network is charged for all experts, so it is trained only where they gain less than this."""
@@ -164,6 +166,11 @@ class Planner:
                 checkpoint.log(stage="experts", experts=experts, bits=bits, bound=search.best.bound)
                 checkpoint.save()
 
+    def _gating(self, trunk: Trunk) -> Gating:
+        left = self._deadline(trunk.objective, trunk.rungs) - self.checkpoint.seconds
+        seconds = min(_SHARE_OF_GATING * 60 * self.recipe.minutes, left / 2)
+        return Gating(self.checkpoint, self.recipe.training.steps, seconds, LEAST_GAIN)
+
     def _search(self, tick: Callable[[], None]) -> tuple[list[Objective], bool]:
         """The best ladder, any with experts, and whether more time would have found nothing."""
         empty, counted = self._start()
@@ -172,19 +179,23 @@ class Planner:
         best = trunks[-1] if not openings else min([*openings, *trunks], key=lambda x: x.bound)
         is_whole = len(counted.tokens) >= min(self.data.tokens, _MOST_COUNTED_TOKENS)
         if not self._may_split:
-            return [best.objective], is_whole
+            return [self._gating(best).on_top(best).objective], is_whole
         search = ExpertSearch(trunks, counted)
         if self._is_timed:
             is_last = self.network != "always"
             explored = self._follow(
                 search, search.explore(), _SHARE_OF_EXPLORING if is_last else 0.4, tick
             )
+            if search.best.bound < best.bound:
+                search.best = self._gating(best).under(search.best)
             wanted = USUAL_NETWORK_GAIN * (-0.5 if self.network == "never" else 0.5)
             if is_last and search.best.bound < best.bound - wanted:
                 explored &= self._follow(search, search.polish(), 1, tick)
             is_whole &= explored
+        elif search.best.bound < best.bound:
+            search.best = self._gating(best).under(search.best)
         if search.best.bound > best.bound - LEAST_GAIN:
-            return [best.objective], is_whole
+            return [self._gating(best).on_top(best).objective], is_whole
         return [best.objective, self._objective(search)], is_whole
 
     def files(self) -> list[ModelFile]:
