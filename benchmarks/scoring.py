@@ -49,7 +49,7 @@ def opened(name: str, leads: Path, device: torch.device) -> tuple[Decoded, Corpu
 
 def ours(model: Decoded, corpus: Corpus, count: int) -> Totals:
     scores = score_text(model.mixture, Batch.read(corpus, np.arange(count)), UNITS["document"])
-    return -scores.log2_probs[:, -1].sum() * np.log(2), int(scores.hits[:, -1, 0].sum())
+    return -scores.log2_probs[:, -1].sum() * np.log(2), int(scores.hits[:, 0].sum())
 
 
 def _opened_ids(corpus: Corpus, index: int) -> torch.Tensor:
