@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+from handmade import sentences, word_model
 
 import boundlm
 from boundlm.report.page import render_page
@@ -38,11 +39,13 @@ def test_without_a_log_nothing_speaks_of_training(certificate):
     assert not re.search("train|tun(e|ing)|fitted", page, re.IGNORECASE)
 
 
-def test_the_pages_sample_is_long_enough_to_judge(tmp_path):
-    texts = [f"entry {number % 7} of a short list, which says little" for number in range(300)]
-    boundlm.run(texts, tmp_path, steps=0)
+def test_the_pages_sample_is_long_enough_though_documents_are_short(tmp_path):
+    (tmp_path / "model.blm").write_bytes(word_model().to_bytes())
+    boundlm.certify(tmp_path, sentences(20), tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert sum(map(len, re.findall('<pre class="sample">(.*?)</pre>', page, re.S))) > 150
+    samples = re.findall('<pre class="sample">(.*?)</pre>', page, re.S)
+    assert len(set(samples)) > 1
+    assert sum(map(len, samples)) > 150
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ from boundlm.report.page import SAMPLE_TEMPERATURE, render_page
 from boundlm.requirements import gated
 
 HoldoutOption = int | str | Path
-_SAMPLE_BYTES, _SAMPLE_DOCUMENTS = 300, 8
+_SAMPLE_BYTES, _SAMPLE_DOCUMENTS = 300, 20
 
 
 def open_holdout(
