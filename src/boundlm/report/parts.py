@@ -6,6 +6,7 @@ from boundlm.report.summary import Section
 
 _MEANINGS = {
     "memory": "Memory learns from the document as it reads it.",
+    "gate": "The gate sets how far memory is trusted at each token.",
     "experts": (
         "Each expert serves some of the positions, and its gain pays for no other expert's bits. "
         "Tier k is every expert as far as its own k-th part."
@@ -19,8 +20,9 @@ def _name(rung: RungSummary) -> str:
 
 
 def parts(model: ModelSummary) -> Section | None:
-    rows: list[tuple[str, RungSummary | ExpertsSummary]]
-    rows = [(f"{number}. {_name(rung)}", rung) for number, rung in enumerate(model.rungs)][1:]
+    rows: list[tuple[str, RungSummary | ExpertsSummary]] = [
+        (f"{number}. {_name(rung)}", rung) for number, rung in enumerate(model.rungs[1:], 1)
+    ]
     names = {rung.name for rung in model.rungs}
     if (experts := model.experts) is not None:
         rows.insert(experts.trunk_rungs, (f"{len(experts.ladders):,} experts", experts))

@@ -80,8 +80,8 @@ def _for_training(corpus: CorpusSummary) -> list[str]:
     most, half = (size(-corpus.documents * math.log2(share)) for share in _KEPT_SHARES)
     return [
         f"A model that is trained on it pays for its size: about {_KEPT_SHARES[0]:.0%} of its gain "
-        f"can be proved at {most}, and half at {half}. A pretrained --base is free. With "
-        f"--unit token, which is another claim, half can be proved at "
+        f"can be proved at {most}, and half at {half}; long documents allow more. A pretrained "
+        f"--base is free. With --unit token, which is another claim, half can be proved at "
         f"{size(corpus.scored_tokens or corpus.tokens)}.",
         "A model that you have trained on it already is probably too large for that. Give "
         "`evaluate` and `compare` other documents.",

@@ -68,5 +68,5 @@ def spelled(words: Mapping[str, Sequence[tuple[str, float]]]) -> Section:
         f"{label} = " + (" ".join(f"{size:+g} {word!r}" for word, size in terms) or "0")
         for label, terms in words.items()
     ]
-    text = "These words are the model: a document gets the label whose sum it is most like."
+    text = "A document gets the label whose sum of words it is most like, give or take a bias."
     return Section("The classifier's words", text, points=sums)
