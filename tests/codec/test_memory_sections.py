@@ -51,7 +51,7 @@ def test_each_rung_adds_to_the_memory_and_table_below():
         encode_memory(third, second),
     ]
     expected = [(Zipf(257), BLANK), (zipf, first), (stepped, second), (stepped, third)]
-    assert [(rung.base, *rung.memories) for rung in rungs_of(*sections)] == expected
+    assert [(rung.base, rung.memory) for rung in rungs_of(*sections)] == expected
     assert [section.size_bits for section in sections[:2]] == [16, 24]
 
 

@@ -135,7 +135,7 @@ def test_memory_agrees_with_the_reference(size, spread):
     expected = np.vstack(
         [reference([*ids, size - 1], base, rows, memory) for ids, rows in by_document]
     )
-    model, expected = WithMemory(base, [memory]), np.log(expected)
+    model, expected = WithMemory(base, memory), np.log(expected)
     np.testing.assert_allclose(model.score(text, False)[0], expected[places, tokens], atol=1e-3)
     np.testing.assert_allclose(model.logits(text, places[::-3]), expected[::-3], atol=1e-3)
     added, kept = model.linear_parts(text)
@@ -147,7 +147,7 @@ def test_memory_agrees_with_the_reference(size, spread):
 @pytest.mark.parametrize("base", [Zipf(130), Zipf(130, 4), *(Bigrams.random(9, x) for x in (0, 1))])
 def test_any_numbers_keep_the_promises(base, spread):
     size = base.vocabulary if isinstance(base, Zipf) else len(base.table)
-    model = WithMemory(base, [random_memory(size, spread, seed=1)])
+    model = WithMemory(base, random_memory(size, spread, seed=1))
     totals = check_promises(model, size, repetitive(size, 50))
     np.testing.assert_allclose(totals, 1, atol=1e-9)
 
@@ -155,7 +155,7 @@ def test_any_numbers_keep_the_promises(base, spread):
 def test_the_largest_numbers_do_not_overflow_on_a_long_run():
     rows = np.zeros((recall.orders_for(3) + 1, len(COLUMNS)), int)
     rows[:, :3] = 1 << 24, 1 << 24, -(1 << 24)
-    model = WithMemory(Zipf(3), [Memory(3, (*rows.ravel().tolist(), *Memory.blank(3).gating))])
+    model = WithMemory(Zipf(3), Memory(3, (*rows.ravel().tolist(), *Memory.blank(3).gating)))
     log_probs, _ = model.score(Text(Batch.of([np.zeros(recall.HORIZON - 1, int)], 2)), False)
     assert np.isfinite(log_probs).all()
     assert log_probs.max() <= 1e-12
@@ -165,7 +165,7 @@ def test_the_largest_numbers_do_not_overflow_on_a_long_run():
 def test_ranks_are_those_of_the_probabilities(is_sparse, monkeypatch):
     monkeypatch.setattr(rivals, "_RIVALS_AT_ONCE", 999)
     size = 200
-    model = WithMemory(Bigrams.random(size, is_sparse), [random_memory(size, 16)])
+    model = WithMemory(Bigrams.random(size, is_sparse), random_memory(size, 16))
     text = Text(Batch.of([np.array(repetitive(size, 700, seed)) for seed in (0, 1)], size - 1))
     tokens = text.batch.tokens
     order = np.argsort(-model.logits(text, np.arange(len(tokens))), axis=1, kind="stable")
@@ -175,7 +175,7 @@ def test_ranks_are_those_of_the_probabilities(is_sparse, monkeypatch):
 
 
 def test_threads_passages_and_given_tokens_change_no_bit(monkeypatch):
-    size, model = 30, WithMemory(Zipf(30, 2), [random_memory(30, 16)])
+    size, model = 30, WithMemory(Zipf(30, 2), random_memory(30, 16))
     document = np.array(repetitive(size, 2999))
     passages = np.split(np.append(document, size - 1), 6)
     alone = [model.score(Text(Batch(ids, np.array([500]), size - 1)), True) for ids in passages]

@@ -36,7 +36,7 @@ def test_a_gate_pays_on_fresh_documents_and_shrinks_with_its_price():
         return Memory(257, linear.linear + train_gate([task], price, np.arange(300) / 300, seed=0))
 
     def loss(memory):
-        return -WithMemory(BASE, [memory]).score(fresh, False)[0].mean()
+        return -WithMemory(BASE, memory).score(fresh, False)[0].mean()
 
     cheap, fair, dear = trained(1e-5), trained(2e-4), trained(1)
     assert trained(2e-4) == fair

@@ -27,7 +27,7 @@ def topical(seed, documents=40):
 
 
 def loss_of(memory, text):
-    return -WithMemory(BASE, [memory]).score(text, False)[0].mean()
+    return -WithMemory(BASE, memory).score(text, False)[0].mean()
 
 
 def test_slopes_are_those_of_the_loss():

@@ -1,6 +1,6 @@
 """Memory: a predictor that learns from the document that it is reading, on top of another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -82,11 +82,7 @@ def evidence_at(
 @dataclass(frozen=True, eq=False)
 class WithMemory(Predictor):
     base: Predictor
-    memories: Sequence[Memory]
-
-    @property
-    def memory(self) -> Memory:
-        return self.memories[0]
+    memory: Memory
 
     def _passes(
         self, text: Text, with_worth: bool, places: Ints | None = None

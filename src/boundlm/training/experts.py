@@ -172,7 +172,7 @@ def fit_experts(
     shared = table_under(split.trunk.builder, split.trunk.rungs)
     added, kept = np.zeros(len(text.batch.tokens)), np.ones(len(text.batch.tokens))
     if (memory := split.memory) is not None:
-        added, kept = WithMemory(plain(like), [memory]).linear_parts(text)
+        added, kept = WithMemory(plain(like), memory).linear_parts(text)
     counted_places = counted.places_by_expert(split.router)
     _ = split.terms, split.sampled_places
 

@@ -69,7 +69,7 @@ class Gating:
         gating = train_gate(tasks, price, self._progress(deadline), data.seed)
         base, below = rungs[0].base, rungs[0].memory
         memory = replace(below, numbers=below.linear + gating)
-        return trunk.with_rung(WithMemory(base, [memory]), encode_memory(memory, below))
+        return trunk.with_rung(WithMemory(base, memory), encode_memory(memory, below))
 
     def on_top(self, trunk: Trunk) -> Trunk:
         """The better of the ladder with a network and without."""

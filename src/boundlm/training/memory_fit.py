@@ -87,7 +87,7 @@ def with_memory(objective: Objective, network: Predictor) -> Objective:
     weights = data.weights(objective.text.batch)
     price = _GAIN_ON_A_NETWORK * math.log(2) ** 2 / data.units * weights.sum()
     memory = fit_memory(network, objective.text, weights, price, blank)
-    topped = objective.with_rung(WithMemory(network, [memory]), encode_memory(memory, blank))
+    topped = objective.with_rung(WithMemory(network, memory), encode_memory(memory, blank))
     return topped if topped.bound < objective.bound - _GAIN_ON_A_NETWORK else objective
 
 
@@ -114,7 +114,7 @@ def first_rungs(objective: Objective) -> list[tuple[WithMemory, Section]]:
                 stepped = _fitted_steps(sample, memory, table, price)
                 fitted = _fitted(sample_on(stepped), price, memory)
                 section = encode_memory(fitted, memory, None if stepped == zipf else stepped, zipf)
-                rung = WithMemory(stepped, [fitted])
+                rung = WithMemory(stepped, fitted)
                 trials.append((objective.with_rung(rung, section), rung, stepped, section))
         best, rung, table, section = min(trials, key=lambda trial: trial[0].bound)
         if rungs and best.bound > objective.bound - _LEAST_GAIN:

@@ -104,5 +104,5 @@ class CodedMemory(Blueprint):
         base = self.zipf or plain(below[-1])
         last = next((rung for rung in reversed(below) if isinstance(rung, WithMemory)), None)
         if last is None:
-            return WithMemory(base, [self.changes])
-        return WithMemory(base, [last.memory + self.changes])
+            return WithMemory(base, self.changes)
+        return WithMemory(base, last.memory + self.changes)

@@ -82,7 +82,7 @@ def table_rung(
     """Code the tree that follows the heading. A decoder passes None."""
     under = table_under(builder, [heading.zipf] if heading.zipf else below)
     table, memory = code_table(coder, changes, under, heading.style), memory_under(below)
-    return table if memory is None else WithMemory(table, [memory + heading.memory_changes])
+    return table if memory is None else WithMemory(table, memory + heading.memory_changes)
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ def experts_of(
 ) -> Experts:
     heights = range(1, 1 + max(map(len, ladders)))
     tiers = [Tier(router, [ladder[:height][-1] for ladder in ladders]) for height in heights]
-    return Experts(router, [x if memory is None else WithMemory(x, [memory]) for x in tiers])
+    return Experts(router, [x if memory is None else WithMemory(x, memory) for x in tiers])
 
 
 @dataclass(frozen=True)
