@@ -57,6 +57,15 @@ def locked(folder: Path) -> Iterator[None]:
                 path.rmdir()
 
 
+def refuse_unsettled(folder: Path) -> None:
+    """For a sceptic: a stranger's journal could swap files after they have been looked at."""
+    if os.path.lexists(folder / _JOURNAL):
+        raise InputError(
+            f"{folder} holds {_JOURNAL}, a replacement of its files that was cut short. Whoever "
+            "made it can finish it by repeating the command with --resume."
+        )
+
+
 def settle(folder: Path) -> None:
     """For readers: finish the replacing that a killed command began, if there is any."""
     with suppress(OSError):

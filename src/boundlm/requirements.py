@@ -20,8 +20,10 @@ _SIGNS = {
     **dict.fromkeys(("bits_per_token", "bits_per_byte", "perplexity", *_RATES), ("<=",)),
     "improvement": (">=",),
     "difference": ("<=", ">="),
+    "delta": ("<=",),
 }
 """Each line, and the side on which it is proved."""
+_USUAL_DELTA, _TOKEN_UNIT = "delta<=0.05", "unit=token"
 _NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d\d?)?"
 _SYNTAX = rf"([\w.]+)\s*([<>]=)\s*({_NUMBER})\s*(%?)"
 
@@ -29,7 +31,8 @@ _SYNTAX = rf"([\w.]+)\s*([<>]=)\s*({_NUMBER})\s*(%?)"
 class Gate(Record):
     require: tuple[str, ...] = ()
     """Exit 1 unless a proved figure meets this, as in 'bits_per_token<=3', 'error<=20%' or
-    'improvement>=0.5'. Repeat it for several."""
+    'improvement>=0.5'. Repeat it for several. `verify` then also asks for a delta of at most
+    0.05 and for documents as units, unless given 'delta<=X' or 'unit=token'."""
 
 
 class UnmetRequirementError(VerificationError):
@@ -68,7 +71,12 @@ class Requirement:
     def _figure(self, result: Mapping[str, Any]) -> float | None:
         if self.line == "difference":
             return _at(result, "difference", "lower" if self.sign == ">=" else "upper")
+        if self.line == "delta":
+            return _at(result, "delta")
         if self.line == "improvement":
+            # Only format 1 can state one over a handicapped base.
+            if result["format"] == 1 and _at(result, "improvement", "limits"):
+                return None
             return _at(result, "improvement", "bound")
         figure = _at(result, "bounds", *self.line.split("."), "bound")
         if figure is None and self.line == "perplexity":
@@ -96,17 +104,36 @@ def _at(value: Any, *keys: str) -> Any:
 
 
 def gated(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Add the keyword `require`: read before any work, and tested on the returned record."""
+    """Add the keyword `require`: read before any work, and tested on the returned record.
+
+    Where the caller cannot set `delta`, a stranger chose the question. A figure then counts only
+    at the usual confidence and on documents, unless other requirements say otherwise.
+    """
+    is_a_strangers = "delta" not in signature(function).parameters
     group = OptionGroup(Gate, Gate.model_fields)
 
     @wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Result:
         if keywords.get("require") == "":  # An unset shell variable must not open the gate.
             keywords["require"] = [""]
-        requirements = list(map(Requirement.parse, group.taken_from(keywords).require))
+        texts = group.taken_from(keywords).require
+        allows_tokens = _TOKEN_UNIT in texts
+        requirements = [Requirement.parse(text) for text in texts if text != _TOKEN_UNIT]
+        if is_a_strangers and texts and all(each.line != "delta" for each in requirements):
+            requirements.append(Requirement.parse(_USUAL_DELTA))
         result = function(*arguments, **keywords)
-        figures = result.model_dump() if requirements else {}
-        if unmet := [said for each in requirements if (said := each.shortfall(figures))]:
+        figures = result.model_dump() if texts else {}
+        unmet = [said for each in requirements if (said := each.shortfall(figures))]
+        if (
+            texts
+            and (is_a_strangers or allows_tokens)
+            and (figures.get("unit") == "token") != allows_tokens
+        ):
+            unmet.append(
+                f"The claim's unit is the {figures.get('unit', 'document')}. "
+                f"Require '{_TOKEN_UNIT}' for a claim about a next token, and only then."
+            )
+        if unmet:
             error = UnmetRequirementError(" ".join(unmet))
             error.result = result
             raise error

@@ -1,9 +1,11 @@
 """`verify`: open what a certificate names, and hand it to the trusted path."""
 
 import hashlib
+import io
 import json
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,7 +24,7 @@ from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.devices import Processes, pick_device
 from boundlm.errors import InputError, UnsoundModelError, VerificationError
-from boundlm.folders import settle
+from boundlm.folders import refuse_unsettled
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.keywords import Only, public
 from boundlm.models.external import load_external
@@ -35,7 +37,7 @@ COMPARED_FILES = ("a.blm", "b.blm")
 
 def read_claim(run: str | Path) -> tuple[Path, Certificate | Comparison]:
     folder = Path(run).parent if Path(run).is_file() else Path(run)
-    settle(folder)
+    refuse_unsettled(folder)
     if not (path := folder / CERTIFICATE).is_file():
         raise InputError(f"{folder} has no {CERTIFICATE}. Give the folder that boundlm wrote.")
     try:
@@ -115,7 +117,9 @@ def _held_out_corpus(stated: Certificate, tokenizer: Tokenizer) -> Corpus | None
     if name is None or not (os.path.isfile(name) or os.path.isdir(name)):
         return None
     try:
-        corpus = open_corpus(Path(name), tokenizer, stated.corpus.reading, rehash=True)
+        # It could name a private file, whose first document reading would show.
+        with redirect_stderr(io.StringIO()):
+            corpus = open_corpus(Path(name), tokenizer, stated.corpus.reading, rehash=True)
     except (InputError, VerificationError):
         return None
     return corpus if corpus.info.sha256 == stated.holdout.sha256 else None

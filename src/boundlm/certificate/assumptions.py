@@ -55,15 +55,14 @@ def about_the_corpus(corpus: CorpusSummary, unit: str = "document") -> Assumed:
     }
     for kind, count in left_out.items():
         if count:
-            yield None, f"Left out, and not covered by the claim: {count:,} {kind}."
-    if corpus.undecodable:
-        yield (
-            "undecodable",
-            (
-                f"The tokens of {corpus.undecodable:,} documents do not spell their text again. In "
-                "bits per byte, those count as blind guesses."
-            ),
+            yield None, f"Warning: left out, and not covered by the claim: {count:,} {kind}."
+    if corpus.undecodable and not corpus.labels:
+        sentence = (
+            f"Warning: the tokens of {corpus.undecodable:,} documents do not spell their text "
+            "again. Claims per token are about those tokens. Per byte, such a document counts as "
+            "a blind guess, and as a loss to any rival that can spell it."
         )
+        yield "undecodable", sentence
 
 
 def about_the_model(model: ModelSummary, is_enforced: bool) -> Assumed:
@@ -92,6 +91,8 @@ def about_the_model(model: ModelSummary, is_enforced: bool) -> Assumed:
             "base-unseen",
             f"The base {model.base} never saw this corpus, and was chosen without it.",
         )
+    if model.name is not None and model.base and is_local(model.base):
+        yield "local-base", f"Warning: the base {model.base} is local, so it may be any model."
     if not is_enforced:
         yield (
             "causal-on-trust",

@@ -38,6 +38,8 @@ class TextSubject(Subject):
     """As the file has them, which may be less than is charged."""
     base: Network | None = None
     """The model over which an improvement is claimed."""
+    handicaps: tuple[str, ...] = ()
+    """The ways in which that is read worse than by the fixed rule, each to follow "it"."""
 
     @property
     def identity(self) -> ModelSummary:
@@ -90,7 +92,7 @@ class TextSubject(Subject):
         )
         improvement = None
         if lines.over_base is not None and self.base is not None:
-            limits = list(self.base.handicaps)
+            limits = list(self.handicaps)
             context, longest = self.base.spec.context, self.base.longest_context
             if not limits and context < longest:
                 limits = [f"reads {context:,} tokens at a time, of the {longest:,} that it can"]
@@ -117,6 +119,8 @@ class FileSubject(TextSubject):
         self.is_enforced = all(network.is_enforced for network in networks)
         plain = [rung for rung in model.rungs if isinstance(rung, Network) and rung.is_plain_base]
         self.base = plain[-1] if plain else None
+        foreign = ["reads tokens that are not its own"] * model.has_foreign_tokenizer
+        self.handicaps = (*self.base.handicaps, *foreign) if self.base else ()
         self.pins = summaries.pins_of(file) | {"alpha": file.alpha}
         self.pins["windows"] = self.base and summaries.windows_of(self.base)
 
@@ -130,7 +134,7 @@ class FileSubject(TextSubject):
             windows = [summaries.windows_of(x) for rung in rungs[-2:] for x in rung.networks]
             is_fair = self.names[index:] == ["base", "fine-tune"] and windows[0] == windows[1]
         else:
-            is_fair = not self.base.handicaps and index + 1 < self.mixture.parts
+            is_fair = not self.handicaps and index + 1 < self.mixture.parts
         return replace(charges, base_rung=index + 1) if is_fair else charges
 
 
@@ -148,13 +152,9 @@ class ExternalSubject(TextSubject):
         self.tokenizer, self.tokenizer_sha256 = model.tokenizer.name, model.tokenizer.sha256
         self.vocabulary, self.sha256, self.names = model.tokenizer.size, model.sha256, ["model"]
         self.mixture = Mixture(Charges(self.vocabulary, (0.5, 0.5), (0,)), [model.network])
-        self.base = None if base is None or is_compared else base.network
+        if base and not is_compared and base.tokenizer.sha256 == self.tokenizer_sha256:
+            self.base = base.network
         self.is_enforced = model.network.is_enforced and (not base or base.network.is_enforced)
-        if self.base is not None and base and base.tokenizer.sha256 != self.tokenizer_sha256:
-            raise InputError(
-                f"{model.name} and {base.name} have different tokenizers. "
-                "Use `boundlm compare`, which compares them in bytes."
-            )
         self.pins = {
             "name": model.name,
             "sha256": model.sha256,

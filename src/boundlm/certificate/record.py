@@ -97,6 +97,7 @@ class CorpusSummary(Part):
     @classmethod
     def of(cls, info: CorpusInfo, **counts: int) -> Self:
         fields = {name: getattr(info, name) for name in cls.model_fields}
+        fields["undecodable"] = info.undecodable if info.bytes_sha256 else None
         return cls(**{**fields, "scored_tokens": info.scored_tokens or info.tokens, **counts})
 
 

@@ -92,13 +92,13 @@ def as_written(found: Certificate) -> Certificate:
     return _restricted(found).changed(assumptions=_sentences(found))
 
 
-def corrected(found: Certificate, classes: int, handicaps: list[str]) -> Certificate:
+def corrected(found: Certificate, classes: int, handicaps: tuple[str, ...]) -> Certificate:
     """`as_written`, with what format 1 left unsaid. `classes` is how many occur in the corpus."""
     written, warnings = as_written(found), []
     if "causal-on-trust" in (found.assumption_codes or ()):
         warnings += [line for line in found.assumptions if "look ahead" in line]
     if written.improvement and handicaps:
-        written = written.changed(improvement=written.improvement.changed(limits=tuple(handicaps)))
+        written = written.changed(improvement=written.improvement.changed(limits=handicaps))
         warnings.append(
             f"Warning: the improvement is over a handicapped base: it {'; it '.join(handicaps)}. "
             "The base as published may be better than this model."

@@ -26,7 +26,7 @@ from boundlm.corpus.splits import split
 from boundlm.corpus.store import Corpus, warning_code
 from boundlm.errors import InputError, VerificationError
 
-_BINDING_WARNINGS = ("cut-sequences", "cut-text")
+_BINDING_WARNINGS = ("cut-sequences", "cut-text", "altered-answers")
 _MANY_DOCUMENTS = 10
 
 
@@ -82,7 +82,12 @@ def as_certified(stated: CorpusSummary, corpus: Corpus, format: int) -> tuple[Co
     }
     if stated.bytes_sha256 is None and info.bytes_sha256 is not None:
         corpus = replace(corpus, measured_bytes=None)
-        changes |= {"bytes_sha256": None, "undecodable": 0}
+        changes["bytes_sha256"] = None
+        if info.undecodable and format > 1 and not info.labels:
+            unchecked.append(
+                f"That the tokens stand for the text: in {info.undecodable:,} documents they do "
+                "not spell it, and the certificate does not say so."
+            )
     elif stated.bytes_sha256 is not None and info.bytes_sha256 is None:
         raise InputError(
             "This copy has no raw text to check bits per byte on. Give the text files."
@@ -154,9 +159,9 @@ def _in_its_format(issued: Issued, subject: Subject) -> Certificate:
     if issued.certificate.format != 1:
         return issued.certificate
     counts = issued.sample.census.class_counts
-    base = subject.base if isinstance(subject, TextSubject) else None
+    handicaps = subject.handicaps if isinstance(subject, TextSubject) else ()
     classes = 0 if counts is None else int(np.count_nonzero(counts))
-    return v1.corrected(issued.certificate, classes, base.handicaps if base else [])
+    return v1.corrected(issued.certificate, classes, handicaps)
 
 
 def _plan(stated: Certificate, subject: Subject) -> Plan:
@@ -225,6 +230,8 @@ def recheck_comparison(
     samples: int | None = None,
 ) -> Comparison:
     """`recheck`, for two models."""
+    if stated.corpora[0].reading != stated.corpora[1].reading:
+        raise _wrong(["the two models were given different readings of the corpus"])
     copies = [
         as_certified(*pair, 2)
         for pair in zip(stated.corpora, (x.corpus for x in sides), strict=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from boundlm.codec.message import Given
-from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
+from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
 from boundlm.devices import within_memory
 from boundlm.errors import InputError
 from boundlm.models.backbone import Backbone
@@ -80,6 +80,16 @@ class Builder:
                 f"{self.given.tokenizer}. Point --tokenizer or --base to an exact copy."
             )
         return tokenizer
+
+    @cached_property
+    def is_the_bases_tokenizer(self) -> bool:
+        """Under another one a base reads ids that mean nothing to it, and anything beats it."""
+        try:
+            own = load_tokenizer(self.base.name, self.base.revision).sha256
+        except InputError:
+            # Only a model of bytes can do without a tokenizer.
+            own = "" if self.base.config.get("vocab_size") == ByteTokenizer.size else "unknown"
+        return own == self.given.tokenizer_sha256
 
     @cached_property
     def base(self) -> ModelFiles:

@@ -18,6 +18,8 @@ def machine_bytes() -> float:
 
 
 def check_scratch_networks_fit(specs: Sequence[NetworkSpec], vocabulary: int) -> None:
+    if sum(spec.start == "checkpoint" for spec in specs) > 1:
+        raise InputError("A model file holds one whole checkpoint at most.")
     weights = least_bytes = 0
     for spec in specs:
         if spec.architecture is None:

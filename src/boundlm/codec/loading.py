@@ -33,6 +33,8 @@ class Decoded:
     """Empty for a classifier."""
     classifier: Labeller | None
     experts: Experts | None = None
+    has_foreign_tokenizer: bool = False
+    """Whether its unchanged base is read with a tokenizer that is not that base's own."""
 
     @property
     def mixture(self) -> Mixture:
@@ -81,12 +83,14 @@ def decode(file: ModelFile, builder: Builder) -> Decoded:
     classifier = built[0] if isinstance(built[0], Labeller) else None
     if (classifier is None) == bool(file.given.labels):
         raise InputError("The model file is refused: its labels and rungs do not fit.")
+    names = [rung.describe()[0] for rung in read.rungs]
     return Decoded(
         file,
         tokenizer,
         builder.device,
-        names=[rung.describe()[0] for rung in read.rungs],
+        names=names,
         rungs=[rung for rung in built if isinstance(rung, Predictor)],
         classifier=classifier,
         experts=experts,
+        has_foreign_tokenizer="base" in names and not builder.is_the_bases_tokenizer,
     )

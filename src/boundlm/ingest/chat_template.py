@@ -108,6 +108,12 @@ class ChatTemplate:
             answer, marker, _ = whole[len(prompt) :].partition(self._marker)
             if not marker:
                 raise BadRow(f"{self._name} does not close turn {index + 1} with {self._marker}.")
+            if messages[index]["content"].strip() not in answer:
+                self._intake.warn(
+                    "altered-answers",
+                    "The chat template drops or alters some answers, so what is scored is not "
+                    "the corpus's text.",
+                )
             pieces += self._specials.split_rendered(prompt[len(written) :], is_scored=False)
             pieces += self._specials.split_rendered(answer + marker, is_scored=True)
             written, answered = prompt + answer + marker, index + 1

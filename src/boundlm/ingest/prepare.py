@@ -15,7 +15,7 @@ from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
 from boundlm.errors import InputError, VerificationError
 from boundlm.files import refuse_overwrite
-from boundlm.folders import folder_atomically, scratch_folder, settle
+from boundlm.folders import folder_atomically, refuse_unsettled, scratch_folder, settle
 from boundlm.ingest import groups, objects, sources
 from boundlm.ingest.intake import Intake, Part
 from boundlm.ingest.sources import Name, Paths
@@ -53,7 +53,7 @@ def open_corpus(
     names = None if isinstance(source, Corpus) else sources.names_in(source)
     if names and len(names) == 1 and names[0] != sources.DEMO:
         folder = Path(os.path.expanduser(names[0]))
-        settle(folder)
+        (refuse_unsettled if rehash else settle)(folder)
         if store.is_store(folder):
             source = _prepared(folder, tokenizer, rehash)
             describe(source, tokenizer or (None if rehash else _own_tokenizer(source.info)))

@@ -15,7 +15,7 @@ _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 _PROVENANCE_KEYS = ("transformers_version", "_name_or_path")
 # With these transformers would run code or read weights that the hash does not cover.
-_REFUSED_KEYS = ("quantization_config", "transformers_weights")
+_REFUSED_KEYS = ("quantization_config", "transformers_weights", "configuration_files")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -81,7 +81,9 @@ def _check_config(name: str, config: dict[str, Any], encoders: bool) -> None:
     """What can be refused before any weight is fetched or any corpus is read."""
     from transformers.models.auto import modeling_auto
 
-    for key in config:
+    if not isinstance(config.get("text_config", {}), dict):
+        raise InputError(f"{name} has a text_config in config.json that is not an object.")
+    for key in [*config, *config.get("text_config", {})]:
         picks_code = key.endswith("_implementation") and key != "cache_implementation"
         if (key in _REFUSED_KEYS or picks_code) and config[key] is not None:
             raise InputError(f"{name} sets {key} in config.json, which is not supported.")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from torch import Tensor, nn
 
 from boundlm.devices import exact_float32
@@ -83,8 +83,9 @@ def load_model(files: ModelFiles, factory: Any) -> tuple[Any, list[str]]:
             )
     except InputError:
         raise
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise InputError(f"Cannot load {files.name}: {str(error).splitlines()[0]}") from None
+    except Exception as error:  # transformers raises many types for a bad setting
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"Cannot load {files.name}: {reason}") from None
     return model, sorted(loading["missing_keys"])
 
 

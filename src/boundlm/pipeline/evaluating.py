@@ -31,6 +31,7 @@ from boundlm.models.hub import ADAPTER_CONFIG
 from boundlm.options import Confidence, Execution, Unseen
 from boundlm.pipeline.certifying import verify_command
 from boundlm.pipeline.folder import REPORT, SCORES, RunFolder
+from boundlm.progress import remark
 from boundlm.report.page import render_page
 from boundlm.requirements import gated
 from boundlm.verifying import COMPARED_FILES, read_twice
@@ -130,6 +131,11 @@ def evaluate(
         loaded = load_external(str(model), device, under)
         rival = loaded.base or (None if under is None else load_external(under, device))
         subject = ExternalSubject(loaded, rival)
+        if rival is not None and subject.base is None:
+            advice = f"{model} and {rival.name} have different tokenizers. Use `boundlm compare`."
+            if base is not None:
+                raise InputError(advice)
+            remark(f"No improvement is claimed: {advice}")
         documents = _unseen_by(model, corpus, loaded.tokenizer, reading, unseen)
         issued = issue(subject, work, documents, question, Holdout.counted())
         if out is not None:

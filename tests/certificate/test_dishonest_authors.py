@@ -1,0 +1,124 @@
+"""Ways to mislead a verifier without breaking any bound."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+from handmade import (
+    file_of,
+    scratch_spec,
+    sentences,
+    word_model,
+    write_run,
+)
+from sources import write_lines
+from tiny_bases import CONTEXT, tiny_base, word_documents
+
+import boundlm
+from boundlm import InputError, VerificationError
+from boundlm.codec.builder import given_by
+from boundlm.codec.v2.sections import encode_network
+from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.models.hub import ModelFiles
+from boundlm.models.specs import base_spec
+
+TEXTS = sentences(40)
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return tiny_base(tmp_path_factory.mktemp("base"), vocab_size=300)
+
+
+def rewrite(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def test_no_improvement_is_claimed_over_a_base_that_reads_foreign_tokens(base, tmp_path):
+    for name, is_claimed in (("bytes", False), (str(base), True)):
+        given = given_by(load_tokenizer(name), ModelFiles.find(str(base)))
+        sections = [
+            encode_network(base_spec(CONTEXT)),
+            encode_network(scratch_spec(form={"roles": ()})),
+        ]
+        (tmp_path / "model.blm").write_bytes(replace(file_of(sections), given=given).to_bytes())
+        assert (boundlm.certify(tmp_path, word_documents(5)).improvement is not None) == is_claimed
+
+
+@pytest.mark.parametrize("where", ["run", "store"])
+def test_verify_carries_out_no_journal(tmp_path, where):
+    boundlm.prepare(TEXTS, tmp_path / "store")
+    (tmp_path / "run").mkdir()
+    write_run(tmp_path / "run", word_model(), TEXTS)
+    (tmp_path / where / ".boundlm-journal").mkdir()
+    with pytest.raises(InputError, match="cut short"):
+        boundlm.verify(tmp_path / "run", tmp_path / "store")
+
+
+def test_both_sides_of_a_comparison_are_read_alike(tmp_path):
+    (model := tmp_path / "model.blm").write_bytes(word_model().to_bytes())
+    rows = [{"text": text, "copy": text} for text in TEXTS]
+    boundlm.compare(model, model, rows, tmp_path / "out", text="text")
+    rewrite(
+        tmp_path / "out/certificate.json",
+        lambda x: x["corpora"][1]["reading"].update(text=["copy"]),
+    )
+    with pytest.raises(VerificationError, match="different readings"):
+        boundlm.verify(tmp_path / "out", rows)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"configuration_files": ["config.4.0.0.json"]}, {"text_config": 3}]
+)
+def test_a_configuration_cannot_point_outside_its_hash(base, tmp_path, setting):
+    copy = shutil.copytree(base, tmp_path / "copy")
+    rewrite(copy / "config.json", lambda config: config.update(setting))
+    with pytest.raises(InputError, match=next(iter(setting))):
+        boundlm.evaluate(copy, word_documents(2))
+
+
+def test_a_template_that_blanks_the_answers_is_a_warning(base, tmp_path):
+    copy = shutil.copytree(base, tmp_path / "copy")
+    (copy / "chat_template.jinja").write_text(
+        "{% for m in messages %}{{ m.content | replace('w2', '') }}<|endoftext|>{% endfor %}"
+    )
+    turns = [{"role": "user", "content": "w1"}, {"role": "assistant", "content": "w2 w3"}]
+    found = boundlm.evaluate(copy, [{"messages": turns}], score="assistant")
+    assert any(line.startswith("Warning: The chat template drops") for line in found.assumptions)
+
+
+def test_text_that_the_tokens_do_not_spell_cannot_be_hushed_up(base, tmp_path):
+    texts = ["unknown words", *word_documents(3)]
+    assert "undecodable" in boundlm.evaluate(base, texts, tmp_path).assumption_codes
+
+    def hush(stated):
+        del (
+            stated["corpus"]["bytes_sha256"],
+            stated["corpus"]["undecodable"],
+            stated["bounds"]["bits_per_byte"],
+        )
+        stated["assumption_codes"].remove("undecodable")
+
+    rewrite(tmp_path / "certificate.json", hush)
+    assert "in 1 documents they do not spell it" in boundlm.verify(tmp_path, texts).unchecked[0]
+
+
+@pytest.mark.parametrize(
+    ("asked", "waiver"), [({"delta": 0.99}, "delta<=0.99"), ({"unit": "token"}, "unit=token")]
+)
+def test_a_requirement_is_not_met_by_an_easier_question(tmp_path, asked, waiver):
+    write_run(tmp_path, word_model(), TEXTS, **asked)
+    with pytest.raises(VerificationError, match=next(iter(asked))):
+        boundlm.verify(tmp_path, TEXTS, require="bits_per_token<=99")
+    boundlm.verify(tmp_path, TEXTS, require=["bits_per_token<=99", waiver])
+
+
+def test_a_file_that_the_certificate_names_is_never_shown(tmp_path, capsys):
+    private = write_lines(tmp_path / "private.jsonl", ["a secret"])
+    write_run(tmp_path, word_model(), TEXTS)
+    rewrite(tmp_path / "certificate.json", lambda x: x["holdout"].update(file=str(private)))
+    assert "missing or changed" in boundlm.verify(tmp_path, TEXTS).unchecked[0]
+    assert "a secret" not in capsys.readouterr().err
