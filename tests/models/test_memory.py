@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 import torch
 from brute_force import check_promises
+from handmade import random_phrases, rungs_of, table_of, table_sections
 
 from boundlm.corpus.batches import Batch
 from boundlm.models import recall, rivals, threads
+from boundlm.models.experts import Router, Tier
 from boundlm.models.interpolation import COLUMNS, Memory
 from boundlm.models.memory import WithMemory
 from boundlm.models.predictor import RANK_CAP, Predictor, Text, Tilts
@@ -172,6 +174,24 @@ def test_ranks_are_those_of_the_probabilities(is_sparse, monkeypatch):
     expected = (order == tokens[:, None]).argmax(axis=1).clip(max=RANK_CAP)
     np.testing.assert_array_equal(model.score(text, True)[1].clip(max=RANK_CAP), expected)
     assert {0, RANK_CAP} < set(expected)
+
+
+@pytest.mark.parametrize("spread", [0, 16])
+@pytest.mark.parametrize("kind", ["table", "tier", "zipf"])
+def test_tables_tilt_memory_and_save_it_lookups_without_changing_a_rank(kind, spread, monkeypatch):
+    size, document = 257, repetitive(257, 600)
+    phrases = [table_of(random_phrases(seed, size, 600, 24), size) for seed in (0, 1)]
+    tables = rungs_of(table_sections(*phrases), size)
+    router = Router(tables[0].alphabet, np.array([0, 100, size]) * size)
+    base = {"table": tables[0], "tier": Tier(router, tables), "zipf": Zipf(size, 4)}[kind]
+    model = WithMemory(base, random_memory(size, spread))
+    np.testing.assert_allclose(
+        check_promises(model, size, document[:150], prefixes=1), 1, atol=1e-6
+    )
+    text = Text(Batch.of([np.array(document)], size - 1))
+    ranks = model.score(text, True)[1].clip(max=RANK_CAP)
+    monkeypatch.setattr(type(base), "leaders", Predictor.leaders)
+    np.testing.assert_array_equal(model.score(text, True)[1].clip(max=RANK_CAP), ranks)
 
 
 def test_threads_passages_and_given_tokens_change_no_bit(monkeypatch):

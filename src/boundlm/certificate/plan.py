@@ -11,7 +11,7 @@ from typing import NamedTuple
 from boundlm.certificate.question import USUAL_DRAWS, Question
 
 _CHEAP_SECONDS, _NEARLY_ALL_SECONDS, _CENSUS_SECONDS = 25, 90, 120
-_CENSUS_SECONDS_PER_TOKEN = 2e-6
+_CENSUS_SECONDS_PER_TOKEN = 6e-6
 _MOST_DRAWS = 200_000
 _SECONDS_PER_VALUE = 2e-7
 """To soften one value at every shift. A draw's value takes about 12 times as long."""

@@ -13,7 +13,7 @@ from boundlm.corpus.batches import Ints
 from boundlm.models.alphabet import Alphabet
 from boundlm.models.context_tree import UNITS_PER_BIT, Symbols, masses_of
 from boundlm.models.ngrams import NgramTable, input_symbols
-from boundlm.models.predictor import Predictor, Text, Tilts
+from boundlm.models.predictor import RANK_CAP, Predictor, Text, Tilts
 from boundlm.models.threads import in_threads
 
 
@@ -106,6 +106,11 @@ class Tier(Predictor):
     def logits(self, text: Text, places: Ints) -> np.ndarray:
         out = np.empty((len(places), len(self.route.alphabet.token_of)), np.float32)
         return self._gathered(out, NgramTable.logits, text, places)
+
+    def leaders(self, text: Text, places: Ints, bars: Floats) -> np.ndarray:
+        size = min(RANK_CAP + 1, len(self.route.alphabet.token_of))
+        out = np.empty((len(places), size, 2), np.float32)
+        return self._gathered(out, NgramTable.leaders, text, places, bars)
 
     def tilts(self, text: Text, places: Ints) -> Tilts:
         alphabet = self.route.alphabet

@@ -30,18 +30,19 @@ def _run(
     start: int,
     stop: int,
     inputs: np.ndarray,
+    more_inputs: np.ndarray,
     classes: Ints,
     reading: np.ndarray,
     writing: np.ndarray,
     embedding: np.ndarray,
     offsets: np.ndarray,
 ) -> None:
-    hidden = np.empty(HIDDEN, np.float32)
+    hidden, width = np.empty(HIDDEN, np.float32), inputs.shape[1]
     for row in range(start, stop):
         for unit in range(HIDDEN):
             hidden[unit] = reading[-1, unit] + embedding[classes[row], unit]
-        for index in range(inputs.shape[1]):
-            value = inputs[row, index]
+        for index in range(width + more_inputs.shape[1]):
+            value = inputs[row, index] if index < width else more_inputs[row, index - width]
             if value != 0:
                 for unit in range(HIDDEN):
                     hidden[unit] += value * reading[index, unit]
@@ -72,7 +73,7 @@ class Gate(NamedTuple):
             reading.reshape(-1, HIDDEN), writing.reshape(HIDDEN, -1), rest.reshape(-1, HIDDEN)
         )
 
-    def __call__(self, inputs: np.ndarray, classes: Ints) -> np.ndarray:
+    def __call__(self, inputs: np.ndarray, more_inputs: np.ndarray, classes: Ints) -> np.ndarray:
         offsets = np.zeros((len(inputs), self.writing.shape[1]), np.float32)
-        in_parallel(_run, len(inputs), inputs, classes, *self, offsets)
+        in_parallel(_run, len(inputs), inputs, more_inputs, classes, *self, offsets)
         return offsets

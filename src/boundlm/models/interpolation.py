@@ -19,7 +19,6 @@ from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints
 from boundlm.models.gate import Gate
 from boundlm.models.recall import (
-    BASE_FEATURES,
     EXPLAINED,
     FIRST,
     PLACE_FEATURES,
@@ -30,6 +29,7 @@ from boundlm.models.recall import (
 from boundlm.models.threads import in_parallel
 
 UNIT = 1 / 64
+BASE_FEATURES = ("guess is sure", "guess", "tilt")
 COLUMNS = ("first", "explained", "escape", *STAGE_FEATURES, *PLACE_FEATURES, *BASE_FEATURES)
 _LARGEST_EXPONENT = 16.0
 """With it, the product of all the stages' normalisers stays inside a float's range."""
@@ -37,7 +37,7 @@ _LARGEST_EXPONENT = 16.0
 
 def gate_shape(vocabulary: int) -> tuple[int, int]:
     """It reads every feature, and adds to each stage's `first` and `escape`."""
-    return feature_count(vocabulary), 2 * (orders_for(vocabulary) + 1)
+    return feature_count(vocabulary) + len(BASE_FEATURES), 2 * (orders_for(vocabulary) + 1)
 
 
 def coefficients_of(linear: Floats) -> Floats:
@@ -80,6 +80,12 @@ class Memory:
         weights = np.array(self.gating, np.float32) * np.float32(UNIT)
         return Gate.of(weights, *gate_shape(self.vocabulary)) if weights.any() else None
 
+    def offsets(self, evidence: "Evidence") -> np.ndarray | None:
+        """The gating network's outputs."""
+        if self.gate is None:
+            return None
+        return self.gate(evidence.features, evidence.from_base, evidence.classes)
+
 
 class Evidence(NamedTuple):
     """All that memory reads at some positions, one row for each."""
@@ -89,7 +95,9 @@ class Evidence(NamedTuple):
     totals: np.ndarray
     """The sum of `own` over every token that could stand at the position."""
     features: np.ndarray
-    """Each stage's, then the position's, then the base's."""
+    """Each stage's, then the position's."""
+    from_base: np.ndarray
+    """The base's features."""
     classes: Ints
     """Of the previous token."""
     tilted: Floats
@@ -105,6 +113,7 @@ def _mix(
     own: np.ndarray,
     totals: np.ndarray,
     features: np.ndarray,
+    from_base: np.ndarray,
     tilted: Floats,
     worth: Floats,
     bonuses: Floats,
@@ -113,7 +122,7 @@ def _mix(
     def odds(exponent: float) -> float:
         return np.exp(min(_LARGEST_EXPONENT, max(-_LARGEST_EXPONENT, exponent)))
 
-    stages, each_stage = len(coefficients), len(STAGE_FEATURES)
+    stages, each_stage, each_place = len(coefficients), len(STAGE_FEATURES), len(PLACE_FEATURES)
     weights = np.ones((stages, 3))
     for stage in range(stages):
         weights[stage, FIRST] = odds(coefficients[stage, 0]) / 2
@@ -123,12 +132,18 @@ def _mix(
         for stage in range(stages):
             if totals[row, stage, FIRST] + totals[row, stage, EXPLAINED] == 0:
                 continue
-            escape = coefficients[stage, 2]
-            for index in range(len(COLUMNS) - 3):
-                before = stage if index < each_stage else stages - 1
-                escape += (
-                    coefficients[stage, 3 + index] * features[row, before * each_stage + index]
+            by_stage, by_place, by_base = coefficients[stage, 2], 0.0, 0.0
+            for index in range(each_stage):
+                by_stage += (
+                    coefficients[stage, 3 + index] * features[row, stage * each_stage + index]
                 )
+            for index in range(each_place):
+                feature = features[row, stages * each_stage + index]
+                by_place += coefficients[stage, 3 + each_stage + index] * feature
+            for index in range(len(BASE_FEATURES)):
+                feature = from_base[row, index]
+                by_base += coefficients[stage, 3 + each_stage + each_place + index] * feature
+            escape = by_stage + by_place + by_base
             if len(offsets):
                 weights[stage, FIRST] = odds(coefficients[stage, 0] + offsets[row, 2 * stage]) / 2
                 escape += offsets[row, 2 * stage + 1]
@@ -155,8 +170,10 @@ def mix(
     coefficients: Floats, offsets: np.ndarray | None, evidence: Evidence, with_worth: bool
 ) -> Mixed:
     """`offsets` are the gating network's outputs."""
-    own, totals, features, _, tilted = evidence
+    own, totals, features, from_base, _, tilted = evidence
     mixed = Mixed(np.zeros((len(own) * with_worth, *own.shape[1:])), *np.empty((2, len(own))))
     offsets = np.empty((0, 0), np.float32) if offsets is None else offsets
-    in_parallel(_mix, len(own), coefficients, offsets, own, totals, features, tilted, *mixed)
+    in_parallel(
+        _mix, len(own), coefficients, offsets, own, totals, features, from_base, tilted, *mixed
+    )
     return mixed

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,10 +11,10 @@ from numba import njit
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints
 from boundlm.models.gate import classes_of
-from boundlm.models.interpolation import Evidence, Memory, Mixed, mix
-from boundlm.models.predictor import RANK_CAP, Predictor, Text, Tilts
-from boundlm.models.recall import BASE_FEATURES, FIRST, Recall, kind_of, recalls
-from boundlm.models.rivals import Rivals, list_rivals, raised_all
+from boundlm.models.interpolation import BASE_FEATURES, Evidence, Memory, Mixed, mix
+from boundlm.models.predictor import RANK_CAP, Predictor, Text, Tilts, no_leaders
+from boundlm.models.recall import FIRST, Recall, kind_of, recalls
+from boundlm.models.rivals import list_rivals, raised_all
 from boundlm.models.threads import in_parallel
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 _SURE = np.log(0.6)
 """A token this likely is ranked first."""
-_STEEPEST_TILT = 2.0**12
 
 
 @njit(cache=True, nogil=True)
@@ -64,19 +64,17 @@ def evidence_at(
     tilts = base.tilts(text, places) or Tilts(
         np.zeros(size, np.int64), np.ones((len(own), 1), "f4")
     )
-    tilts = Tilts(tilts.groups, tilts.odds.clip(1 / _STEEPEST_TILT, _STEEPEST_TILT))
-    openings = recall.edges[np.searchsorted(recall.edges, local, side="right") - 1]
     tilted, known = np.empty((len(own), 2, 3)), (recall.tokens, recall.same_token, own)
-    in_parallel(_tilt, len(own), local, openings, *known, *tilts, tilted)
-    features = features.copy()
-    features[:, -1] = np.log((1 + tilted[:, 1, FIRST]) / (1 + totals[:, 0, FIRST]))
+    in_parallel(_tilt, len(own), local, recall.openings(local), *known, *tilts, tilted)
+    from_base = np.zeros((len(own), len(BASE_FEATURES)), np.float32)
+    from_base[:, 2] = np.log((1 + tilted[:, 1, FIRST]) / (1 + totals[:, 0, FIRST]))
     if reads_guess and base.is_sparse:
         guess = base.log_probs_of(text, places, recall.guesses[rows])
-        features[:, -3] = -np.log1p(-np.minimum(np.exp(guess), 1 - 2.0**-10))
-        features[:, -2] = guess / 2
+        from_base[:, 0] = -np.log1p(-np.minimum(np.exp(guess), 1 - 2.0**-10))
+        from_base[:, 1] = guess / 2
     # Where a passage opens this is another's token, but there no stage has anything to weigh.
     classes = classes_of(size)[recall.tokens[local - 1]]
-    return Evidence(own, totals, features, classes, tilted), tilts
+    return Evidence(own, totals, features, from_base, classes, tilted), tilts
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +92,8 @@ class WithMemory(Predictor):
         reads_guess = bool(memory.gate or memory.coefficients[:, -len(BASE_FEATURES) : -1].any())
         for recall, part in recalls(text, memory.vocabulary, places):
             evidence, tilts = evidence_at(self.base, text, recall, places[part], reads_guess)
-            offsets = memory.gate(evidence.features, evidence.classes) if memory.gate else None
-            yield (
-                recall,
-                places[part],
-                mix(memory.coefficients, offsets, evidence, with_worth),
-                tilts,
-            )
+            mixed = mix(memory.coefficients, memory.offsets(evidence), evidence, with_worth)
+            yield recall, places[part], mixed, tilts
 
     def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
         below, tokens = self.base.score(text, ranked=False)[0], text.batch.tokens
@@ -115,15 +108,12 @@ class WithMemory(Predictor):
             some = places[rows]
             ranks[some] = self.base.count_ahead(text, some, keys[rows], tokens[some])
             rows = rows[ranks[some] < RANK_CAP]
-            for rivals in list_rivals(recall, places, rows, mixed.worth, tilts):
-                some, theirs = places[rivals.rows], self._theirs(text, places, rivals)
+            leaders_at = partial(self.base.leaders, text)
+            for rivals in list_rivals(recall, places, rows, mixed.worth, tilts, keys, leaders_at):
+                some = places[rivals.rows]
+                theirs = self.base.log_probs_of(text, some.repeat(rivals.counts), rivals.tokens)
                 ranks[some] += rivals.overtaking(theirs, keys[rivals.rows], tokens[some])
         return log_probs, ranks
-
-    def _theirs(self, text: Text, places: Ints, rivals: Rivals) -> Floats:
-        return self.base.log_probs_of(
-            text, places[rivals.rows].repeat(rivals.counts), rivals.tokens
-        )
 
     def linear_parts(self, text: Text) -> tuple[Floats, Floats]:
         """A and B, where each scored token's probability is `A + B * the base's`."""
@@ -140,7 +130,8 @@ class WithMemory(Predictor):
             logits = self.base.logits(text, some).astype(np.float64)
             logits -= logits.max(axis=1, keepdims=True)
             logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
-            for rivals in list_rivals(recall, some, np.arange(len(some)), mixed.worth, tilts):
+            rows, bars = np.arange(len(some)), np.zeros(len(some))
+            for rivals in list_rivals(recall, some, rows, mixed.worth, tilts, bars, no_leaders):
                 cells = rivals.rows.repeat(rivals.counts), rivals.tokens
                 logits[cells] = raised_all(logits[cells], rivals.bonuses)
             found.append((logits - mixed.log_normalisers[:, None]).astype(np.float32))
@@ -151,12 +142,12 @@ class WithMemory(Predictor):
         return self.base.networks
 
     def nominal_seconds(self, ranked: bool) -> float:
-        base, own = self.base.nominal_seconds(False), 2e-7 + 1e-7 * bool(self.memory.gate)
+        base, own = self.base.nominal_seconds(False), 1.5e-7 + 8e-8 * bool(self.memory.gate)
         if not self.base.is_sparse:
             # A network keeps its scores with the text, and ranking runs its head twice more.
-            return own + ranked * 1.5 * base
-        rivals = 30 if self.memory.vocabulary <= 512 else 150
-        return own + 2 * base + ranked * (self.base.nominal_seconds(True) + rivals * (base + 1e-8))
+            return own + ranked * 1.2 * base
+        ranking = 1.2e-6 + 7 * base if self.memory.vocabulary > 512 else 4e-7 + 3 * base
+        return own + 2.5 * base + ranked * ranking
 
 
 def plain(rung: Predictor) -> Predictor:

@@ -13,7 +13,7 @@ from boundlm.errors import InputError
 from boundlm.models import context_tree
 from boundlm.models.alphabet import Alphabet
 from boundlm.models.context_tree import UNIT_NATS, Logits, Symbols, Tree, Unigrams, bare_tree
-from boundlm.models.predictor import RANK_CAP, Predictor, Text, Tilts
+from boundlm.models.predictor import RANK_CAP, STEEPEST_TILT, Predictor, Text, Tilts
 
 MAX_LOGIT = 1024
 """In units. Sums of odds then stay far from the ends of float64."""
@@ -86,6 +86,26 @@ def _count_ahead(
     return counts
 
 
+@njit(cache=True, nogil=True)
+def _leaders(lists: Ints, nodes: Ints, log_bars: Floats) -> np.ndarray:
+    """Those down to a quarter of the bar, which is on the scale of the logits."""
+    leaders = np.empty((len(nodes), lists.shape[1], 2), np.float32)
+    for index, node in enumerate(nodes):
+        level, ratio = _LAST, 0.0
+        for place in range(lists.shape[1]):
+            if lists[node, place] >> _TOKEN_BITS != level:
+                level = lists[node, place] >> _TOKEN_BITS
+                ratio = np.exp(min(1.0, -level * UNIT_NATS - log_bars[index]))
+            is_last = ratio < 0.25 or place == lists.shape[1] - 1
+            leaders[index, place, 0] = (
+                -1 if is_last else lists[node, place] & (1 << _TOKEN_BITS) - 1
+            )
+            leaders[index, place, 1] = ratio
+            if is_last:
+                break
+    return leaders
+
+
 def _check(*logits: np.ndarray) -> None:
     if any(np.abs(part).max(initial=0) > MAX_LOGIT for part in logits):
         raise InputError("An n-gram table has a logit that is too large.")
@@ -128,7 +148,7 @@ class NgramTable(Predictor):
         """Per node: what it multiplies the unigram probability of a token with no entry by."""
         logits, log_total = self._logits, np.log(self.unigrams.sums.sum())
         log_odds = logits.shifts * UNIT_NATS + (log_total - logits.log_normalisers)[:, None]
-        odds = np.exp(log_odds.clip(-64, 64)).astype(np.float32)
+        odds = np.exp(log_odds).clip(1 / STEEPEST_TILT, STEEPEST_TILT).astype(np.float32)
         return Tilts(self.alphabet.shape_of[self.alphabet.symbol_of], odds)
 
     def _nodes(self, text: Text, places: Ints) -> Ints:
@@ -142,6 +162,12 @@ class NgramTable(Predictor):
     def count_ahead(self, text: Text, places: Ints, log_probs: Floats, tokens: Ints) -> Ints:
         nodes = self._nodes(text, places)
         return _count_ahead(self._logits, *self._likeliest, nodes, log_probs, tokens)
+
+    def leaders(self, text: Text, places: Ints, bars: Floats) -> np.ndarray:
+        nodes, (lists, is_listed) = self._nodes(text, places), self._likeliest
+        if not is_listed[nodes].all():
+            self.count_ahead(text, places, bars, 0 * places)
+        return _leaders(lists, nodes, bars + self._logits.log_normalisers[nodes])
 
     def tilts(self, text: Text, places: Ints) -> Tilts:
         return Tilts(self._tilts.groups, self._tilts.odds.take(self._nodes(text, places), axis=0))

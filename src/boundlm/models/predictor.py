@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 RANK_CAP = 100
 """No claim looks further down a ranking, so any rank from here on may stand for another."""
+STEEPEST_TILT = 2.0**12
 
 _Found = TypeVar("_Found")
 
@@ -38,7 +39,11 @@ class Tilts(NamedTuple):
     groups: Ints
     """Per token."""
     odds: np.ndarray
-    """[places, groups], float32."""
+    """[places, groups], float32, within a factor of `STEEPEST_TILT` of 1."""
+
+
+def no_leaders(places: Ints, bars: Floats) -> np.ndarray:
+    return np.tile(np.array([-1, np.inf], np.float32), (len(places), 1, 1))
 
 
 class Predictor(ABC):
@@ -71,6 +76,14 @@ class Predictor(ABC):
         rows, own = self._log_prob_rows(text, places), log_probs[:, None]
         order = np.arange(rows.shape[1]) - tokens[:, None]
         return np.where(order < 0, rows >= own, (rows > own) & (order > 0)).sum(axis=1)
+
+    def leaders(self, text: Text, places: Ints, bars: Floats) -> np.ndarray:
+        """Some likely tokens, each with its probability over `exp(bar)`: float32 [places, any, 2].
+
+        A place's list ends at token -1, with a ceiling for all tokens not in it. This only saves
+        time: memory need not ask about a token that its bonus cannot lift to the bar.
+        """
+        return no_leaders(places, bars)
 
     def tilts(self, text: Text, places: Ints) -> Tilts | None:
         """If it has them, memory favours the tokens of the document that fit here."""

@@ -27,8 +27,6 @@ seen too. Leaving out the third kind is PPM's update exclusion, and Kneser and N
 
 STAGE_FEATURES = ("followers", "sightings", "is longest", "distance", "misses")
 PLACE_FEATURES = ("match length", "position", "recent hits", "hits", "novelty", "last token")
-BASE_FEATURES = ("guess is sure", "guess", "tilt")
-"""These depend on the rung, so only room is left for them."""
 
 _CONTEXT_BITS, _MOST_ORDERS, _LONGEST_CHECK = 48, 12, 32
 _KEPT_TOKENS = 1 << 21
@@ -41,7 +39,7 @@ def orders_for(vocabulary: int) -> int:
 
 def feature_count(vocabulary: int) -> int:
     stages = orders_for(vocabulary) + 1
-    return stages * len(STAGE_FEATURES) + len(PLACE_FEATURES) + len(BASE_FEATURES)
+    return stages * len(STAGE_FEATURES) + len(PLACE_FEATURES)
 
 
 @njit(cache=True, nogil=True)
@@ -158,7 +156,7 @@ class Counts(NamedTuple):
     totals: np.ndarray
     """The sum of `own` over every token that could stand at the position."""
     features: np.ndarray
-    """Each stage's, then the position's, then the base's."""
+    """Each stage's, then the position's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +175,10 @@ class Recall:
     guesses: Ints
     """The match's token, or 0."""
     counts: Counts
+
+    def openings(self, positions: Ints) -> Ints:
+        """Where each one's passage starts."""
+        return self.edges[np.searchsorted(self.edges, positions, side="right") - 1]
 
     @classmethod
     def find(cls, batch: Batch, starts: Ints, stop: int, vocabulary: int) -> Self:

@@ -7,10 +7,11 @@ import numpy as np
 
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints
-from boundlm.models.predictor import Predictor, Text
+from boundlm.models.predictor import RANK_CAP, Predictor, Text
 
 UNIT_NATS = 1 / 64
-_LARGEST_NATS = 32
+_LARGEST_NATS = 24
+"""Ratios of probabilities then fit in float32."""
 
 
 def bands_of(vocabulary: int) -> Ints:
@@ -56,6 +57,13 @@ class Zipf(Predictor):
     def count_ahead(self, text: Text, places: Ints, log_probs: Floats, tokens: Ints) -> Ints:
         ahead = np.searchsorted(self._ranking, -log_probs + 1j * tokens)
         return ahead - (self.log_probs[tokens] > log_probs)
+
+    def leaders(self, text: Text, places: Ints, bars: Floats) -> np.ndarray:
+        top = self._ranking[: RANK_CAP + 1]
+        leaders = np.empty((len(places), len(top), 2), np.float32)
+        leaders[..., 0], leaders[:, -1, 0] = top.imag, -1
+        leaders[..., 1] = np.outer(np.exp(-bars), np.exp(-top.real))
+        return leaders
 
     def logits(self, text: Text, places: Ints) -> np.ndarray:
         return np.tile(self.log_probs.astype(np.float32), (len(places), 1))

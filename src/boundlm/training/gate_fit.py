@@ -19,7 +19,7 @@ _BITS_PER_OCTAVE, _BITS_PER_RARE_OCTAVE = 3, 5.5
 
 def _gradient(gate: Gate, batch: Sample, linear: np.ndarray, means: np.ndarray, into: Gate) -> None:
     """The inputs are centred while training, which only moves the bias."""
-    inputs, classes = batch.evidence.features - means, batch.evidence.classes
+    inputs, classes = batch.inputs - means, batch.evidence.classes
     hidden = np.maximum(inputs @ gate.reading[:-1] + gate.reading[-1] + gate.embedding[classes], 0)
     slopes = replace(batch, offsets=hidden @ gate.writing).stage_slopes(linear)[..., ::2]
     slopes = slopes.reshape(len(inputs), -1) * batch.weights[:, None].astype(np.float32)
@@ -41,7 +41,7 @@ def train_gate(
     There is a step for each of `progress`, from 0 to 1. A bit must save `price` nats per token.
     """
     random, shape = np.random.default_rng(seed), gate_shape(tasks[0][1].vocabulary)
-    means = np.mean([sample.evidence.features.mean(axis=0) for sample, _ in tasks], axis=0)
+    means = np.mean([sample.inputs.mean(axis=0) for sample, _ in tasks], axis=0)
     weights, gradient, prices, velocity, spread = np.zeros((5, Gate.size(*shape)), np.float32)
     gate, into, priced = (Gate.of(array, *shape) for array in (weights, gradient, prices))
     gate.reading[:] = random.normal(0, 0.25, gate.reading.shape)

@@ -18,7 +18,7 @@ from boundlm.training.tables import Trunk
 _LEAST_UNITS, _LEAST_STEPS = 3000, 300
 """The smallest useful network takes some 500 bits."""
 _STEPS_PER_SECOND, _MOST_STEPS = 600, 100_000
-_PASSES, _LEAST_POSITIONS, _MOST_POSITIONS = 10, 200_000, 2_000_000
+_PASSES, _LEAST_POSITIONS, _MOST_POSITIONS = 10, 200_000, 1_200_000
 _OWN_GAIN = 0.1
 """In bits per token: a guess, which sets the price of a bit before the gain is known."""
 

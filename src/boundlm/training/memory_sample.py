@@ -54,9 +54,12 @@ class Sample:
             evidence, self.base_probs[rows], self.tokens[rows], weights / weights.sum()
         )
 
+    @property
+    def inputs(self) -> np.ndarray:
+        return np.hstack([self.evidence.features, self.evidence.from_base])
+
     def gated_by(self, memory: Memory) -> Self:
-        features, classes = self.evidence.features, self.evidence.classes
-        return replace(self, offsets=memory.gate(features, classes) if memory.gate else None)
+        return replace(self, offsets=memory.offsets(self.evidence))
 
     def mixed(self, linear: Floats, with_worth: bool = False) -> Mixed:
         return mix(coefficients_of(linear), self.offsets, self.evidence, with_worth)
@@ -68,7 +71,7 @@ class Sample:
     def stage_slopes(self, linear: Floats) -> np.ndarray:
         """[positions, stages, 3]: each position's slope in a stage's first three coefficients."""
         worth, bonuses, _ = self.mixed(linear, with_worth=True)
-        own, totals, _, _, tilted = self.evidence
+        own, totals, *_, tilted = self.evidence
         slopes = np.zeros(own.shape, np.float32)
         _differentiate(worth, own, totals, tilted, self.base_probs, bonuses, slopes)
         return slopes
@@ -77,7 +80,7 @@ class Sample:
     def _features(self) -> np.ndarray:
         """[positions, stages, COLUMNS], with ones where a column has no feature."""
         (rows, stages, _), each = self.evidence.own.shape, len(STAGE_FEATURES)
-        by_stage, shared = np.split(self.evidence.features, [stages * each], axis=1)
+        by_stage, shared = np.split(self.inputs, [stages * each], axis=1)
         features = np.ones((rows, stages, len(COLUMNS)), np.float32)
         features[..., 3 : 3 + each] = by_stage.reshape(rows, stages, each)
         features[..., 3 + each :] = shared[:, None]
