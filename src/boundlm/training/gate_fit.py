@@ -30,7 +30,7 @@ def _gradient(gate: Gate, batch: Sample, linear: np.ndarray, means: np.ndarray, 
         back.sum(0),
     )
     cells = (classes[:, None] * HIDDEN + np.arange(HIDDEN)).ravel()
-    into.embedding.flat = np.bincount(cells, back.ravel(), into.embedding.size)
+    into.embedding[:] = np.bincount(cells, back.ravel(), into.embedding.size).reshape(-1, HIDDEN)
 
 
 def train_gate(

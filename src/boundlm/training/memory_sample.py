@@ -49,7 +49,10 @@ class Sample:
         )
 
     def at(self, rows: Ints) -> Self:
-        evidence, weights = Evidence(*(x.take(rows, 0) for x in self.evidence)), self.weights[rows]
+        evidence, weights = (
+            Evidence._make(x.take(rows, 0) for x in self.evidence),
+            self.weights[rows],
+        )
         return type(self)(
             evidence, self.base_probs[rows], self.tokens[rows], weights / weights.sum()
         )

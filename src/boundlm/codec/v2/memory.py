@@ -46,8 +46,8 @@ def code_memory(coder: Coder, memory: Memory | None, below: Memory) -> Memory:
     """Where there is no memory below, pass `Memory.blank`."""
     if not coder.flag(memory != below):
         return below
-    linear = code_changes(coder, memory and memory.linear, below.linear, "linear")
-    gating = code_changes(coder, memory and memory.gating, below.gating, "gating")
+    linear = code_changes(coder, memory.linear if memory else None, below.linear, "linear")
+    gating = code_changes(coder, memory.gating if memory else None, below.gating, "gating")
     return Memory(below.vocabulary, linear + gating)
 
 
@@ -55,7 +55,7 @@ def code_zipf(coder: Coder, zipf: Zipf | None, below: Zipf) -> Zipf:
     """The offset is 0 or a power of two, and is coded only until a table has one."""
     offset = below.offset or (1 << coder.fixed(zipf.offset.bit_length() if zipf else 0, 4)) >> 1
     flat = (0,) * (1 + int(bands_of(below.vocabulary)[-1]))
-    steps = code_changes(coder, zipf and (zipf.steps or flat), below.steps or flat, "Zipf")
+    steps = code_changes(coder, (zipf.steps or flat) if zipf else None, below.steps or flat, "Zipf")
     return Zipf(below.vocabulary, offset, steps if any(steps) else ())
 
 
