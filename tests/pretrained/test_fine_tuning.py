@@ -81,6 +81,15 @@ def test_zero_steps_certify_no_improvement(unit, base, tmp_path):
     assert certificate.model.rungs[-1].loss == pytest.approx(certificate.model.rungs[-2].loss)
 
 
+def test_a_recipe_can_put_memory_on_a_fine_tune(base, tmp_path):
+    recipe, documents = {"extends": "default", "memory": True}, DOCUMENTS[:200]
+    certificate = boundlm.run(documents, tmp_path, base=base("llama"), steps=0, recipe=recipe)
+    *_, tuned, top = certificate.model.rungs
+    assert (tuned.name, top.name) == ("fine-tune", "memory")
+    assert top.loss < tuned.loss - 1
+    assert certificate.improvement.empirical > 1
+
+
 @pytest.mark.parametrize("family", ["gpt_neox", "granite"])
 def test_tuning_lowers_the_loss_on_either_path(family, base, tmp_path):
     certificate = boundlm.run(DOCUMENTS, tmp_path, base=base(family), recipe=RECIPE, steps=12)
