@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from boundlm.training import ngram_sweep as sizes
+from boundlm.training.ngram_search import least_mass
 
 NATS = math.log(2) / 4
 
@@ -53,7 +54,7 @@ def probs_at(*arguments):
 class Search:
     def __init__(self, counts, below, style, naming_bits):
         self.alphabet, self.unigrams, self.style = below.alphabet, below.unigrams.logits, style
-        paths = paths_of(counts.tree)
+        self.below, paths = below, paths_of(counts.tree)
         self.observed = as_dictionary(counts.tree, counts.observed)
         self.mass = dict(zip(paths, counts.masses, strict=True))
         self.naming_bits = dict(zip(paths, naming_bits, strict=True))
@@ -116,6 +117,8 @@ class Search:
 
     def sweep(self, price):
         for path in self.mass:
+            if path not in self.held() and self.mass[path] < least_mass(self.below, price):
+                continue
             is_leaf = not any(x and x[:-1] == path for x in self.held())
             if is_leaf:
                 self.changes[path] = {}

@@ -148,7 +148,7 @@ def test_the_bytes_of_the_format_do_not_change_by_accident():
     file = expert_file(range(20))
     sections = [*file.sections[1:], *(x for own in file.experts.ladders for x in own.sections)]
     digest = hashlib.sha256(b"".join(section.coded for section in sections)).hexdigest()
-    assert digest[:16] == "DIGEST"
+    assert digest[:16] == "e05abfe33d223f57"
 
 
 def test_altered_bytes_give_a_refusal_or_a_model():

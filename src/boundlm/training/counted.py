@@ -1,7 +1,6 @@
 """The text that tables are counted on, and what each of its positions counts for."""
 
 import math
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -22,7 +21,6 @@ Weights = NDArray[np.float32]
 
 _CHUNK_TOKENS = 1 << 19
 
-POWER = float(os.environ.get("POWER", 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +60,7 @@ class CountedText:
         for places, text in self._pieces():
             added, kept = rung.linear_parts(text)
             own = kept * np.exp(rung.base.score(text, ranked=False)[0].clip(min=-600))
-            weights[places] = self.data.weights(text.batch) * (own / (own + added)) ** POWER
+            weights[places] = self.data.weights(text.batch) * own / (own + added)
         return replace(self, weights=weights)
 
     def places_by_expert(self, router: Router) -> list[Symbols]:

@@ -14,6 +14,13 @@ from boundlm.training.ngram_counts import NgramCounts
 from boundlm.training.ngram_sweep import FACTOR, SUMS, Pricing, Sweeping, sweep
 
 _BITS_PER_ENTRY, _DEEPEST = 12, 16
+_MOST_CONTEXTS = 1_500_000
+"""Roughly. Each takes about 500 bytes."""
+
+
+def least_mass(below: NgramTable, price: float) -> float:
+    """What a context needs, to pay for an entry: that gains at most about ln V nats a sighting."""
+    return price * _BITS_PER_ENTRY / math.log(max(len(below.unigrams.logits), 64))
 
 
 def naming_bits(counts: NgramCounts, tempered: Floats, size: int) -> Floats:
@@ -34,11 +41,12 @@ class NgramSearch:
         tree, alphabet, unigrams = counts.tree, below.alphabet, below.unigrams
         odds, power = np.exp(unigrams.logits * UNIT_NATS), style.sharpness / 8
         tempered = (odds / odds.sum()) ** power
-        self._pricing = Pricing(0.0, style.step, power, math.log2(tempered.sum()))
+        self._pricing = Pricing(0.0, 0.0, style.step, power, math.log2(tempered.sum()))
         tempered = np.append(tempered, np.add.reduceat(tempered, alphabet.starts[:-2]))
         # The last row stands for the root's parent.
         sheets = np.empty((len(tree.parents) + 1, 4, alphabet.shapes))
         sheets[-1, SUMS], sheets[-1, FACTOR] = unigrams.sums, 1
+        self._below = below
         self._search = Sweeping(
             tree=tree._replace(weights=tree.weights.copy()),
             level_starts=np.searchsorted(counts.levels, np.arange(counts.levels[-1] + 2)),
@@ -68,7 +76,8 @@ class NgramSearch:
         """The price falls from `first_price`, so the most useful entries claim their gain first."""
         falling = np.geomspace(first_price, price, sweeps - sweeps // 3)
         for now in [*falling, *[price] * (sweeps // 3)]:
-            sweep(self._search, self._pricing._replace(price=float(now)))
+            least = least_mass(self._below, now)
+            sweep(self._search, self._pricing._replace(price=float(now), least=float(least)))
 
     def changes(self) -> Tree:
         """What the search adds to the table so far."""
@@ -90,7 +99,8 @@ class NgramSearch:
 def count_ngrams(
     text: CountedText, places: Symbols, below: NgramTable, style: Style, price: float
 ) -> NgramCounts:
-    """All that could pay at this price: an entry gains at most about ln V nats a sighting."""
-    least = price * _BITS_PER_ENTRY / math.log(max(len(below.unigrams.logits), 64))
+    """All that could pay at this price, as far as it fits in memory."""
+    mass = float(text.weights[places].sum(dtype=np.float64))
+    least = max(least_mass(below, price), mass / _MOST_CONTEXTS)
     below = replace(below, tree=below.tree._replace(shaped=style.shaped))
     return NgramCounts.of(text, places, below, least, _DEEPEST * style.contexts)

@@ -1,6 +1,7 @@
 """One pass of coordinate descent over a context tree, level by level, as compiled loops.
 
 A node's *reach* for a shape turns a token's odds there into the mass that the table expects of it.
+The loops allocate nothing, so they do without Numba's counting of references, which is slow.
 """
 
 import math
@@ -49,6 +50,8 @@ class Sweeping(NamedTuple):
 class Pricing(NamedTuple):
     price: float
     """In nats of weighted loss per bit."""
+    least: float
+    """A context with less mass than this cannot pay."""
     step: int
     power: float
     spread_bits: float
@@ -58,7 +61,7 @@ class Pricing(NamedTuple):
 SUMS, FACTOR, REACH, EXPECTED = range(4)
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, _nrt=False)
 def _descend(search: Sweeping, first: int, stop: int) -> None:
     """Work out nodes' odds from their parents', and what they expect if they have no children.
 
@@ -93,7 +96,7 @@ def _descend(search: Sweeping, first: int, stop: int) -> None:
             sheets[node, EXPECTED, shape] = sheets[node, SUMS, shape] * (masses[node] / total)
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, _nrt=False)
 def _ascend(search: Sweeping, first: int) -> None:
     """Let each node in the table, from `first` on, answer for its part of its parent's mass."""
     (parents, _, _, first_entry, targets, _, _), _, masses, _, links = search[:5]
@@ -117,7 +120,7 @@ def _ascend(search: Sweeping, first: int) -> None:
                 excess[link] += excess[entry] + (odds[entry] - odds[link]) * reach
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, _nrt=False)
 def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
     """Improve one node's entries in turn, and return the gain less the price of their bits.
 
@@ -157,6 +160,8 @@ def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
             others = count - (now != 0)
             fee = max(fee - math.log2(others + 1), LEAST_NAME_BITS)
             fee += ENTRY_BITS + FIRST_ENTRY_BITS / (others + 1)
+            if not now and gap > 0 and seen * math.log(seen / (mass * share)) < price * fee:
+                continue
             ratio = max(seen, price) / max(mass - seen, price) * (1 - share) / share
             ideal = now + math.floor(math.log(ratio) / nats)
             ideal = min(ideal, (LARGEST_WEIGHT - before[entry]) // step)
@@ -190,21 +195,31 @@ def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
     return gained
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, _nrt=False)
+def _any(changes: Ints) -> bool:
+    found = False
+    for change in changes:
+        found |= change != 0
+    return found
+
+
+@njit(cache=True, nogil=True, _nrt=False)
 def sweep(search: Sweeping, pricing: Pricing) -> None:
-    (parents, _, _, first_entry, _, _, _), level_starts = search[:2]
+    (parents, _, _, first_entry, _, _, _), level_starts, masses = search[:3]
     naming_bits, written, changes, holders = search[7:11]
     for level in range(len(level_starts) - 1):
         first, stop = level_starts[level], level_starts[level + 1]
         _descend(search, first, len(parents))
         _ascend(search, stop)
         for node in range(first, stop):
+            if node and not holders[node] and masses[node] < pricing.least:
+                continue
             own = changes[first_entry[node] : first_entry[node + 1]]
-            had = own.any()
+            had = _any(own)
             is_leaf = holders[node] == had + written[node]
             # A leaf is fitted afresh, and must then also pay for the nodes that lead to it.
             if is_leaf:
-                own[:] = 0
+                own.fill(0)
                 _descend(search, node, node + 1)
             gained = _reweigh(search, node, pricing)
             if is_leaf and gained > 0:
@@ -217,10 +232,10 @@ def sweep(search: Sweeping, pricing: Pricing) -> None:
                     bits += own_bits * (1.0 if above == node else SHARED_NODE)
                     above = parents[above]
                 if gained < pricing.price * bits:
-                    own[:] = 0
+                    own.fill(0)
             if gained > 0:
                 _descend(search, node, node + 1)
-            above, change = node, int(own.any()) - int(had)
+            above, change = node, int(_any(own)) - int(had)
             while above >= 0 and change:
                 holders[above] += change
                 change *= holders[above] == (change > 0)

@@ -1,7 +1,6 @@
 """The cheap rungs: memory, token frequencies, then n-gram tables at falling prices."""
 
 import math
-import os
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -22,7 +21,7 @@ from boundlm.training.memory_fit import fit_memory
 from boundlm.training.ngram_search import NgramSearch, count_ngrams
 from boundlm.training.objective import Objective
 
-SWEEPS = int(os.environ.get("SWEEPS", 6))
+SWEEPS = 6
 _WORDS_FROM_VOCABULARY = 1024
 
 
