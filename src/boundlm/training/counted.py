@@ -1,18 +1,19 @@
 """The text that tables are counted on, and what each of its positions counts for."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints, chunks
 from boundlm.models.alphabet import Alphabet
 from boundlm.models.context_tree import Symbols
 from boundlm.models.experts import Router, places_by_expert
-from boundlm.models.memory import WithMemory
+from boundlm.models.memory import WithMemory, plain
 from boundlm.models.ngrams import input_symbols
 from boundlm.models.predictor import Predictor, Text
 from boundlm.training.sampling import TrainingData
@@ -20,7 +21,6 @@ from boundlm.training.sampling import TrainingData
 Weights = NDArray[np.float32]
 
 _CHUNK_TOKENS = 1 << 19
-
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,15 +52,22 @@ class CountedText:
             batch = self.data.batch(self.chosen[part], self.lengths[part])
             yield slice(start, start := start + len(batch.tokens)), Text(batch)
 
-    def under(self, rung: Predictor) -> Self:
-        """A token counts only as far as the rung's table, and not its memory, explains it."""
-        if not isinstance(rung, WithMemory):
-            return self
+    def under(
+        self, rung: Predictor, emphasis: Callable[[Text, Floats], Floats] | None = None
+    ) -> Self:
+        """A token counts only as far as the rung's table, and not its memory, explains it.
+
+        `emphasis` gives a further factor for each token, from the rung's log-probabilities.
+        """
         weights = np.empty_like(self.weights)
         for places, text in self._pieces():
-            added, kept = rung.linear_parts(text)
-            own = kept * np.exp(rung.base.score(text, ranked=False)[0].clip(min=-600))
-            weights[places] = self.data.weights(text.batch) * own / (own + added)
+            own = probs = np.exp(plain(rung).score(text, ranked=False)[0].clip(min=-600))
+            if isinstance(rung, WithMemory):
+                added, kept = rung.linear_parts(text)
+                own, probs = kept * own, kept * own + added
+            weights[places] = self.data.weights(text.batch) * own / probs
+            if emphasis is not None:
+                weights[places] *= emphasis(text, np.log(probs))
         return replace(self, weights=weights)
 
     def places_by_expert(self, router: Router) -> list[Symbols]:

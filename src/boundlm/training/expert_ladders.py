@@ -21,8 +21,6 @@ from boundlm.training.ngram_search import NgramSearch
 _SHIFTS = SHIFTS[:36:2].astype(np.float32)
 _CONFIDENCE_NATS = 8.5
 _MOVE, _MOST_RUNGS = 1.5, 3
-LOWEST_SHARE = 1 / _MOVE
-"""No neighbour of a schedule has a price below this share of its own."""
 
 
 class Schedule(NamedTuple):

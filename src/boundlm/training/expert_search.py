@@ -1,23 +1,23 @@
 """The search over experts: first the settings that they share, then each one's own prices."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 
 import numpy as np
 
-from boundlm.codec.v2.tables import MAX_PARTS
+from boundlm.codec.v2.tables import MAX_PARTS, memory_under
 from boundlm.models.interpolation import Memory
 from boundlm.models.predictor import Predictor
+from boundlm.models.threads import in_threads
 from boundlm.training.counted import CountedText
-from boundlm.training.expert_ladders import Schedule
-from boundlm.training.experts import Fitted, Split, fit_experts
+from boundlm.training.expert_ladders import ExpertLadder, Schedule
+from boundlm.training.experts import ExpertFitter, Fitted, Split
 from boundlm.training.tables import SWEEPS, Trunk
 
-_TOKENS_PER_EXPERT = 20
-"""A first guess at how much of a document an expert must see to repay its fee."""
 _TRUNK_BITS_PER_DOCUMENT = 0.12
 _LEAST_GAIN = 0.0005
-_TRIES, _MOST_SWEEPS = 4, 24
+_TRIES, _MOST_SWEEPS, _IDLE_ROUNDS = 3, 24, 3
 
 
 @dataclass(frozen=True)
@@ -41,74 +41,81 @@ class Settings:
         ]
 
 
+def _better(*fitted: Fitted) -> Fitted:
+    return min(fitted, key=lambda each: each.bound)
+
+
 class ExpertSearch:
     """Each method yields after every trial, so that its caller can stop at any time."""
 
     def __init__(self, trunks: Sequence[Trunk], counted: CountedText) -> None:
         """`trunks` are ever longer. Each has token frequencies, which the router needs."""
-        self._trunks, self._counted = trunks, counted
+        self._trunks, self.counted = trunks, counted
         objective = trunks[0].objective
-        length = 1 / np.mean(1 / objective.text.batch.scored_lengths)
         affordable = _TRUNK_BITS_PER_DOCUMENT * objective.data.units
-        trunk = max(0, sum(x.objective.bits[-1] <= affordable for x in trunks) - 1)
-        parts = int(np.clip(round(length / _TOKENS_PER_EXPERT), 2, MAX_PARTS))
-        self._settings = Settings(trunk, parts, Schedule(0.5, 2, 5))
-        blank = Memory.blank(objective.data.vocabulary)
-        first = self._trial(self._settings, blank, 1, trunks[-1].rungs[-1])
-        self.best = self._better(first.rejudged(), first.with_refitted_memory())
+        trunk = max(0, sum(int(x.objective.bits[-1]) <= affordable for x in trunks) - 1)
+        # Longer documents repay the fees of more experts. This is only where the search starts.
+        length = 1 / np.mean(1 / objective.text.batch.scored_lengths)
+        parts = int(np.clip(round(0.45 * length**0.65), 2, MAX_PARTS))
+        self._settings = Settings(trunk, parts, Schedule(0.55, 2, 5))
+        first = self._trial(self._settings, trunks[-1].rungs[-1], fee_bits=2)
+        self.best = _better(first.rejudged(), first.with_refitted_memory())
 
-    @staticmethod
-    def _better(*fitted: Fitted) -> Fitted:
-        return min(fitted, key=lambda each: each.bound)
-
-    def _trial(self, settings: Settings, changes: Memory, fee_bits: int, like: Predictor) -> Fitted:
-        split = Split(self._trunks[settings.trunk], settings.parts, changes, fee_bits)
+    def _trial(self, settings: Settings, like: Predictor, fee_bits: int) -> Fitted:
+        trunk = self._trunks[settings.trunk]
+        changes = Memory.blank(trunk.objective.data.vocabulary)
+        if (below := memory_under(trunk.rungs)) and (memory := memory_under([like])):
+            changes = memory - below
+        split = Split(trunk, settings.parts, changes, fee_bits)
         schedule = settings.schedule._replace(price=settings.schedule.price / split.count)
-        return fit_experts(split, self._counted, like, [schedule] * split.count, 1, SWEEPS)
+        return ExpertFitter(split, self.counted, like).all_on(schedule)
 
-    def _tried(self, settings: Settings) -> bool:
-        """Whether these settings are better. If so, they are adopted."""
-        split, like = self.best.split, self.best.typical_tier
-        fitted = self._trial(settings, split.memory_changes, split.fee_bits, like)
-        if settings.trunk == self._settings.trunk:
-            fitted = fitted.rejudged()
-        else:
-            fitted = fitted.with_refitted_memory()
-        if is_better := fitted.bound < self.best.bound - _LEAST_GAIN:
+    def _try(self, settings: Settings) -> None:
+        fitted = self._trial(settings, self.best.typical_tier, self.best.split.fee_bits).rejudged()
+        if settings.trunk != self._settings.trunk:
+            fitted = _better(fitted, fitted.with_refitted_memory())
+        if fitted.bound < self.best.bound - _LEAST_GAIN:
             self._settings, self.best = settings, fitted
-        return is_better
 
     def explore(self) -> Iterator[None]:
         """Change one shared setting at a time, for as long as that helps."""
-        if self.best.split.memory is not None:
-            before, self._counted = self._counted, self._counted.under(self.best.experts.tiers[-1])
-            yield
-            if not self._tried(self._settings):
-                self._counted = before
-            yield
         seen, start = {self._settings}, None
         while start != self._settings:
             start = self._settings
-            for kind in range(4):
+            for kind in range(len(start.moves(0))):
                 while fresh := [
                     x for x in self._settings.moves(len(self._trunks))[kind] if x not in seen
                 ]:
                     seen.add(fresh[0])
-                    self._tried(fresh[0])
+                    self._try(fresh[0])
                     yield
 
-    def polish(self) -> Iterator[None]:
+    def _refitted(self, turn: int, is_late: Callable[[], bool]) -> Fitted:
+        """Each expert tries its own schedule again, and those near it whose turn it is."""
+        best, sweeps = self.best, min(SWEEPS + 3 * (turn // 2), _MOST_SWEEPS)
+        fitter = ExpertFitter(best.split, self.counted, best.typical_tier)
+
+        def refit(expert: int, old: ExpertLadder) -> ExpertLadder:
+            near = islice(cycle(old.schedule.neighbours()), turn * (_TRIES - 1), None)
+            ladders = fitter.ladders(expert, [old.schedule, *islice(near, _TRIES - 1)], sweeps)
+            found = []
+            while not is_late() and (ladder := next(ladders, None)):
+                found.append(ladder)
+            return max(found, key=lambda ladder: ladder.gain, default=old)
+
+        ladders = in_threads(refit, range(best.split.count), best.ladders)
+        return best.merged(Fitted(best.split, ladders))
+
+    def polish(self, is_late: Callable[[], bool]) -> Iterator[None]:
         """Refit each expert in new ways, and keep its best, until rounds no longer help."""
         idle = turn = 0
-        while idle < 3:
-            best, sweeps = self.best, min(SWEEPS + 3 * (turn // 2), _MOST_SWEEPS)
-            schedules = [ladder.schedule for ladder in best.ladders]
-            fitted = fit_experts(
-                best.split, self._counted, best.typical_tier, schedules, _TRIES, sweeps, turn
-            )
-            self.best = best.merged(fitted)
-            self.best = self._better(self.best, self.best.with_refitted_memory())
-            yield
+        while idle < _IDLE_ROUNDS:
+            before = self.best
             if turn % 2 == 0:
-                self._counted = self._counted.under(self.best.experts.tiers[-1])
-            idle, turn = (idle + 1) * (self.best.bound > best.bound - _LEAST_GAIN), turn + 1
+                self.counted = self.counted.under(before.experts.tiers[-1], before.emphasis())
+                yield
+            self.best = self._refitted(turn, is_late)
+            if not is_late():
+                self.best = _better(self.best, self.best.with_refitted_memory())
+            yield
+            idle, turn = (idle + 1) * (self.best.bound > before.bound - _LEAST_GAIN), turn + 1

@@ -1,7 +1,7 @@
 """Fitting all the experts on one trunk, for one router."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -16,14 +16,17 @@ from boundlm.corpus.batches import Ints
 from boundlm.models.experts import Experts, Router, places_by_expert
 from boundlm.models.interpolation import Memory
 from boundlm.models.memory import WithMemory, plain
+from boundlm.models.mixture import Mixture
 from boundlm.models.predictor import Predictor, Text
 from boundlm.models.threads import in_threads
 from boundlm.training.counted import CountedText
-from boundlm.training.expert_ladders import LOWEST_SHARE, ExpertLadder, Schedule, Terms, fit_ladder
+from boundlm.training.expert_ladders import ExpertLadder, Schedule, Terms, fit_ladder
 from boundlm.training.ngram_search import count_ngrams
-from boundlm.training.tables import Trunk, style_for
+from boundlm.training.objective import Objective
+from boundlm.training.tables import STYLE, SWEEPS, Trunk
 
 _EXPERTS_HEADER_BITS = 24
+_SHIFT_PER_GAIN = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,7 @@ class Split:
 
     @cached_property
     def heading(self) -> Heading:
-        return Heading(style_for(self.memory_changes.vocabulary), self.memory_changes)
+        return Heading(STYLE, self.memory_changes)
 
     @cached_property
     def section(self) -> Section:
@@ -117,12 +120,43 @@ class Fitted:
         return CodedExperts(len(split.trunk.rungs), split.fee_bits, split.section, ladders)
 
     @property
+    def mixture(self) -> Mixture:
+        trunk = self.split.trunk
+        return Mixture(
+            replace(trunk.objective, experts=self.coded).charges, trunk.rungs, self.experts
+        )
+
+    @property
+    def objective(self) -> Objective:
+        return self.split.trunk.objective.with_experts(self.experts, self.coded)
+
+    @property
     def size_bits(self) -> int:
         return sum(x.size_bits for ladder in self.ladders for x in ladder.coded.sections)
 
     @property
     def typical_tier(self) -> Predictor:
         return self.experts.tiers[len(self.experts.tiers) // 2]
+
+    def emphasis(self) -> Callable[[Text, Floats], Floats]:
+        """The bound softens gains, so a document counts less where an expert gains much on it."""
+        split = self.split
+
+        def gains(text: Text, log_probs: Floats) -> tuple[Floats, Ints]:
+            batch, under = text.batch, split.trunk.rungs[-1].score(text, ranked=False)[0]
+            cells = batch.owners * split.count + split.router(text)
+            gained = (log_probs - under) * split.trunk.objective.data.weights(batch)
+            sums = np.bincount(cells, gained, len(batch.lengths) * split.count)
+            return sums.reshape(-1, split.count).clip(min=0), cells
+
+        sampled, _ = gains(split.text, self.experts.tiers[-1].score(split.text, ranked=False)[0])
+        shifts = _SHIFT_PER_GAIN * sampled.mean(axis=0) + 1e-9
+
+        def factors(text: Text, log_probs: Floats) -> Floats:
+            found, cells = gains(text, log_probs)
+            return ((shifts + shifts / _SHIFT_PER_GAIN) / (found + shifts)).ravel()[cells]
+
+        return factors
 
     def merged(self, other: Self) -> Self:
         """Each expert's better ladder. Both must have the same split."""
@@ -155,44 +189,39 @@ class Fitted:
         return replace(self, split=replace(self.split, memory_changes=changes)).rejudged()
 
 
-def fit_experts(
-    split: Split,
-    counted: CountedText,
-    like: Predictor,
-    schedules: Sequence[Schedule],
-    tries: int,
-    sweeps: int,
-    turn: int = 0,
-) -> Fitted:
-    """Each expert tries so many schedules, its own and those near it whose `turn` it is.
+class ExpertFitter:
+    """Fits ladders for the experts of one split, each by itself.
 
-    While they do, memory is taken to act as it does on the predictor `like`.
+    Meanwhile memory is taken to act as it does on the predictor `like`.
     """
-    text, style = split.text, split.heading.style
-    shared = table_under(split.trunk.builder, split.trunk.rungs)
-    added, kept = np.zeros(len(text.batch.tokens)), np.ones(len(text.batch.tokens))
-    if (memory := split.memory) is not None:
-        added, kept = WithMemory(plain(like), memory).linear_parts(text)
-    counted_places = counted.places_by_expert(split.router)
-    _ = split.terms, split.sampled_places
 
-    def best_ladder(expert: int, start: Schedule) -> ExpertLadder:
-        lowest = start.price * (LOWEST_SHARE if tries > 1 else 1)
-        counts = count_ngrams(counted, counted_places[expert], shared, style, counted.price(lowest))
+    def __init__(self, split: Split, counted: CountedText, like: Predictor) -> None:
+        self._split, self._counted, size = split, counted, len(split.text.batch.tokens)
+        self._shared = table_under(split.trunk.builder, split.trunk.rungs)
+        self._added, self._kept = np.zeros(size), np.ones(size)
+        if (memory := split.memory) is not None:
+            self._added, self._kept = WithMemory(plain(like), memory).linear_parts(split.text)
+        self._places = counted.places_by_expert(split.router)
+        _ = split.terms, split.sampled_places  # Worked out once, before the threads need them.
+
+    def ladders(
+        self, expert: int, schedules: Sequence[Schedule], sweeps: int
+    ) -> Iterator[ExpertLadder]:
+        split, counted, shared = self._split, self._counted, self._shared
+        lowest = counted.price(min(schedule.price for schedule in schedules))
+        counts = count_ngrams(counted, self._places[expert], shared, STYLE, lowest)
         places, cuts = split.sampled_places[expert], split.router.cuts[expert : expert + 2]
-        tokens = text.batch.tokens[places]
-
-        def fitted(schedule: Schedule) -> ExpertLadder:
+        tokens, added, kept = (
+            x[places] for x in (split.text.batch.tokens, self._added, self._kept)
+        )
+        for schedule in schedules:
             prices = [counted.price(price) for price in schedule.prices()]
-            tables, sections = fit_ladder(counts, shared, style, cuts, prices, sweeps)
-            probs = (np.exp(x.log_probs_of(text, places, tokens)) for x in tables)
-            log_probs = [np.log(added[places] + kept[places] * each) for each in probs]
-            gain, coded = split.judged(expert, log_probs, sections)
-            return ExpertLadder(schedule, tuple(tables), coded, gain)
+            tables, sections = fit_ladder(counts, shared, STYLE, cuts, prices, sweeps)
+            probs = (np.exp(table.log_probs_of(split.text, places, tokens)) for table in tables)
+            gain, coded = split.judged(expert, [np.log(added + kept * x) for x in probs], sections)
+            yield ExpertLadder(schedule, tuple(tables), coded, gain)
 
-        best, others = fitted(start), list(start.neighbours())
-        for index in range(turn * (tries - 1), (turn + 1) * (tries - 1)):
-            best = max(best, fitted(others[index % len(others)]), key=lambda ladder: ladder.gain)
-        return best
-
-    return Fitted(split, in_threads(best_ladder, range(split.count), schedules))
+    def all_on(self, schedule: Schedule) -> Fitted:
+        experts = range(self._split.count)
+        ladders = in_threads(lambda x: next(self.ladders(x, [schedule], SWEEPS)), experts)
+        return Fitted(self._split, ladders)

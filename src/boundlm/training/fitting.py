@@ -24,15 +24,16 @@ from boundlm.training.labelling import label_task
 from boundlm.training.loop import Schedule, Trainer
 from boundlm.training.memory_fit import with_memory
 from boundlm.training.objective import Objective
-from boundlm.training.planner import LEAST_GAIN, USUAL_NETWORK_GAIN, Planner, scoring_seconds
+from boundlm.training.planner import LEAST_GAIN, NETWORK_GAIN, Planner
 from boundlm.training.recipe import Recipe
 from boundlm.training.sampling import TrainingData
 from boundlm.training.tasks import Task, TextTask
+from boundlm.training.timetable import Timetable
 from boundlm.training.word_fitting import fit_words
 
 _PROBE_MULTIPLICATIONS = 8e10
 _PROBE_TOKENS = range(2048, 100_000)
-_EARLY = 0.85
+_LEEWAY = 0.1
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ class Fitting:
         else:
             file = self._language_model(planned)
         return ModelFile.from_bytes(processes.from_leader(file.to_bytes()))
+
+    @property
+    def _timetable(self) -> Timetable:
+        job = self.data, self.question, self.checkpoint, self.recipe.minutes
+        return Timetable(*job, will_score=self.scored_documents > 0)
 
     def _budget(self) -> float:
         return sizing.multiplications(self.recipe.minutes, self.builder.device)
@@ -161,7 +167,7 @@ class Fitting:
         if processes.leads:
             use = "never" if spec is None else "if-it-pays" if self._is_optional else "always"
             job = self.data, self.question, self.recipe, self.builder, self.checkpoint
-            files = Planner(*job, self.scored_documents > 0, use).files()
+            files = Planner(*job, self._timetable, use).files()
         joined = processes.from_leader(" ".join(file.to_bytes().hex() for file in files).encode())
         return [ModelFile.from_bytes(bytes.fromhex(text)) for text in joined.decode().split()]
 
@@ -184,10 +190,7 @@ class Fitting:
         objective, mixture = self._scored(under, sample)
         table, passes, seconds = None, 1 + (spec.start == "base"), 0.0
         if mixture is not None and spec.start != "base":
-            table, seconds = (
-                mixture.predictors[-1],
-                scoring_seconds(mixture, self.data, self.question),
-            )
+            table, seconds = mixture.predictors[-1], self._timetable.scoring_seconds(mixture)
         remembers = False
         if mixture is not None and spec.start == "base" and self.recipe.memory:
             remembers = with_memory(objective, mixture.rungs[0]) is not objective
@@ -209,12 +212,17 @@ class Fitting:
 
     def _language_model(self, planned: tuple[NetworkSpec, Backbone] | None) -> ModelFile:
         files, checkpoint = self._lower_files(planned and planned[0]), self.checkpoint
-        bounds, total = checkpoint.notes.get("table_bounds", [0]), 60 * self.recipe.minutes
-        is_outdone = bounds[-1] < bounds[0] - USUAL_NETWORK_GAIN / 2
-        if planned and not (self._is_optional and checkpoint.work.processes.agree(is_outdone)):
-            return self._with_network(files, *planned)
-        checkpoint.log(stage="done", bits=files[-1].size_bits, bound=bounds[-1])
-        is_early = self.recipe.training.steps is None and checkpoint.seconds < _EARLY * total
-        if is_early and checkpoint.notes.get("is_exhausted"):
-            remark("The bound has stopped improving, so more time would not help.")
-        return files[-1]
+        bounds = checkpoint.notes.get("table_bounds", [0])
+        is_outdone = checkpoint.work.processes.agree(bounds[-1] < bounds[0] - NETWORK_GAIN)
+        if planned and not (self._is_optional and is_outdone):
+            file = self._with_network(files, *planned)
+        else:
+            file = files[-1]
+        if files and file is files[-1]:
+            checkpoint.log(stage="done", bits=file.size_bits, bound=bounds[-1])
+        if checkpoint.notes.get("is_exhausted") and self.recipe.training.steps is None:
+            model = decode(file, self.builder)
+            deadline = self._timetable.deadline(Mixture(file.charges, model.rungs, model.experts))
+            if checkpoint.seconds < deadline - _LEEWAY * 60 * self.recipe.minutes:
+                remark("The bound has stopped improving, so more time would not help.")
+        return file

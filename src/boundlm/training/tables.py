@@ -14,6 +14,7 @@ from boundlm.codec.v2.tree_code import Style
 from boundlm.models.context_tree import Tree
 from boundlm.models.interpolation import Memory
 from boundlm.models.memory import plain
+from boundlm.models.mixture import Mixture
 from boundlm.models.predictor import Predictor
 from boundlm.models.zipf import Zipf
 from boundlm.training.counted import CountedText
@@ -22,18 +23,13 @@ from boundlm.training.ngram_search import NgramSearch, count_ngrams
 from boundlm.training.objective import Objective
 
 SWEEPS = 6
+STYLE = Style(step=5, sharpness=7, shaped=2, contexts=True)
+_FREQUENCY_STYLE = Style(step=12, sharpness=6, shaped=0, contexts=False)
 _WORDS_FROM_VOCABULARY = 1024
 
 
 def has_words(vocabulary: int) -> bool:
     return vocabulary >= _WORDS_FROM_VOCABULARY
-
-
-def style_for(vocabulary: int) -> Style:
-    """Shapes make poor contexts for single letters, and good ones for words."""
-    if "STYLE" in os.environ:
-        return Style(*eval(os.environ["STYLE"]), True)
-    return Style(5, 7, 2, contexts=True)
 
 
 @dataclass(frozen=True)
@@ -52,6 +48,10 @@ class Trunk:
     @property
     def bound(self) -> float:
         return self.objective.bound if self.rungs else math.inf
+
+    @property
+    def mixture(self) -> Mixture:
+        return Mixture(self.objective.charges, self.rungs)
 
     def refitted_memory(self, base: Predictor, multiple: float) -> Memory:
         """The changes to its memory that pay on `base`, at a multiple of ln 2 / m for a bit."""
@@ -76,7 +76,7 @@ class Trunk:
     def with_table(self, counted: CountedText, multiple: float, contexts: bool) -> Self:
         """One more rung, fitted at a multiple of ln 2 / m for a bit."""
         size = self.objective.data.vocabulary
-        style = style_for(size) if contexts else Style(12, 6, 0, contexts=False)
+        style = STYLE if contexts else _FREQUENCY_STYLE
         zipf = None if self.rungs else _best_zipf(counted, self.builder)
         heading = Heading(style, Memory.blank(size), zipf)
         changes = self._searched(counted, heading, multiple)

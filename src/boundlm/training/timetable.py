@@ -1,0 +1,35 @@
+"""When training must end, for the certificate to be ready within the minutes."""
+
+from dataclasses import dataclass
+
+from boundlm.certificate.plan import choose_plan
+from boundlm.certificate.question import Question
+from boundlm.certificate.scoring import text_costs
+from boundlm.claims.units import UNITS
+from boundlm.models.mixture import Mixture
+from boundlm.training.checkpoints import Checkpoint
+from boundlm.training.sampling import TrainingData
+
+_SECONDS_BESIDES_SCORING = 5
+
+
+@dataclass(frozen=True)
+class Timetable:
+    data: TrainingData
+    question: Question
+    checkpoint: Checkpoint
+    minutes: float
+    will_score: bool
+
+    def scoring_seconds(self, mixture: Mixture) -> float:
+        """A forecast for one process, from nominal speeds."""
+        data, documents = self.data, len(self.data.documents)
+        costs = text_costs(mixture, UNITS[self.question.unit], data.tokens / documents)
+        held_out = costs[0].seconds(len(data.corpus) - documents, data.tokens / documents)
+        plan = choose_plan(self.question, *costs, documents, data.tokens)
+        return self.will_score * (plan.seconds + held_out)
+
+    def deadline(self, mixture: Mixture) -> float:
+        """On the checkpoint's clock. However long scoring takes, training gets a third."""
+        scoring = self.scoring_seconds(mixture) / self.checkpoint.work.processes.count
+        return max(20 * self.minutes, 60 * self.minutes - scoring - _SECONDS_BESIDES_SCORING)
