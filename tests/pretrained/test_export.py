@@ -107,7 +107,7 @@ def test_a_compressed_checkpoint_loads_in_transformers(family, base, out, disagr
 @pytest.mark.parametrize(
     ("network", "reason"),
     [
-        ({"use": "never"}, "a table of phrases"),
+        ({"use": "never"}, "a table of n-grams"),
         ({"architecture": GPT2, "on_table": True}, "corrects a table's logits"),
         ({"architecture": GPT2.changed(style="rotary"), "on_table": False}, "rotary network"),
     ],

@@ -11,7 +11,7 @@ from boundlm.codec.container import ModelFile
 from boundlm.codec.loading import decode
 from boundlm.codec.v2.sections import encode_network
 from boundlm.models.specs import NetworkSpec
-from boundlm.training import loop, tables
+from boundlm.training import loop, planner
 from boundlm.training.cross_entropy import head_loss
 from boundlm.training.quantisers import RateAware
 from boundlm.training.recipe import Training
@@ -88,8 +88,8 @@ def test_the_default_is_never_much_worse_than_its_frequency_rung(tmp_path, docum
 
 
 def test_tables_stop_when_the_minutes_run_out_unless_steps_are_fixed(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_SHARE_OF_MINUTES", 0)
-    recipe = {"network": {"use": "never"}, "tables": {"phrase_prices": [200, 2]}}
+    monkeypatch.setattr(planner, "_SLOWDOWN_PER_TABLE", 1e9)
+    recipe = {"network": {"use": "never"}, "tables": {"phrase_prices": [200, 40, 2]}}
     timed = boundlm.train(iter(TEXTS), tmp_path / "timed", recipe=recipe)
     counted = boundlm.train(iter(TEXTS), tmp_path / "counted", recipe=recipe, steps=0)
     assert len(boundlm.inspect(timed).rungs) == len(boundlm.inspect(counted).rungs) - 1

@@ -64,7 +64,7 @@ def _top_network(file: ModelFile) -> CodedNetwork | str:
     if file.given.labels:
         return "is a classifier, which only boundlm.load(...).predict runs"
     if not isinstance(top, CodedNetwork):
-        return "ends in a table of phrases or frequencies, not a network"
+        return "ends in a table of n-grams or frequencies, not a network"
     if top.spec.on_table:
         return "has a network that only corrects a table's logits"
     if top.spec.architecture is not None and top.spec.architecture.style != "gpt2":

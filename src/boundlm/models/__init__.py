@@ -1,1 +1,1 @@
-"""Hypotheses: phrase tables, networks, and the ladder that mixes them."""
+"""Hypotheses: n-gram tables, networks, and the ladder that mixes them."""

@@ -73,7 +73,7 @@ class NetworkSpec(Record):
     stride: int = Field(ge=1)
     seed: int = Field(default=0, ge=0, lt=1 << 32)
     on_table: bool = False
-    """Whether the logits of the phrase table under this rung are added to the network's."""
+    """Whether the logits of the table under this rung are added to the network's."""
     parameterisation: Parameterisation = Parameterisation()
 
     @model_validator(mode="after")

@@ -8,6 +8,7 @@ from boundlm.certificate.question import Question
 from boundlm.codec.builder import Builder
 from boundlm.codec.container import ModelFile
 from boundlm.codec.loading import text_rungs
+from boundlm.codec.message import MAX_RUNGS
 from boundlm.codec.v2.tables import table_under
 from boundlm.progress import progress_bar, remark
 from boundlm.training.checkpoints import Checkpoint
@@ -119,6 +120,8 @@ class Planner:
             share = _SHARE_OF_PLAIN_TABLES if self._may_split or self.network == "always" else 1
             allowed = share * self._deadline(trunks[-1])
             is_late = self._is_timed and stage > 1 and after_next > allowed
+            # The gating network and the network each need a rung.
+            is_late |= len(trunks) > MAX_RUNGS - 2
             notes["stage"] = len(prices) if is_late else stage + 1
             checkpoint.save()
             if is_late:
