@@ -92,5 +92,7 @@ def test_the_search_goes_on_until_its_deadline_or_says_why_not(tmp_path, monkeyp
 
 @pytest.mark.parametrize("texts", [["a"], ["a", "b"] * 3, ["x" * 3000] * 20])
 def test_tiny_and_trivial_corpora_get_a_model(tmp_path, texts):
-    line = boundlm.run(texts, tmp_path, recipe=NO_NETWORK, minutes=0.01).bounds["bits_per_token"]
+    line = boundlm.run(iter(texts), tmp_path, recipe=NO_NETWORK, minutes=0.01).bounds[
+        "bits_per_token"
+    ]
     assert line.empirical <= line.bound

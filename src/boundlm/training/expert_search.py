@@ -13,7 +13,7 @@ from boundlm.models.threads import in_threads
 from boundlm.training.counted import CountedText
 from boundlm.training.expert_ladders import ExpertLadder, Schedule
 from boundlm.training.experts import ExpertFitter, Fitted, Split
-from boundlm.training.tables import SWEEPS, Trunk
+from boundlm.training.tables import SWEEPS, Trunk, has_words
 
 _TRUNK_BITS_PER_DOCUMENT = 0.12
 _LEAST_GAIN = 0.0005
@@ -57,7 +57,9 @@ class ExpertSearch:
         # Longer documents repay the fees of more experts. This is only where the search starts.
         length = 1 / np.mean(1 / objective.text.batch.scored_lengths)
         parts = int(np.clip(round(0.45 * length**0.65), 2, MAX_PARTS))
-        self._settings = Settings(trunk, parts, Schedule(0.55, 2, 5))
+        self._settings = Settings(
+            trunk, parts, Schedule(0.9 if has_words(objective.data.vocabulary) else 0.55, 2, 5)
+        )
         first = self._trial(self._settings, trunks[-1].rungs[-1], fee_bits=2)
         self.best = _better(first.rejudged(), first.with_refitted_memory())
 

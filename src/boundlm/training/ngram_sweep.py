@@ -62,38 +62,32 @@ SUMS, FACTOR, REACH, EXPECTED = range(4)
 
 
 @njit(cache=True, nogil=True, _nrt=False)
-def _descend(search: Sweeping, first: int, stop: int) -> None:
-    """Work out nodes' odds from their parents', and what they expect if they have no children.
-
-    Of several nodes, only those in the table are worked out.
-    """
+def _descend(search: Sweeping, node: int) -> None:
+    """Work out a node's odds from its parent's, and what it expects if it has no children."""
     (parents, _, _, first_entry, targets, before, _), _, masses, _, links = search[:5]
-    shape_of, plain, _, _, changes, holders, odds, excess, sheets = search[5:]
+    shape_of, plain, _, _, changes, _, odds, excess, sheets = search[5:]
     size, shapes = len(plain), sheets.shape[2]
-    for node in range(first, stop):
-        if stop > first + 1 and not holders[node]:
-            continue
-        for shape in range(shapes):
-            sheets[node, SUMS, shape] = sheets[parents[node], SUMS, shape]
-            sheets[node, FACTOR, shape] = sheets[parents[node], FACTOR, shape]
-        for entry in range(first_entry[node], first_entry[node + 1]):
-            symbol, weight = targets[entry], before[entry] + changes[entry]
-            if symbol < size:
-                above = odds[links[entry]] if links[entry] >= 0 else plain[symbol]
-                odds[entry], excess[entry] = above * _FACTORS[weight + 1024], 0
-                if weight:
-                    shape = shape_of[symbol]
-                    change = (odds[entry] - above) * sheets[node, FACTOR, shape]
-                    sheets[node, SUMS, shape] = max(sheets[node, SUMS, shape] + change, _TINY)
-            elif weight:
-                sheets[node, SUMS, symbol - size] *= _FACTORS[weight + 1024]
-                sheets[node, FACTOR, symbol - size] *= _FACTORS[weight + 1024]
-        total = 0.0
-        for shape in range(shapes):
-            total += sheets[node, SUMS, shape]
-        for shape in range(shapes):
-            sheets[node, REACH, shape] = sheets[node, FACTOR, shape] * (masses[node] / total)
-            sheets[node, EXPECTED, shape] = sheets[node, SUMS, shape] * (masses[node] / total)
+    for shape in range(shapes):
+        sheets[node, SUMS, shape] = sheets[parents[node], SUMS, shape]
+        sheets[node, FACTOR, shape] = sheets[parents[node], FACTOR, shape]
+    for entry in range(first_entry[node], first_entry[node + 1]):
+        symbol, weight = targets[entry], before[entry] + changes[entry]
+        if symbol < size:
+            above = odds[links[entry]] if links[entry] >= 0 else plain[symbol]
+            odds[entry], excess[entry] = above * _FACTORS[weight + 1024], 0
+            if weight:
+                shape = shape_of[symbol]
+                change = (odds[entry] - above) * sheets[node, FACTOR, shape]
+                sheets[node, SUMS, shape] = max(sheets[node, SUMS, shape] + change, _TINY)
+        elif weight:
+            sheets[node, SUMS, symbol - size] *= _FACTORS[weight + 1024]
+            sheets[node, FACTOR, symbol - size] *= _FACTORS[weight + 1024]
+    total = 0.0
+    for shape in range(shapes):
+        total += sheets[node, SUMS, shape]
+    for shape in range(shapes):
+        sheets[node, REACH, shape] = sheets[node, FACTOR, shape] * (masses[node] / total)
+        sheets[node, EXPECTED, shape] = sheets[node, SUMS, shape] * (masses[node] / total)
 
 
 @njit(cache=True, nogil=True, _nrt=False)
@@ -137,6 +131,7 @@ def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
     for shape in range(sheets.shape[2]):
         total += sheets[node, EXPECTED, shape]
         plain_total += sheets[node, SUMS, shape]
+    total = max(total, _TINY)
     # Raising comes first: lowering a rival would explain the same counts less well.
     for may_lower in (False, True):
         for place in range(first, stop):
@@ -182,7 +177,7 @@ def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
             growth = _FACTORS[(best - now) * step + 1024]
             changes[entry], gained = best * step, gained + best_value - now_value
             count, change = others + (best != 0), share * total * (growth - 1)
-            total += change
+            total = max(total + change, _TINY)
             sheets[node, EXPECTED, shape] = max(sheets[node, EXPECTED, shape] + change, _TINY)
             if symbol < size:
                 odds[entry] *= growth
@@ -209,10 +204,12 @@ def sweep(search: Sweeping, pricing: Pricing) -> None:
     naming_bits, written, changes, holders = search[7:11]
     for level in range(len(level_starts) - 1):
         first, stop = level_starts[level], level_starts[level + 1]
-        _descend(search, first, len(parents))
+        for node in range(first, len(parents)):
+            if holders[node]:
+                _descend(search, node)
         _ascend(search, stop)
         for node in range(first, stop):
-            if node and not holders[node] and masses[node] < pricing.least:
+            if masses[node] <= 0 or (not holders[node] and masses[node] < pricing.least):
                 continue
             own = changes[first_entry[node] : first_entry[node + 1]]
             had = _any(own)
@@ -220,7 +217,7 @@ def sweep(search: Sweeping, pricing: Pricing) -> None:
             # A leaf is fitted afresh, and must then also pay for the nodes that lead to it.
             if is_leaf:
                 own.fill(0)
-                _descend(search, node, node + 1)
+                _descend(search, node)
             gained = _reweigh(search, node, pricing)
             if is_leaf and gained > 0:
                 bits, above, held = 0.0, node, int(had)
@@ -234,7 +231,7 @@ def sweep(search: Sweeping, pricing: Pricing) -> None:
                 if gained < pricing.price * bits:
                     own.fill(0)
             if gained > 0:
-                _descend(search, node, node + 1)
+                _descend(search, node)
             above, change = node, int(_any(own)) - int(had)
             while above >= 0 and change:
                 holders[above] += change
