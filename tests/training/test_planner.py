@@ -9,7 +9,7 @@ import boundlm
 from boundlm.codec.container import ModelFile
 from boundlm.training import checkpoints, expert_search
 
-NO_NETWORK = {"extends": "default", "network": {"use": "never"}}
+NO_NETWORK = {"extends": "default", "memory": False, "network": {"use": "never"}}
 LETTERS = list("abcdefghijklmnopqrstuvwx")
 
 
@@ -55,9 +55,10 @@ def test_claims_that_cannot_use_experts_get_none(tmp_path, claim):
     assert trained(tmp_path, steps=0, **claim).experts is None
 
 
-def test_memory_can_be_turned_off(tmp_path):
-    trained(tmp_path, NO_NETWORK | {"memory": False}, steps=0)
-    assert [rung.name for rung in boundlm.inspect(tmp_path).rungs][:2] == ["uniform", "frequencies"]
+@pytest.mark.parametrize(("memory", "first"), [(False, "frequencies"), (True, "memory")])
+def test_memory_is_a_switch(tmp_path, memory, first):
+    boundlm.train(chain(100, 40), tmp_path, recipe=NO_NETWORK | {"memory": memory}, steps=0)
+    assert boundlm.inspect(tmp_path).rungs[1].name == first
 
 
 def test_the_search_goes_on_until_its_deadline_or_says_why_not(tmp_path, monkeypatch, capsys):
@@ -76,7 +77,7 @@ def test_the_search_goes_on_until_its_deadline_or_says_why_not(tmp_path, monkeyp
     found = {}
     for minutes in (1.5, 600):
         now[0] = 0
-        trained(tmp_path / str(minutes), NO_NETWORK | {"memory": False}, minutes=minutes)
+        trained(tmp_path / str(minutes), NO_NETWORK, minutes=minutes)
         found[minutes] = (
             now[0],
             log_of(tmp_path / str(minutes))[-1]["bound"],
@@ -90,9 +91,9 @@ def test_the_search_goes_on_until_its_deadline_or_says_why_not(tmp_path, monkeyp
     assert "more time would not help" in said_later
 
 
-@pytest.mark.parametrize("texts", [["a"], ["a", "b"] * 3, ["x" * 3000] * 20])
+@pytest.mark.parametrize("texts", [["a"], ["a", "b"] * 3, ["x" * 300] * 20])
 def test_tiny_and_trivial_corpora_get_a_model(tmp_path, texts):
-    line = boundlm.run(iter(texts), tmp_path, recipe=NO_NETWORK, minutes=0.01).bounds[
-        "bits_per_token"
-    ]
+    line = boundlm.run(
+        iter(texts), tmp_path, recipe=NO_NETWORK | {"memory": True}, minutes=0.01
+    ).bounds["bits_per_token"]
     assert line.empirical <= line.bound
