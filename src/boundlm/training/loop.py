@@ -73,7 +73,7 @@ class Trainer:
             self.numbers = Levels(task.sizes, settings, task.device)
         else:
             steps = task.first_steps(settings.first_step)
-            self.numbers = RateAware(task.sizes, steps, settings, task.device)
+            self.numbers = RateAware(task.sizes, steps, settings, task.device, task.first_price)
         if "loop" in checkpoint.notes:
             _restore(self.numbers, checkpoint.arrays)
 

@@ -60,10 +60,16 @@ class RateAware(Numbers):
     averaged_to: Tensor
 
     def __init__(
-        self, sizes: list[int], steps: list[float], settings: Training, device: torch.device
+        self,
+        sizes: list[int],
+        steps: list[float],
+        settings: Training,
+        device: torch.device,
+        first_price: float = 0,
     ) -> None:
+        """The price starts at `first_price` times its own, and ramps from there."""
         super().__init__()
-        self.sizes = sizes
+        self.sizes, self.first_price = sizes, first_price
         self.latent = nn.Parameter(torch.zeros(sum(sizes), device=device))
         self.log2_steps = nn.Parameter(torch.tensor(steps, device=device).log2())
         owners = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
@@ -131,7 +137,8 @@ class RateAware(Numbers):
         lower = self.latent.detach().abs().clamp(max=_MAGNITUDES - 2).long()
         slope = slopes[self.owners * (_MAGNITUDES - 1) + lower] * self.latent.detach().sign()
         assert self.latent.grad is not None
-        self.latent.grad.add_(slope, alpha=price * min(1, progress / _PRICE_RAMP))
+        early = max(0, 1 - progress / _PRICE_RAMP)
+        self.latent.grad.add_(slope, alpha=price * (early * self.first_price + 1 - early))
 
     def quantised(self) -> list[Quantised]:
         integers = self.latent.detach().round().clamp(-LARGEST_INTEGER, LARGEST_INTEGER).cpu()

@@ -33,6 +33,9 @@ _CPU_ACTIVATIONS, _GPU_ACTIVATIONS = 1 << 23, 1 << 27
 _ONEDNN_FROM_WIDTH, _MIXED_FROM_WIDTH = 128, 256
 _MIXED_FROM_VOCABULARY = 4096
 _TABLE_LOGITS = 1 << 22
+_FIRST_PRICE_ALONE = 12.0
+"""A network that learns everything itself has large early gradients, and at a low price they fill
+its message with noise that a short run never clears. On a table a low start did better."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Probe:
 
 
 class Task(ABC):
+    first_price = 0.0
+
     def __init__(self, data: TrainingData, spec: NetworkSpec, backbone: Backbone) -> None:
         self.data, self.spec, self.backbone = data, spec, backbone
         self.layout = Layout(backbone, spec.parameterisation, spec.seed)
@@ -176,6 +181,8 @@ class TextTask(Task):
     ) -> None:
         super().__init__(below.data, spec, backbone)
         self.below, self.table = below, table if spec.on_table else None
+        if spec.start != "base" and self.table is None and not spec.parameterisation.dimension:
+            self.first_price = _FIRST_PRICE_ALONE
 
     def objective(self, tensors: list[Quantised]) -> Objective:
         section = encode_network(self.spec, tensors)
