@@ -9,6 +9,8 @@ from tiny_bases import tiny_base, word_documents
 
 import boundlm
 from boundlm import InputError
+from boundlm.codec.container import ModelFile
+from boundlm.models.weights import mixture_weights
 
 DOCUMENTS = word_documents(600)
 RECIPE = {
@@ -38,6 +40,14 @@ def test_tuning_certifies_an_improvement(moved):
     assert certificate.model.rungs[1].bits < 100
     assert 0 < certificate.improvement.bound < certificate.improvement.empirical
     assert any("never saw this corpus" in line for line in certificate.assumptions)
+
+
+def test_a_short_default_run_on_few_documents_still_proves_its_gain(base, tmp_path):
+    path = boundlm.train(word_documents(1500), tmp_path, base=base(), steps=40)
+    file = ModelFile.read(path)
+    assert mixture_weights(file.halvings)[1] >= 1 / 16 and file.size_bits < 1000
+    improvement = boundlm.certify(tmp_path, word_documents(1500)).improvement
+    assert improvement.bound > improvement.empirical / 2 > 0.3
 
 
 def test_verify_accepts_a_moved_copy_of_the_base(moved):

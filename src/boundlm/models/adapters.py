@@ -66,7 +66,8 @@ def _merged(name: str, config: Any, tensors: dict[str, Tensor], model: Any, ids:
     # peft itself only warns of a missing weight, and goes on with the base's scores.
     if missing := set(needed) - set(tensors):
         raise InputError(f"{name} lacks the weight {min(missing)}. Is --base its real base?")
-    if extra := set_peft_model_state_dict(wrapped, tensors).unexpected_keys:
+    loaded: Any = set_peft_model_state_dict(wrapped, tensors)
+    if extra := loaded.unexpected_keys:
         raise InputError(f"The weight {min(extra)} of {name} has no place in this --base.")
     apart = wrapped(input_ids=ids).logits
     if not apart.isfinite().all() or not all(x.isfinite().all() for x in model.parameters()):

@@ -51,7 +51,7 @@ def _normaliser(row: np.ndarray, terms: np.ndarray) -> tuple[np.float32, float]:
         return top, np.nan
     for index in range(len(row)):
         terms[index] = exp_below_zero(row[index] - top)
-    total = len(row)  # Each term is rounded up.
+    total = np.int64(len(row))  # Each term is rounded up.
     for index in range(len(row)):
         total += np.int64(terms[index] * _f32(_UNITS))
     return top, math.log(total / _UNITS) + ALLOWANCE_NATS

@@ -26,6 +26,7 @@ from boundlm.codec.message import ALPHAS, CodedExperts, Given, Section
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.models.experts import Experts
 from boundlm.models.mixture import TokenScores, mixed
+from boundlm.models.network import Network
 from boundlm.models.predictor import Predictor, Text
 from boundlm.models.weights import LARGEST_HALVINGS, REST, default_halvings, mixture_weights
 from boundlm.training.sampling import TrainingData
@@ -47,6 +48,8 @@ class Objective:
     sections: tuple[Section, ...] = ()
     experts: CodedExperts | None = None
     route: Ints | None = None
+    is_on_base: bool = False
+    """Whether the first rung is a pretrained model, over which an improvement will be claimed."""
 
     @classmethod
     def on(cls, sample: Batch, data: TrainingData, question: Question) -> Self:
@@ -59,7 +62,9 @@ class Objective:
 
     def with_rung(self, rung: Predictor, section: Section) -> "Objective":
         sections = (*self.sections, section)
-        return replace(self, token_log2_probs=self._with_columns(rung), sections=sections)
+        is_base = not self.sections and isinstance(rung, Network) and rung.is_plain_base
+        columns, is_on_base = self._with_columns(rung), self.is_on_base or is_base
+        return replace(self, token_log2_probs=columns, sections=sections, is_on_base=is_on_base)
 
     def with_experts(self, experts: Experts, coded: CodedExperts) -> "Objective":
         """On top of the rungs so far, which become the trunk."""
@@ -114,11 +119,14 @@ class Objective:
         return replace(self.charges, weights=mixture_weights(halvings))
 
     def _rungs_bound(self, halvings: tuple[int, ...]) -> float:
-        """The part of the ladder's bound that these weights decide."""
+        """The part of the ladder's bound that these weights decide, and of the one over a base."""
         loss, sample = self._loss("ladder", self._weighted(halvings)), self._ladder_sample
         assert isinstance(loss, Ladder)
-        fee = loss.entry_fee(sample, loss.charges.weights[0]).bound
-        return fee - sum(term.assured for term in loss.rung_terms(sample))
+        return sum(
+            loss.entry_fee(sample, loss.charges.weights[rung]).bound
+            - sum(term.assured for term in loss.rung_terms(sample)[rung:])
+            for rung in range(1 + self.is_on_base)
+        )
 
     @cached_property
     def halvings(self) -> tuple[int, ...]:

@@ -33,9 +33,10 @@ _CPU_ACTIVATIONS, _GPU_ACTIVATIONS = 1 << 23, 1 << 27
 _ONEDNN_FROM_WIDTH, _MIXED_FROM_WIDTH = 128, 256
 _MIXED_FROM_VOCABULARY = 4096
 _TABLE_LOGITS = 1 << 22
-_FIRST_PRICE_ALONE = 12.0
-"""A network that learns everything itself has large early gradients, and at a low price they fill
-its message with noise that a short run never clears. On a table a low start did better."""
+_HIGH_FIRST_PRICE = 12.0
+"""For a network that learns everything itself, or has more numbers than the corpus has units. At a
+low price, early steps fill its message with noise that a short run never clears. On a table a low
+start did better."""
 
 
 @dataclass(frozen=True)
@@ -181,8 +182,9 @@ class TextTask(Task):
     ) -> None:
         super().__init__(below.data, spec, backbone)
         self.below, self.table = below, table if spec.on_table else None
-        if spec.start != "base" and self.table is None and not spec.parameterisation.dimension:
-            self.first_price = _FIRST_PRICE_ALONE
+        is_bare = spec.start != "base" and not spec.parameterisation.dimension
+        if self.table is None and (is_bare or sum(self.sizes) > self.data.units):
+            self.first_price = _HIGH_FIRST_PRICE
 
     def objective(self, tensors: list[Quantised]) -> Objective:
         section = encode_network(self.spec, tensors)
