@@ -5,7 +5,7 @@ import io
 import json
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,7 +20,8 @@ from boundlm.certificate.verification import recheck, recheck_comparison, subjec
 from boundlm.codec.builder import Builder, named_by_file
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.codec.loading import decode
-from boundlm.corpus.store import Corpus
+from boundlm.corpus.downloads import download
+from boundlm.corpus.store import Corpus, is_store
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.devices import Processes, pick_device
 from boundlm.errors import InputError, UnsoundModelError, VerificationError
@@ -28,6 +29,7 @@ from boundlm.folders import refuse_unsettled
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.keywords import Only, public
 from boundlm.models.external import load_external
+from boundlm.models.hub import ADAPTER_CONFIG
 from boundlm.options import Copies, Device, ModelCopies
 from boundlm.progress import remark
 from boundlm.requirements import gated
@@ -113,8 +115,8 @@ class _Opener:
 
 def _held_out_corpus(stated: Certificate, tokenizer: Tokenizer) -> Corpus | None:
     name = stated.holdout.file
-    # The certificate chooses this path, and a pipe or a device would be read for ever.
-    if name is None or not (os.path.isfile(name) or os.path.isdir(name)):
+    # The certificate chooses this path. A pipe, a device or a whole tree would be read for ever.
+    if name is None or not (os.path.isfile(name) or is_store(Path(name))):
         return None
     try:
         # It could name a private file, whose first document reading would show.
@@ -123,6 +125,26 @@ def _held_out_corpus(stated: Certificate, tokenizer: Tokenizer) -> Corpus | None
     except (InputError, VerificationError):
         return None
     return corpus if corpus.info.sha256 == stated.holdout.sha256 else None
+
+
+def _other_revisions(found: Certificate | Comparison, copied: list[str]) -> Iterator[str]:
+    """The author chose each revision. It may be an untrained one, or a stranger's proposal."""
+    pins: dict[tuple[str | None, str | None], None] = {}
+    for x in found.models if isinstance(found, Comparison) else [found.model]:
+        pairs = (x.name, x.revision), (x.base, x.base_revision), (x.tokenizer, x.tokenizer_revision)
+        pins |= dict.fromkeys(pairs)
+    for name, revision in pins:
+        if name is None or revision is None or name in copied:
+            continue
+        current = None
+        with suppress(InputError):
+            if not is_local(name):
+                current = download(name, "config.json", ADAPTER_CONFIG, "tokenizer.json")
+        if current is None or current.parent.name != revision:
+            yield (
+                f"That revision {revision} of {name} is the model that is known by that name: it "
+                "is not the current one of its main branch. Look at the repository's history."
+            )
 
 
 def read_twice(source: Source) -> Source:
@@ -183,6 +205,7 @@ def verify(
         "was not tied to that name. To check it, verify without the copy."
         for name in dict.fromkeys(opener.untied)
     ]
+    untied += _other_revisions(found, opener.untied)
     for line in (unchecked := (*(found.unchecked or ()), *untied)):
         remark(f"Not checked: {line}")
     return found.changed(unchecked=unchecked or None)

@@ -16,12 +16,14 @@ from sources import write_lines
 from tiny_bases import CONTEXT, tiny_base, word_documents
 
 import boundlm
-from boundlm import InputError, VerificationError
+from boundlm import InputError, VerificationError, verifying
 from boundlm.codec.builder import given_by
-from boundlm.codec.v2.sections import encode_network
+from boundlm.codec.v2.sections import encode_memory, encode_network
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.models.hub import ModelFiles
+from boundlm.models.interpolation import Memory
 from boundlm.models.specs import base_spec
+from boundlm.report.explanation import Explanation
 
 TEXTS = sentences(40)
 
@@ -122,3 +124,39 @@ def test_a_file_that_the_certificate_names_is_never_shown(tmp_path, capsys):
     rewrite(tmp_path / "certificate.json", lambda x: x["holdout"].update(file=str(private)))
     assert "missing or changed" in boundlm.verify(tmp_path, TEXTS).unchecked[0]
     assert "a secret" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("prompt", ["answers.Text", "ANSWERS"])
+def test_the_answer_cannot_be_its_own_prompt_under_another_spelling(prompt):
+    rows = [{"answers": {"text": text}} for text in TEXTS]
+    with pytest.raises(InputError, match="cannot be both"):
+        boundlm.prepare(rows, prompt=prompt, text="answers.text")
+
+
+def test_the_columns_are_named_and_a_repeated_one_is_a_warning(tmp_path):
+    (tmp_path / "model.blm").write_bytes(word_model().to_bytes())
+    rows = [{"answer": text} for text in TEXTS]
+    boundlm.certify(tmp_path, rows, tmp_path / "run", text=["answer", "Answer"])
+    said = " ".join(boundlm.verify(tmp_path / "run", rows).assumptions)
+    assert "Warning: --text names the same column" in said and "('answer', 'Answer')" in said
+
+
+@pytest.mark.parametrize("handicap", [{"on_table": True}, {"context": 1, "stride": 1}])
+def test_a_handicapped_base_is_no_yardstick(base, tmp_path, handicap):
+    given = given_by(load_tokenizer(str(base)), ModelFiles.find(str(base)))
+    sections = (
+        encode_memory(*[Memory.blank(given.vocabulary)] * 2),
+        encode_network(base_spec(CONTEXT).changed(**handicap)),
+    )
+    (tmp_path / "model.blm").write_bytes(replace(file_of(sections), given=given).to_bytes())
+    found = boundlm.certify(tmp_path, word_documents(5))
+    assert "handicapped-base" in found.assumption_codes
+    assert "base model" not in Explanation(found).yardsticks
+
+
+def test_a_revision_that_is_not_the_current_one_is_named(monkeypatch, tmp_path):
+    found = write_run(tmp_path, word_model(), TEXTS)
+    monkeypatch.setattr(verifying, "download", lambda *_: tmp_path / ("a" * 40) / "config.json")
+    for revision, count in (("a" * 40, 0), ("b" * 40, 1)):
+        model = found.model.changed(base="famous/model", base_revision=revision)
+        assert len(list(verifying._other_revisions(found.changed(model=model), []))) == count

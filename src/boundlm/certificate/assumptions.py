@@ -44,6 +44,12 @@ def about_the_corpus(corpus: CorpusSummary, unit: str = "document") -> Assumed:
                 "chance repeats, the documents are not independent."
             ),
         )
+    reading = corpus.reading.model_dump(exclude_defaults=True, exclude={"encoding", "group"})
+    if reading:
+        options = ", ".join(
+            f"--{key.replace('_', '-')} {value!r}" for key, value in reading.items()
+        )
+        yield None, f"The claim is about the documents that these options make: {options}."
     if corpus.reading.group is not None:
         yield (
             "grouped",
@@ -65,11 +71,25 @@ def about_the_corpus(corpus: CorpusSummary, unit: str = "document") -> Assumed:
         yield "undecodable", sentence
 
 
-def about_the_model(model: ModelSummary, is_enforced: bool) -> Assumed:
+def handicapped(handicaps: tuple[str, ...]) -> str:
+    return (
+        f"Warning: the figures for the base are those of a handicapped base: it "
+        f"{'; it '.join(handicaps)}. The base as published may be better than this model."
+    )
+
+
+def _pinned(name: str, revision: str | None) -> str:
+    return name if revision is None else f"{name} (revision {revision[:12]})"
+
+
+def about_the_model(model: ModelSummary, is_enforced: bool, handicaps: tuple[str, ...]) -> Assumed:
     if model.name is not None:
         yield (
             "model-unseen",
-            (f"The model {model.name} never saw these documents, and was chosen without them."),
+            (
+                f"The model {_pinned(model.name, model.revision)} never saw these documents, and "
+                "was chosen without them."
+            ),
         )
     else:
         for kind, name in (("tokenizer", model.tokenizer), ("base", model.base)):
@@ -84,15 +104,19 @@ def about_the_model(model: ModelSummary, is_enforced: bool) -> Assumed:
         if model.tokenizer_sha256:
             yield (
                 "tokenizer-fixed",
-                f"The tokenizer {model.tokenizer} was fixed without this corpus.",
+                f"The tokenizer {_pinned(model.tokenizer, model.tokenizer_revision)} was fixed "
+                "without this corpus.",
             )
     if model.base:
         yield (
             "base-unseen",
-            f"The base {model.base} never saw this corpus, and was chosen without it.",
+            f"The base {_pinned(model.base, model.base_revision)} never saw this corpus, and was "
+            "chosen without it.",
         )
     if model.name is not None and model.base and is_local(model.base):
         yield "local-base", f"Warning: the base {model.base} is local, so it may be any model."
+    if handicaps:
+        yield "handicapped-base", handicapped(handicaps)
     if not is_enforced:
         yield (
             "causal-on-trust",
@@ -161,9 +185,11 @@ def _about_the_holdout(certificate: Certificate) -> Assumed:
         yield None, f"{count:,} held-out documents have exact copies among the certified ones."
 
 
-def assumptions(certificate: Certificate, is_enforced: bool) -> dict[str, Any]:
+def assumptions(
+    certificate: Certificate, is_enforced: bool, handicaps: tuple[str, ...]
+) -> dict[str, Any]:
     return as_fields(
-        about_the_model(certificate.model, is_enforced),
+        about_the_model(certificate.model, is_enforced, handicaps),
         about_the_corpus(certificate.corpus, certificate.unit),
         _about_the_holdout(certificate),
         about_the_question(certificate.subsampled, certificate.fresh),

@@ -126,7 +126,10 @@ def compare(
     models = [side.subject.identity for side in sides]
     corpora = [CorpusSummary.of(side.corpus.info) for side in sides]
     assumed = assumptions.as_fields(
-        *(assumptions.about_the_model(x.subject.identity, x.subject.is_enforced) for x in sides),
+        *(
+            assumptions.about_the_model(x.subject.identity, x.subject.is_enforced, ())
+            for x in sides
+        ),
         *map(assumptions.about_the_corpus, corpora),
         assumptions.about_the_question(sample.is_drawn, entropy is not None),
     )

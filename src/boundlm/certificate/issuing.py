@@ -88,6 +88,7 @@ def issue(
     held_out_corpus: Corpus | None = None,
     *,
     plan: Plan | None = None,
+    minutes: float = 0,
     format: int = 2,
     entropy: bytes | None = None,
 ) -> Issued:
@@ -100,7 +101,7 @@ def issue(
     setting = Setting(corpus, certified, asked, format)
     lengths, tokens = corpus.scored_lengths[certified], int(lengths_of(corpus, certified).sum())
     cost, leading = subject.costs(setting, tokens / len(certified))
-    plan = plan or choose_plan(question, cost, leading, len(certified), tokens)
+    plan = plan or choose_plan(question, cost, leading, len(certified), tokens, minutes)
     work = work.on((subject.pins, info.sha256, question, holdout, plan, entropy))
 
     def scored(title: str, source: Corpus, documents: Ints) -> Scores:
@@ -157,5 +158,5 @@ def issue(
         improvement=found.improvement,
         assumptions=(),
     )
-    assumed = assumptions(certificate, subject.is_enforced)
+    assumed = assumptions(certificate, subject.is_enforced, subject.handicaps)
     return Issued(certificate.changed(**assumed), lines, sample)

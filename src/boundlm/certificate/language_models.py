@@ -38,8 +38,6 @@ class TextSubject(Subject):
     """As the file has them, which may be less than is charged."""
     base: Network | None = None
     """The model over which an improvement is claimed."""
-    handicaps: tuple[str, ...] = ()
-    """The ways in which that is read worse than by the fixed rule, each to follow "it"."""
 
     @property
     def identity(self) -> ModelSummary:
@@ -119,8 +117,11 @@ class FileSubject(TextSubject):
         self.is_enforced = all(network.is_enforced for network in networks)
         plain = [rung for rung in model.rungs if isinstance(rung, Network) and rung.is_plain_base]
         self.base = plain[-1] if plain else None
-        foreign = ["reads tokens that are not its own"] * model.has_foreign_tokenizer
-        self.handicaps = (*self.base.handicaps, *foreign) if self.base else ()
+        bases = [rung for rung, name in zip(model.rungs, self.names, strict=True) if name == "base"]
+        found = [phrase for rung in bases for x in rung.networks for phrase in x.handicaps]
+        found += ["adds its logits to a table's"] * (len(bases) > len(plain))
+        found += ["reads tokens that are not its own"] * model.has_foreign_tokenizer
+        self.handicaps = tuple(dict.fromkeys(found))
         self.pins = summaries.pins_of(file) | {"alpha": file.alpha}
         self.pins["windows"] = self.base and summaries.windows_of(self.base)
 

@@ -35,17 +35,27 @@ class Plan:
 
 
 def choose_plan(
-    question: Question, whole: Cost, leading: Sequence[Cost], documents: int, tokens: int
+    question: Question,
+    whole: Cost,
+    leading: Sequence[Cost],
+    documents: int,
+    tokens: int,
+    minutes: float = 0,
 ) -> Plan:
-    """`whole` is the cost of all lines; `leading[k]`, of the gains of the first k + 1 parts."""
+    """`whole` is the cost of all lines; `leading[k]`, of the gains of the first k + 1 parts.
+
+    A run of many `minutes` can spare more for scoring.
+    """
     draws, length = question.draws(documents), tokens / documents
     everything = whole.seconds(documents, length)
-    allowed = _NEARLY_ALL_SECONDS if documents <= 2 * USUAL_DRAWS else _CHEAP_SECONDS
+    allowed = max(_CHEAP_SECONDS, 6 * minutes)
+    if documents <= 2 * USUAL_DRAWS:
+        allowed = max(_NEARLY_ALL_SECONDS, 30 * minutes)
     if draws is None or (question.samples is None and everything <= allowed):
         return Plan(None, seconds=everything)
     quick = [cost for cost in leading if cost.seconds_per_token <= _CENSUS_SECONDS_PER_TOKEN]
     times = [cost.seconds(documents, length) for cost in quick]
-    afforded = [seconds for seconds in times if seconds <= _CENSUS_SECONDS]
+    afforded = [seconds for seconds in times if seconds <= max(_CENSUS_SECONDS, 20 * minutes)]
     if question.samples is None and len(afforded) < len(times):
         affordable = int(_CHEAP_SECONDS / whole.seconds(1, length, drawn=True))
         draws = max(draws, min(affordable, _MOST_DRAWS, documents - 1))

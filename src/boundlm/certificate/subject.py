@@ -42,6 +42,8 @@ class Subject(ABC):
     tokenizer: str
     tokenizer_sha256: str
     vocabulary: int
+    handicaps: tuple[str, ...] = ()
+    """The ways in which its base is read worse than by the fixed rule, each to follow "it"."""
     is_enforced: bool
     """Whether it is causal by construction, and not on the word of whoever made its base."""
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from boundlm.certificate.assumptions import is_local
+from boundlm.certificate.assumptions import handicapped, is_local
 from boundlm.certificate.fields import Part
 from boundlm.certificate.plan import Plan
 from boundlm.certificate.record import Certificate
@@ -99,10 +99,7 @@ def corrected(found: Certificate, classes: int, handicaps: tuple[str, ...]) -> C
         warnings += [line for line in found.assumptions if "look ahead" in line]
     if written.improvement and handicaps:
         written = written.changed(improvement=written.improvement.changed(limits=handicaps))
-        warnings.append(
-            f"Warning: the improvement is over a handicapped base: it {'; it '.join(handicaps)}. "
-            "The base as published may be better than this model."
-        )
+    warnings += [handicapped(handicaps)] if handicaps else []
     if found.model.label_bits:
         line, guess = written.bounds["error"], 1 - 1 / classes
         line = line.changed(random_guess=guess, vacuous=line.bound >= guess)

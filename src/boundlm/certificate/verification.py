@@ -26,7 +26,7 @@ from boundlm.corpus.splits import split
 from boundlm.corpus.store import Corpus, warning_code
 from boundlm.errors import InputError, VerificationError
 
-_BINDING_WARNINGS = ("cut-sequences", "cut-text", "altered-answers")
+_BINDING_WARNINGS = ("cut-sequences", "cut-text", "altered-answers", "repeated-text")
 _MANY_DOCUMENTS = 10
 
 
@@ -159,9 +159,8 @@ def _in_its_format(issued: Issued, subject: Subject) -> Certificate:
     if issued.certificate.format != 1:
         return issued.certificate
     counts = issued.sample.census.class_counts
-    handicaps = subject.handicaps if isinstance(subject, TextSubject) else ()
     classes = 0 if counts is None else int(np.count_nonzero(counts))
-    return v1.corrected(issued.certificate, classes, handicaps)
+    return v1.corrected(issued.certificate, classes, subject.handicaps)
 
 
 def _plan(stated: Certificate, subject: Subject) -> Plan:
@@ -191,7 +190,9 @@ def recheck(
         raise _wrong(["it holds out more documents than there are"])
     check_draws(stated, question, len(corpus) - stated.holdout.documents)
     if stated.holdout.file is not None and held_out is None:
-        unchecked.append(f"The held-out figures, as {stated.holdout.file} is missing or changed.")
+        unchecked.append(
+            f"The held-out figures, as {stated.holdout.file} is missing or changed, or a folder."
+        )
         without = {name: line.changed(held_out=None) for name, line in stated.bounds.items()}
         stated = stated.changed(bounds=without, holdout=stated.holdout.changed(also_in_corpus=None))
     elif held_out is not None and stated.format == 1:

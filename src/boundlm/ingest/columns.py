@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 from boundlm.errors import InputError
@@ -73,8 +74,14 @@ def choose(
     if is_guessed := not text:
         text = (_only_text(others, sample, source, intake),)
     for option, name in ("label", label), ("prompt", prompt):
-        if name in text:
+        if name is not None and any(_overlap(name, other) for other in text):
             raise InputError(f"{source}: the column {name!r} cannot be both --text and --{option}.")
+    if any(_overlap(*pair) for pair in combinations(text, 2)):
+        intake.warn(
+            "repeated-text",
+            "--text names the same column more than once, so each document repeats itself, and "
+            "is far easier to predict than the column's text.",
+        )
     intake.one_document_per("row")
     intake.note(f"the text is in column {' followed by '.join(map(repr, text))}")
     if prompt is not None:
@@ -83,6 +90,12 @@ def choose(
     taken = {folded(name) for name in (*text, prompt)}
     beside = tuple(name for name in wanted if name not in taken)
     return Columns(text, label, group, prompt, beside, is_guessed)
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether two names lead to the same cell, or one to a field within the other."""
+    first, second = (f"{folded(name)}." for name in (one, other))
+    return first.startswith(second) or second.startswith(first)
 
 
 def no_such_column(source: object, wanted: str, option: str, names: Sequence[str]) -> InputError:

@@ -79,10 +79,11 @@ def certificate_files(
     question: Question,
     holdout: tuple[Holdout, Corpus | None],
     report: tuple[Path, Source, Log] | None,
+    minutes: float = 0,
 ) -> tuple[Certificate, dict[str, bytes | str]]:
     """`report` is the folder, the corpus as the user named it, and the training log."""
     model = decode(file, builder)
-    issued = issue(subject_of(model), work, corpus, question, *holdout)
+    issued = issue(subject_of(model), work, corpus, question, *holdout, minutes=minutes)
     certificate = issued.certificate
     if report is None or not work.processes.leads:
         return certificate, {}

@@ -132,7 +132,9 @@ class _Job:
         if certifies:
             asked = self.corpus, self.question, self.holdout
             report = folder.path, self.source, log
-            certificate, files = certificate_files(file, self.builder, self.work, *asked, report)
+            certificate, files = certificate_files(
+                file, self.builder, self.work, *asked, report, self.recipe.minutes
+            )
         # Resuming what is finished must not take its certificate away.
         if self.work.processes.leads and (certifies or folder.has_checkpoint):
             record = TrainingRecord(

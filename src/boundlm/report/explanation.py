@@ -65,9 +65,11 @@ class Explanation:
         """What to compare the bound with, apart from random guessing."""
         model, gain = self.certificate.model, self.certificate.improvement
         base = [rung.loss for rung in model.rungs if rung.name == "base"]
+        is_fair = not any("handicapped base" in line for line in self.certificate.assumptions)
+        base_loss = (gain and gain.base_loss) or (base[0] if base else None)
         found = {
             "token frequencies": self.line.token_entropy,
-            "base model": (gain and gain.base_loss) or (base[0] if base else None),
+            "base model": base_loss if is_fair else None,
             "majority class": self.line.majority_class,
         }
         return {name: value for name, value in found.items() if value is not None}

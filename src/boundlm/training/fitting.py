@@ -28,7 +28,7 @@ from boundlm.training.planner import LEAST_GAIN, NETWORK_GAIN, Planner
 from boundlm.training.recipe import Recipe
 from boundlm.training.sampling import TrainingData
 from boundlm.training.tasks import Task, TextTask
-from boundlm.training.timetable import Timetable
+from boundlm.training.timetable import Timetable, documents_to_score
 from boundlm.training.word_fitting import fit_words
 
 _PROBE_MULTIPLICATIONS = 8e10
@@ -142,7 +142,9 @@ class Fitting:
     def _deadline(self, task: Task, sample: Batch, passes: int, tables_seconds: float) -> float:
         """When training must end, for scoring to finish within the minutes."""
         once = task.scoring_seconds(sample)
-        tokens = self.scored_documents * self.data.lengths.mean()
+        nominal = passes * task.rung(task.unchanged()).nominal_seconds(ranked=True)
+        job = self.data, self.question, self.recipe.minutes, self.scored_documents
+        tokens = documents_to_score(*job, nominal) * self.data.lengths.mean()
         scoring = passes * once * tokens / len(sample.tokens)
         if self.scored_documents:
             scoring += tables_seconds

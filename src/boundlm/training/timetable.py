@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from boundlm.certificate.plan import choose_plan
+from boundlm.certificate.plan import Cost, choose_plan
 from boundlm.certificate.question import Question
 from boundlm.certificate.scoring import text_costs
 from boundlm.claims.units import UNITS
@@ -26,10 +26,20 @@ class Timetable:
         data, documents = self.data, len(self.data.documents)
         costs = text_costs(mixture, UNITS[self.question.unit], data.tokens / documents)
         held_out = costs[0].seconds(len(data.corpus) - documents, data.tokens / documents)
-        plan = choose_plan(self.question, *costs, documents, data.tokens)
+        plan = choose_plan(self.question, *costs, documents, data.tokens, self.minutes)
         return self.will_score * (plan.seconds + held_out)
 
     def deadline(self, mixture: Mixture) -> float:
         """On the checkpoint's clock. However long scoring takes, training gets a third."""
         scoring = self.scoring_seconds(mixture) / self.checkpoint.work.processes.count
         return max(20 * self.minutes, 60 * self.minutes - scoring - _SECONDS_BESIDES_SCORING)
+
+
+def documents_to_score(
+    data: TrainingData, question: Question, minutes: float, if_drawn: int, seconds_per_token: float
+) -> int:
+    """`if_drawn`, unless a model of this nominal speed will be scored on every document."""
+    plan = choose_plan(
+        question, Cost(seconds_per_token), [], len(data.documents), data.tokens, minutes
+    )
+    return max(if_drawn, len(data.corpus)) if if_drawn and plan.draws is None else if_drawn

@@ -25,6 +25,7 @@ from boundlm.progress import progress_bar, remark
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.recipe import Recipe
 from boundlm.training.sampling import TrainingData
+from boundlm.training.timetable import documents_to_score
 from boundlm.training.word_search import BoundOf, WordSearch
 
 _HEADER_BITS = 8
@@ -139,6 +140,8 @@ def fit_words(
         )
     work, seconds, pools = checkpoint.work, 60 * recipe.minutes, _first_token_pools(builder.base)
     encoder = TextEncoder(builder.base, builder.tokenizer, pools, builder.device)
+    job = data, question, seconds / 60, scored_documents
+    scored_documents = documents_to_score(*job, encoder.nominal_seconds())
     budget = _budget(data, encoder, seconds, scored_documents, work.processes.count)
     documents = data.random(0, 2).permutation(data.documents)[: budget.documents]
 
