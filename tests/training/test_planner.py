@@ -73,7 +73,7 @@ def test_the_search_goes_on_until_its_deadline_or_says_why_not(tmp_path, monkeyp
     monkeypatch.setattr(expert_search.ExpertFitter, "ladders", timed)
     monkeypatch.setattr(checkpoints.Checkpoint, "seconds", property(lambda _: now[0]))
     monkeypatch.setattr(expert_search, "_IDLE_ROUNDS", 1)
-    monkeypatch.setattr(expert_search, "_LEAST_GAIN", 0.03)
+    monkeypatch.setattr(expert_search, "_LEAST_GAIN", 0.1)
     found = {}
     for minutes in (1.5, 600):
         now[0] = 0

@@ -124,7 +124,7 @@ class NgramTable(Predictor):
         """From a logit per symbol of a token."""
         logits, shapes = logits - logits.max(), alphabet.shape_of[: len(logits)]
         _check(logits)
-        sums = np.bincount(shapes, np.exp(logits * UNIT_NATS))
+        sums = np.bincount(shapes, np.exp(logits * UNIT_NATS)).astype(np.float64)
         return cls(alphabet, Unigrams(logits, sums, np.lexsort((-logits, shapes))), bare_tree())
 
     @cached_property

@@ -38,8 +38,8 @@ class CountedText:
     @classmethod
     def draw(cls, data: TrainingData, alphabet: Alphabet, most_tokens: int) -> Self:
         chosen, lengths = data.drawn(most_tokens, purpose=0)
-        arrays = (np.empty(lengths.sum(), kind) for kind in (np.int32, np.int32, np.float32))
-        counted = cls(data, chosen, lengths, *arrays, units=0)
+        inputs, tokens = np.empty((2, lengths.sum()), np.int32)
+        counted = cls(data, chosen, lengths, inputs, tokens, np.empty(len(tokens), np.float32), 0)
         for places, text in counted._pieces():
             counted.inputs[places] = input_symbols(text, alphabet)
             counted.tokens[places] = alphabet.symbol_of[text.batch.tokens]

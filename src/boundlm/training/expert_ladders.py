@@ -95,7 +95,8 @@ def fit_ladder(
     sweeps: int,
 ) -> tuple[list[DecodedTable], list[Section]]:
     """`prices` are the search's own."""
-    search, tables, sections = NgramSearch(counts, shared, style), [shared], []
+    search, tables = NgramSearch(counts, shared, style), [shared]
+    sections: list[Section] = []
     for price in prices:
         search.improve((4 if sections else 8) * price, price, sweeps)
         section, table = encode_expert_rung(search.changes(), tables[-1], style, cuts)

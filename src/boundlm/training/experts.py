@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -41,6 +41,12 @@ class Split:
     @cached_property
     def router(self) -> Router:
         return Router.of(table_under(self.trunk.builder, self.trunk.rungs), self.parts)
+
+    def changed(self, **fields: Any) -> Self:
+        """With another fee or memory. The routing stays, and need not be worked out again."""
+        split = replace(self, **fields)
+        vars(split).update(router=self.router, sampled_places=self.sampled_places)
+        return split
 
     @property
     def count(self) -> int:
@@ -91,7 +97,8 @@ class Split:
         under, owners = self.trunk.objective.token_log2_probs[places, -1], self._owners[places]
         sums = [np.bincount(owners, x / math.log(2) - under, len(lengths)) for x in log_probs]
         used = np.bincount(owners, minlength=len(lengths)) > 0
-        gain, halvings = self.terms.certified(np.column_stack(sums)[used], lengths[used], sections)
+        log2_ratios = np.column_stack(sums).astype(np.float64)[used]
+        gain, halvings = self.terms.certified(log2_ratios, lengths[used], sections)
         return gain, CodedExpert(tuple(sections), halvings)
 
     def bound(self, gains: Sequence[float]) -> float:
@@ -163,15 +170,12 @@ class Fitted:
         pairs = zip(self.ladders, other.rejudged(reach=0).ladders, strict=True)
         return replace(self, ladders=[max(pair, key=lambda x: x.gain) for pair in pairs])
 
-    def rejudged(self, reach: int = 1) -> Self:
+    def rejudged(self, reach: int = 1) -> "Fitted":
         """By the tiers as they will be scored, and with the best fee within `reach`."""
         tiers = [tier.score(self.split.text, ranked=False)[0] for tier in self.experts.tiers]
 
-        def with_fee(fee_bits: int) -> Self:
-            split, ladders = replace(self.split, fee_bits=fee_bits), []
-            split.__dict__.update(
-                router=self.split.router, sampled_places=self.split.sampled_places
-            )
+        def with_fee(fee_bits: int) -> "Fitted":
+            split, ladders = self.split.changed(fee_bits=fee_bits), []
             for expert, ladder in enumerate(self.ladders):
                 own = [tier[split.sampled_places[expert]] for tier in tiers[: len(ladder.tables)]]
                 gain, coded = split.judged(expert, own, ladder.coded.sections)
@@ -182,11 +186,11 @@ class Fitted:
         fees = range(max(1, now - reach), min(MAX_FEE_BITS, now + reach) + 1)
         return min(map(with_fee, fees), key=lambda fitted: fitted.bound)
 
-    def with_refitted_memory(self) -> Self:
+    def with_refitted_memory(self) -> "Fitted":
         """The router's section is charged to every expert, so all their gains set its price."""
         multiple = max(sum(ladder.gain for ladder in self.ladders), 0.05)
         changes = self.split.trunk.refitted_memory(plain(self.typical_tier), multiple)
-        return replace(self, split=replace(self.split, memory_changes=changes)).rejudged()
+        return replace(self, split=self.split.changed(memory_changes=changes)).rejudged()
 
 
 class ExpertFitter:
@@ -211,9 +215,8 @@ class ExpertFitter:
         lowest = counted.price(min(schedule.price for schedule in schedules))
         counts = count_ngrams(counted, self._places[expert], shared, STYLE, lowest)
         places, cuts = split.sampled_places[expert], split.router.cuts[expert : expert + 2]
-        tokens, added, kept = (
-            x[places] for x in (split.text.batch.tokens, self._added, self._kept)
-        )
+        tokens = split.text.batch.tokens[places]
+        added, kept = self._added[places], self._kept[places]
         for schedule in schedules:
             prices = [counted.price(price) for price in schedule.prices()]
             tables, sections = fit_ladder(counts, shared, STYLE, cuts, prices, sweeps)

@@ -195,9 +195,8 @@ class NgramCounts:
             if not kept.any():
                 break
             keys, masses, was, edges = keys[kept], masses[kept], was[kept], np.cumsum(counts[kept])
-            into = _Positions(
-                *(np.empty(edges[-1], x.dtype) for x in held[:3]), np.append(0, edges)
-            )
+            places, tokens = np.empty((2, edges[-1]), np.int32)
+            into = _Positions(places, tokens, np.empty(edges[-1], np.float32), np.append(0, edges))
             _split(held, earlier, keys, into, len(shapes))
             held, above, first = into, first, first + len(parents)
             parents, symbols = keys >> 32, keys & _LOW

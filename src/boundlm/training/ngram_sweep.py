@@ -22,6 +22,7 @@ SHARED_NODE = 0.8
 """A node that only leads to another bears this part of its bits, as others may come to use it."""
 _FACTORS = np.exp(np.arange(-1024, 1025) * UNIT_NATS)
 _TINY = 1e-30
+_compiled = njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
 
 
 class Sweeping(NamedTuple):
@@ -61,7 +62,7 @@ class Pricing(NamedTuple):
 SUMS, FACTOR, REACH, EXPECTED = range(4)
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@_compiled
 def _descend(search: Sweeping, node: int) -> None:
     """Work out a node's odds from its parent's, and what it expects if it has no children."""
     (parents, _, _, first_entry, targets, before, _), _, masses, _, links = search[:5]
@@ -90,7 +91,7 @@ def _descend(search: Sweeping, node: int) -> None:
         sheets[node, EXPECTED, shape] = sheets[node, SUMS, shape] * (masses[node] / total)
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@_compiled
 def _ascend(search: Sweeping, first: int) -> None:
     """Let each node in the table, from `first` on, answer for its part of its parent's mass."""
     (parents, _, _, first_entry, targets, _, _), _, masses, _, links = search[:5]
@@ -114,7 +115,7 @@ def _ascend(search: Sweeping, first: int) -> None:
                 excess[link] += excess[entry] + (odds[entry] - odds[link]) * reach
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@_compiled
 def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
     """Improve one node's entries in turn, and return the gain less the price of their bits.
 
@@ -190,7 +191,7 @@ def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
     return gained
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@_compiled
 def _any(changes: Ints) -> bool:
     found = False
     for change in changes:
@@ -198,7 +199,7 @@ def _any(changes: Ints) -> bool:
     return found
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@_compiled
 def sweep(search: Sweeping, pricing: Pricing) -> None:
     (parents, _, _, first_entry, _, _, _), level_starts, masses = search[:3]
     naming_bits, written, changes, holders = search[7:11]

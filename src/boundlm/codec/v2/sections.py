@@ -65,4 +65,4 @@ def read(given: Given, sections: Sequence[Section], experts: CodedExperts | None
         if (kind := decoder.natural(0)) >= len(KINDS):
             raise InputError("it has a section of an unknown kind")
         rungs.append(list(KINDS.values())[kind](decoder, section, given, tuple(rungs)))
-    return Blueprints(rungs, experts and CodedTableExperts.read(experts, given))
+    return Blueprints(rungs, CodedTableExperts.read(experts, given) if experts else None)

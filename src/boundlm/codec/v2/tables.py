@@ -66,10 +66,12 @@ class Heading:
 
 
 def code_heading(coder: Coder, heading: Heading | None, vocabulary: int, is_first: bool) -> Heading:
-    style, blank = code_style(coder, heading and heading.style), Memory.blank(vocabulary)
+    style, blank = code_style(coder, heading.style if heading else None), Memory.blank(vocabulary)
     if is_first:
-        return Heading(style, blank, code_zipf(coder, heading and heading.zipf, Zipf(vocabulary)))
-    return Heading(style, code_memory(coder, heading and heading.memory_changes, blank))
+        return Heading(
+            style, blank, code_zipf(coder, heading.zipf if heading else None, Zipf(vocabulary))
+        )
+    return Heading(style, code_memory(coder, heading.memory_changes if heading else None, blank))
 
 
 def table_rung(
