@@ -57,7 +57,8 @@ def test_claims_that_cannot_use_experts_get_none(tmp_path, claim):
 
 @pytest.mark.parametrize(("memory", "first"), [(False, "frequencies"), (True, "memory")])
 def test_memory_is_a_switch(tmp_path, memory, first):
-    boundlm.train(chain(100, 40), tmp_path, recipe=NO_NETWORK | {"memory": memory}, steps=0)
+    texts = [text * 8 for text in chain(100, 6)]
+    boundlm.train(texts, tmp_path, recipe=NO_NETWORK | {"memory": memory}, steps=0)
     assert boundlm.inspect(tmp_path).rungs[1].name == first
 
 

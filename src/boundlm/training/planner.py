@@ -93,6 +93,14 @@ class Planner:
         self.checkpoint.notes["sections"].append(trunk.sections[-1].coded.hex())
         self.checkpoint.log(stage="table", bits=int(trunk.objective.bits[-1]), bound=trunk.bound)
 
+    def _openings(self, empty: Trunk, counted: CountedText) -> list[Trunk]:
+        """Ever longer ladders of memory; none if token frequencies do better without it."""
+        trunks, price = [empty], self.recipe.tables.frequency_price
+        for rung, section in first_rungs(empty.objective):
+            trunks.append(trunks[-1].with_rung(rung, section))
+        bare, under = (x.with_table(counted, price, contexts=False) for x in (empty, trunks[-1]))
+        return trunks[1:] if min(trunks[-1].bound, under.bound) < bare.bound else []
+
     def _plain_ladders(
         self, empty: Trunk, counted: CountedText
     ) -> tuple[list[Trunk], list[Trunk], CountedText]:
@@ -102,8 +110,8 @@ class Planner:
         for rung, section in zip(text_rungs(self.builder, saved), saved, strict=True):
             trunks.append(trunks[-1].with_rung(rung, section))
         if "openings" not in notes:
-            for rung, section in first_rungs(empty.objective) if self.recipe.memory else ():
-                self._keep(trunks, trunks[-1].with_rung(rung, section))
+            for opening in self._openings(empty, counted) if self.recipe.memory else ():
+                self._keep(trunks, opening)
             notes["openings"] = len(trunks) - 1
         openings = trunks[1 : 1 + notes["openings"]]
         # Memory on letters starts out doing the tables' work too, so it is no guide for them yet.
