@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from handmade import (
@@ -82,11 +83,11 @@ def test_a_configuration_cannot_point_outside_its_hash(base, tmp_path, setting):
         boundlm.evaluate(copy, word_documents(2))
 
 
-def test_a_template_that_blanks_the_answers_is_a_warning(base, tmp_path):
+@pytest.mark.parametrize("instead", ["", "w1 w1 w1 w2", "     w2"])
+def test_a_template_that_blanks_or_pads_the_answers_is_a_warning(base, tmp_path, instead):
     copy = shutil.copytree(base, tmp_path / "copy")
-    (copy / "chat_template.jinja").write_text(
-        "{% for m in messages %}{{ m.content | replace('w2', '') }}<|endoftext|>{% endfor %}"
-    )
+    turn = "{{ m.content | replace('w2', '?') }}<|endoftext|>".replace("?", instead)
+    (copy / "chat_template.jinja").write_text("{% for m in messages %}" + turn + "{% endfor %}")
     turns = [{"role": "user", "content": "w1"}, {"role": "assistant", "content": "w2 w3"}]
     found = boundlm.evaluate(copy, [{"messages": turns}], score="assistant")
     assert any(line.startswith("Warning: The chat template drops") for line in found.assumptions)
@@ -160,3 +161,19 @@ def test_a_revision_that_is_not_the_current_one_is_named(monkeypatch, tmp_path):
     for revision, count in (("a" * 40, 0), ("b" * 40, 1)):
         model = found.model.changed(base="famous/model", base_revision=revision)
         assert len(list(verifying._other_revisions(found.changed(model=model), []))) == count
+
+
+def test_an_encoding_is_named_since_it_can_multiply_the_bytes(tmp_path):
+    (tmp_path / "model.blm").write_bytes(word_model().to_bytes())
+    corpus = write_lines(tmp_path / "texts.jsonl", TEXTS)
+    found = boundlm.certify(tmp_path, corpus, encoding="cp437")
+    assert any("--encoding 'cp437'" in line for line in found.assumptions)
+
+
+def test_format_1_names_its_reading_and_takes_no_newer_option(tmp_path):
+    home = Path(__file__).parents[1] / "golden/forgeries/group"
+    run = shutil.copytree(home, tmp_path / "run")
+    assert any("author's options" in x for x in boundlm.verify(run, home / "corpus.csv").unchecked)
+    rewrite(run / "certificate.json", lambda x: x["corpus"]["reading"].update(skip_bad_rows=True))
+    with pytest.raises(VerificationError, match="no such reading"):
+        boundlm.verify(run, home / "corpus.csv")

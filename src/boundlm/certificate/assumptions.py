@@ -5,6 +5,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from boundlm.certificate.record import Certificate, CorpusSummary, ModelSummary
+from boundlm.corpus.reading import Reading
 
 Assumed = Iterator[tuple[str | None, str]]
 """Pairs of a code and a sentence. What depends on how a file was saved has no code."""
@@ -14,6 +15,11 @@ _LISTED_LABELS = 20
 
 def is_local(name: str) -> bool:
     return PurePosixPath(name).is_absolute() or PureWindowsPath(name).is_absolute()
+
+
+def spelt_options(reading: Reading) -> str:
+    chosen = reading.model_dump(exclude_defaults=True)
+    return ", ".join(f"--{key.replace('_', '-')} {value!r}" for key, value in chosen.items())
 
 
 def about_the_corpus(corpus: CorpusSummary, unit: str = "document") -> Assumed:
@@ -44,11 +50,7 @@ def about_the_corpus(corpus: CorpusSummary, unit: str = "document") -> Assumed:
                 "chance repeats, the documents are not independent."
             ),
         )
-    reading = corpus.reading.model_dump(exclude_defaults=True, exclude={"encoding", "group"})
-    if reading:
-        options = ", ".join(
-            f"--{key.replace('_', '-')} {value!r}" for key, value in reading.items()
-        )
+    if options := spelt_options(corpus.reading):
         yield None, f"The claim is about the documents that these options make: {options}."
     if corpus.reading.group is not None:
         yield (

@@ -127,7 +127,9 @@ def compare(
     corpora = [CorpusSummary.of(side.corpus.info) for side in sides]
     assumed = assumptions.as_fields(
         *(
-            assumptions.about_the_model(x.subject.identity, x.subject.is_enforced, ())
+            assumptions.about_the_model(
+                x.subject.identity, x.subject.is_enforced, x.subject.handicaps
+            )
             for x in sides
         ),
         *map(assumptions.about_the_corpus, corpora),

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from boundlm.certificate import v1
+from boundlm.certificate.assumptions import spelt_options
 from boundlm.certificate.classifiers import LabelSubject
 from boundlm.certificate.comparison import Comparison, Contender, compare
 from boundlm.certificate.fields import differences
@@ -83,7 +84,7 @@ def as_certified(stated: CorpusSummary, corpus: Corpus, format: int) -> tuple[Co
     if stated.bytes_sha256 is None and info.bytes_sha256 is not None:
         corpus = replace(corpus, measured_bytes=None)
         changes["bytes_sha256"] = None
-        if info.undecodable and format > 1 and not info.labels:
+        if info.undecodable and not info.labels:
             unchecked.append(
                 f"That the tokens stand for the text: in {info.undecodable:,} documents they do "
                 "not spell it, and the certificate does not say so."
@@ -186,6 +187,11 @@ def recheck(
     question = question_of(stated, unit=stated.unit, inequality=stated.inequality)
     if stated.format < subject.first_format:
         raise _wrong([f"format {stated.format} cannot hold a certificate about this model"])
+    if stated.format == 1:
+        if corpus.marks is not None or set(stated.corpus.reading.model_dump()) - v1.READING:
+            raise _wrong(["format 1 has no such reading of a corpus"])
+        if options := spelt_options(stated.corpus.reading):
+            unchecked.append(f"That the author's options make the documents you mean: {options}.")
     if stated.holdout.documents >= len(corpus):
         raise _wrong(["it holds out more documents than there are"])
     check_draws(stated, question, len(corpus) - stated.holdout.documents)

@@ -24,6 +24,7 @@ _ROLES = {
     **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "function_call"), "assistant"),
     **dict.fromkeys(("function", "observation"), "tool"),
 }
+_SPARE_SPACES = 2
 _ALTERNATIVE = "Use --prompt, or leave out --score assistant."
 
 Message = dict[str, Any]
@@ -108,11 +109,12 @@ class ChatTemplate:
             answer, marker, _ = whole[len(prompt) :].partition(self._marker)
             if not marker:
                 raise BadRow(f"{self._name} does not close turn {index + 1} with {self._marker}.")
-            if messages[index]["content"].strip() not in answer:
+            content = messages[index]["content"]
+            if answer.strip() != content.strip() or len(answer) > len(content) + _SPARE_SPACES:
                 self._intake.warn(
                     "altered-answers",
-                    "The chat template drops or alters some answers, so what is scored is not "
-                    "the corpus's text.",
+                    "The chat template drops, alters or adds to some answers, so what is scored "
+                    "is not just the corpus's text.",
                 )
             pieces += self._specials.split_rendered(prompt[len(written) :], is_scored=False)
             pieces += self._specials.split_rendered(answer + marker, is_scored=True)
