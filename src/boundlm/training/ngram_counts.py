@@ -1,7 +1,7 @@
 """The contexts and entries that are common enough to be worth their bits, with their counts."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numba import njit
@@ -11,6 +11,7 @@ from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints, ranges
 from boundlm.models.context_tree import UNIT_NATS, Symbols, Tree, nearest_entry
 from boundlm.models.ngrams import NgramTable
+from boundlm.models.threads import in_parallel, in_threads
 from boundlm.training.counted import CountedText, Weights
 
 _LOWERED_FROM = 1 / 16
@@ -112,7 +113,17 @@ def _links(parents: Ints, first_entry: Ints, targets: Ints) -> Ints:
     return links
 
 
-def _in_order(keys: Ints, masses: Floats, counts: Ints) -> tuple[Ints, Floats, Ints]:
+@njit(cache=True, nogil=True)
+def _read_back(
+    start: int, stop: int, inputs: Symbols, places: Symbols, back: int, names: Ints, out: Symbols
+) -> None:
+    for index in range(start, stop):
+        out[index] = names[inputs[places[index] - back]]
+
+
+def _tallied(arrays: tuple[Any, Any, Any, Any, Any], least: float) -> tuple[Ints, Floats, Ints]:
+    """In the order of their keys."""
+    keys, masses, counts = _tally(*arrays, least)
     order = np.argsort(keys, kind="stable")
     return keys[order], masses[order], counts[order]
 
@@ -161,17 +172,24 @@ class NgramCounts:
         masses, first, above = np.array([weights.sum(dtype=np.float64)]), 0, -1
         nodes, entries = [], []
         for level in range(deepest + 1):
-            owners, likely = _runs(
-                parents, np.searchsorted(strong >> 32, np.arange(parents[-1] + 2))
-            )
-            lowered = (owners << 32 | strong[likely] & _LOW)[
-                shares[likely] * masses[owners] > 4 * least
-            ]
+            firsts = np.searchsorted(strong >> 32, np.arange(parents[-1] + 2))
+            owners, likely = _runs(parents, firsts)
+            is_missed = shares[likely] * masses[owners] > 4 * least
+            lowered = (owners << 32 | strong[likely] & _LOW)[is_missed]
             owners, inherited = _runs(was, old.first_entry)
             old_keys = owners << 32 | old.targets[inherited]
-            forced = np.union1d(lowered, old_keys)
-            found = _tally(held.tokens, held.weights, held.edges, forced, shapes, least)
-            keys, observed, _ = _in_order(*found)
+            owners, children = _runs(was, old.first_child)
+            old_children = owners << 32 | old.symbols[children]
+            back = level // 2 if level < 2 * old.shaped else level - old.shaped
+            names = shapes if level < 2 * old.shaped and level % 2 == 0 else np.arange(size)
+            earlier = np.empty(len(held.places) * (level < deepest), np.int32)
+            in_parallel(_read_back, len(earlier), text.inputs, held.places, back, names, earlier)
+            jobs = [
+                (held.tokens, held.weights, held.edges, np.union1d(lowered, old_keys), shapes),
+                (earlier, held.weights, held.edges, old_children, np.full_like(shapes, -1)),
+            ]
+            found = in_threads(lambda job: _tallied(job, least), jobs[: 1 + (level < deepest)])
+            keys, observed, _ = found[0]
             before = _spread(keys, old_keys, old.weights[inherited], 0)
             nodes.append((above + parents, symbols, np.full(len(was), level), was >= 0, masses))
             entries.append((first + (keys >> 32), keys & _LOW, before, observed))
@@ -182,15 +200,8 @@ class NgramCounts:
             is_open[keys[(shares > _SETTLED) & (keys & _LOW < size)] >> 32] = False
             strong, shares = keys[shares > _LOWERED_FROM], shares[shares > _LOWERED_FROM]
 
-            back = level // 2 if level < 2 * old.shaped else level - old.shaped
-            earlier = text.inputs.take(held.places - back)
-            if level < 2 * old.shaped and level % 2 == 0:
-                earlier = shapes.astype(np.int32).take(earlier)
-            owners, children = _runs(was, old.first_child)
-            old_keys = owners << 32 | old.symbols[children]
-            found = _tally(earlier, held.weights, held.edges, old_keys, -1 + 0 * shapes, least)
-            keys, masses, counts = _in_order(*found)
-            was = _spread(keys, old_keys, children, -1)
+            keys, masses, counts = found[1]
+            was = _spread(keys, old_children, children, -1)
             kept = np.where(was >= 0, counts > 0, is_open[keys >> 32])
             if not kept.any():
                 break
@@ -203,6 +214,9 @@ class NgramCounts:
         parents, symbols, levels, is_old, masses = map(np.concatenate, zip(*nodes, strict=True))
         owners, targets, before, observed = map(np.concatenate, zip(*entries, strict=True))
         edges = np.arange(len(parents) + 1)
-        firsts = 1 + np.searchsorted(parents[1:], edges), np.searchsorted(owners, edges)
-        tree = Tree(parents, symbols, *firsts, targets, before, old.shaped)
-        return cls(tree, levels, is_old, masses, observed, _links(parents, firsts[1], targets))
+        first_child, firsts = (
+            1 + np.searchsorted(parents[1:], edges),
+            np.searchsorted(owners, edges),
+        )
+        tree = Tree(parents, symbols, first_child, firsts, targets, before, old.shaped)
+        return cls(tree, levels, is_old, masses, observed, _links(parents, firsts, targets))

@@ -100,7 +100,7 @@ def count_ngrams(
     text: CountedText, places: Symbols, below: NgramTable, style: Style, price: float
 ) -> NgramCounts:
     """All that could pay at this price, as far as it fits in memory."""
-    mass = float(text.weights[places].sum(dtype=np.float64))
+    mass = float(text.weights.take(places).sum())
     least = max(least_mass(below, price), mass / _MOST_CONTEXTS)
     below = replace(below, tree=below.tree._replace(shaped=style.shaped))
     return NgramCounts.of(text, places, below, least, _DEEPEST * style.contexts)
