@@ -83,7 +83,7 @@ def test_a_configuration_cannot_point_outside_its_hash(base, tmp_path, setting):
         boundlm.evaluate(copy, word_documents(2))
 
 
-@pytest.mark.parametrize("instead", ["", "w1 w1 w1 w2", "     w2"])
+@pytest.mark.parametrize("instead", ["", "w1 w1 w1 w2", " w2"])
 def test_a_template_that_blanks_or_pads_the_answers_is_a_warning(base, tmp_path, instead):
     copy = shutil.copytree(base, tmp_path / "copy")
     turn = "{{ m.content | replace('w2', '?') }}<|endoftext|>".replace("?", instead)
@@ -93,9 +93,22 @@ def test_a_template_that_blanks_or_pads_the_answers_is_a_warning(base, tmp_path,
     assert any(line.startswith("Warning: The chat template drops") for line in found.assumptions)
 
 
-def test_text_that_the_tokens_do_not_spell_cannot_be_hushed_up(base, tmp_path):
-    texts = ["unknown words", *word_documents(3)]
-    assert "undecodable" in boundlm.evaluate(base, texts, tmp_path).assumption_codes
+def test_a_template_cannot_rewrite_the_answers_that_it_is_checked_against(base, tmp_path):
+    copy = shutil.copytree(base, tmp_path / "copy")
+    erase = "{% if m.content == 'w2' %}{% set m.content %}{% endset %}{% endif %}"
+    template = "{% for m in messages %}" + erase + "{{ m.content }}<|endoftext|>{% endfor %}"
+    (copy / "chat_template.jinja").write_text(template)
+    turns = [{"role": "user", "content": "w1"}, {"role": "assistant", "content": "w2"}]
+    found = boundlm.evaluate(copy, [{"messages": turns}], score="assistant", base=base)
+    assert "altered-answers" in found.corpus.warning_codes
+    assert "base-template" in found.assumption_codes
+
+
+@pytest.mark.parametrize("label", [None, "kind"])
+def test_text_that_the_tokens_do_not_spell_cannot_be_hushed_up(base, tmp_path, label):
+    words = ["unknown words", *word_documents(3)]
+    texts = [{"text": text, "kind": "ab"[index % 2]} for index, text in enumerate(words)]
+    assert "undecodable" in boundlm.evaluate(base, texts, tmp_path, label=label).assumption_codes
 
     def hush(stated):
         del (

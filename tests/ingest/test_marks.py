@@ -152,8 +152,9 @@ def test_what_a_template_omits_is_named(chat_tokenizer):
     with pytest.raises(InputError, match="closes no answer"):
         shown([row], tokenizer, score="assistant")
     tokenizer = chat_tokenizer(template("{{ m.content | replace('long', '') }}"))
-    notes = " ".join(shown([row], tokenizer, score="assistant")[1].info.notes)
-    assert all(name in notes for name in ("'tools'", "'tool_calls'", "alters assistant text"))
+    info = shown([row], tokenizer, score="assistant")[1].info
+    assert all(name in " ".join(info.notes) for name in ("'tools'", "'tool_calls'"))
+    assert set(info.warning_codes) == {"altered-answers", "altered-turns"}
 
 
 def test_other_spellings_of_a_chat_agree(chat_tokenizer):

@@ -22,7 +22,9 @@ def spelt_options(reading: Reading) -> str:
     return ", ".join(f"--{key.replace('_', '-')} {value!r}" for key, value in chosen.items())
 
 
-def about_the_corpus(corpus: CorpusSummary, unit: str = "document") -> Assumed:
+def about_the_corpus(
+    corpus: CorpusSummary, unit: str = "document", is_classified: bool = False
+) -> Assumed:
     for warning in corpus.warnings:
         yield None, f"Warning: {warning.rstrip('.')}."
     if unit == "document":
@@ -64,7 +66,7 @@ def about_the_corpus(corpus: CorpusSummary, unit: str = "document") -> Assumed:
     for kind, count in left_out.items():
         if count:
             yield None, f"Warning: left out, and not covered by the claim: {count:,} {kind}."
-    if corpus.undecodable and not corpus.labels:
+    if corpus.undecodable and not is_classified:
         sentence = (
             f"Warning: the tokens of {corpus.undecodable:,} documents do not spell their text "
             "again. Claims per token are about those tokens. Per byte, such a document counts as "
@@ -187,12 +189,26 @@ def _about_the_holdout(certificate: Certificate) -> Assumed:
         yield None, f"{count:,} held-out documents have exact copies among the certified ones."
 
 
+def _about_the_template(certificate: Certificate) -> Assumed:
+    model = certificate.model
+    if certificate.corpus.reading.score == "assistant" and model.base not in (
+        None,
+        model.tokenizer,
+    ):
+        sentence = (
+            f"The base is read under the chat template of {model.tokenizer}. If that is not its "
+            "own, it may do better than is shown."
+        )
+        yield "base-template", sentence
+
+
 def assumptions(
     certificate: Certificate, is_enforced: bool, handicaps: tuple[str, ...]
 ) -> dict[str, Any]:
     return as_fields(
         about_the_model(certificate.model, is_enforced, handicaps),
-        about_the_corpus(certificate.corpus, certificate.unit),
+        about_the_corpus(certificate.corpus, certificate.unit, bool(certificate.model.labels)),
+        _about_the_template(certificate),
         _about_the_holdout(certificate),
         about_the_question(certificate.subsampled, certificate.fresh),
     )

@@ -44,7 +44,9 @@ def check_same(stated: Claim, found: Claim) -> None:
         raise _wrong(reasons)
 
 
-def as_certified(stated: CorpusSummary, corpus: Corpus, format: int) -> tuple[Corpus, list[str]]:
+def as_certified(
+    stated: CorpusSummary, corpus: Corpus, format: int, is_classified: bool = False
+) -> tuple[Corpus, list[str]]:
     """The verifier's copy, with the certificate's warnings; and what it cannot confirm."""
     info, unchecked = corpus.info, []
     if info.sha256 != stated.sha256:
@@ -84,7 +86,7 @@ def as_certified(stated: CorpusSummary, corpus: Corpus, format: int) -> tuple[Co
     if stated.bytes_sha256 is None and info.bytes_sha256 is not None:
         corpus = replace(corpus, measured_bytes=None)
         changes["bytes_sha256"] = None
-        if info.undecodable and not info.labels:
+        if info.undecodable and not is_classified:
             unchecked.append(
                 f"That the tokens stand for the text: in {info.undecodable:,} documents they do "
                 "not spell it, and the certificate does not say so."
@@ -183,7 +185,9 @@ def recheck(
     samples: int | None = None,
 ) -> Certificate:
     """The certificate as it comes out here; with `fresh`, a new one on the verifier's draws."""
-    corpus, unchecked = as_certified(stated.corpus, corpus, stated.format)
+    corpus, unchecked = as_certified(
+        stated.corpus, corpus, stated.format, isinstance(subject, LabelSubject)
+    )
     question = question_of(stated, unit=stated.unit, inequality=stated.inequality)
     if stated.format < subject.first_format:
         raise _wrong([f"format {stated.format} cannot hold a certificate about this model"])

@@ -21,7 +21,7 @@ class Given(Record):
     tokenizer: str = "bytes"
     tokenizer_sha256: str = ""
     vocabulary: int = Field(default=257, ge=2, le=MAX_VOCABULARY)
-    base: str | None = None
+    base: str | None = Field(default=None, min_length=1)
     base_sha256: str | None = None
     labels: tuple[str, ...] = Field(default=(), max_length=MAX_LABELS)
     tokenizer_revision: str | None = Field(default=None, pattern=_REVISION)

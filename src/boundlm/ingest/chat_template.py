@@ -1,6 +1,7 @@
 """A conversation under a tokenizer's chat template, with only the assistant's turns scored."""
 
 import json
+from copy import deepcopy
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -24,7 +25,6 @@ _ROLES = {
     **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "function_call"), "assistant"),
     **dict.fromkeys(("function", "observation"), "tool"),
 }
-_SPARE_SPACES = 2
 _ALTERNATIVE = "Use --prompt, or leave out --score assistant."
 
 Message = dict[str, Any]
@@ -110,7 +110,7 @@ class ChatTemplate:
             if not marker:
                 raise BadRow(f"{self._name} does not close turn {index + 1} with {self._marker}.")
             content = messages[index]["content"]
-            if answer.strip() != content.strip() or len(answer) > len(content) + _SPARE_SPACES:
+            if answer not in (content, content.strip()):
                 self._intake.warn(
                     "altered-answers",
                     "The chat template drops, alters or adds to some answers, so what is scored "
@@ -126,6 +126,8 @@ class ChatTemplate:
         return pieces
 
     def _render(self, messages: list[Message], tools: Any, *, is_prompt: bool = False) -> str:
+        # The sandbox lets a block assignment write into the dictionaries that it is given.
+        messages, tools = deepcopy((messages, tools))
         try:
             text = self._template.render(
                 messages=messages, tools=tools, documents=None, add_generation_prompt=is_prompt
@@ -140,7 +142,8 @@ class ChatTemplate:
         position = 0
         for message in messages:
             if (found := written.find(message["content"].strip(), position)) < 0:
-                self._intake.note(f"the chat template drops or alters {message['role']} text")
+                said = f"The chat template drops or alters some of the {message['role']}'s text."
+                self._intake.warn("altered-turns", said)
             position = max(position, found)
         fields = {key for message in messages for key in message} - {"role", "content"}
         for field in sorted((fields | {"tools"} if tools else fields) - self._tried_fields):
