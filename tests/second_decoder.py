@@ -132,8 +132,10 @@ def table_logits(weights, repeats, history):
 
 
 def read_description(coder):
-    assert coder.fixed(2) == 0, "this decoder reads only networks from scratch"
-    net = {"rotary": coder.fixed(1), **{key: coder.size() for key in ("layers", "width", "heads")}}
+    net = {"start": ("scratch", "base")[coder.fixed(2)]}
+    if net["start"] == "scratch":
+        net["rotary"] = coder.fixed(1)
+        net |= {key: coder.size() for key in ("layers", "width", "heads")}
     net |= {"depth": coder.natural(), "context": coder.size(), "stride": coder.size()}
     net |= {"seed": coder.natural(), "on_table": coder.flag(), "roles": [], "dimension": 0}
     if coder.flag():
@@ -196,9 +198,10 @@ def read_tensor(coder, bulk, size, index):
     return [coder.integer("value", index) for _ in range(size)], code, levels
 
 
-def read_network(coder, bulk, vocabulary, classes):
+def read_network(coder, bulk, vocabulary, classes, base=None):
     net = read_description(coder)
-    chosen = [shape for role, shape in sites_of(net, vocabulary) if role in net["roles"]]
+    sites = base.sites(net["roles"]) if net["start"] == "base" else sites_of(net, vocabulary)
+    chosen = [shape for role, shape in sites if role in net["roles"]]
     sizes = [math.prod(factor) for shape in chosen for factor in factor_shapes(net, shape)]
     sizes = [net["dimension"]] if net["dimension"] else sizes
     sizes += [classes * net["width"], classes] if classes else []

@@ -106,10 +106,18 @@ def rotated(x):
     return np.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
+def gelu(x):
+    return x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2
+
+
+def window(net, history):
+    start = max(0, math.ceil((len(history) - net["context"]) / net["stride"])) * net["stride"]
+    return list(history[start:])
+
+
 def features(net, weights, history):
     """What the head reads after a history, which starts with end-of-text."""
-    start = max(0, math.ceil((len(history) - net["context"]) / net["stride"])) * net["stride"]
-    ids, remaining = list(history[start:]), iter(weights)
+    ids, remaining = window(net, history), iter(weights)
     x, length, quarter = next(remaining)[ids], len(ids), net["width"] // 4
     if not net["rotary"]:
         x = x + next(remaining)[:length]
@@ -125,6 +133,5 @@ def features(net, weights, history):
         odds = np.tril(np.exp(q @ k.swapaxes(1, 2) / math.sqrt(q.shape[-1])))
         mixed = odds / odds.sum(-1, keepdims=True) @ v
         x = x + mixed.swapaxes(0, 1).reshape(length, -1) @ outward.T
-        h = normed(x, mlp_gain) @ expand.T
-        x = x + h * (1 + np.vectorize(math.erf)(h / math.sqrt(2))) / 2 @ contract.T
+        x = x + gelu(normed(x, mlp_gain) @ expand.T) @ contract.T
     return normed(x, next(remaining))[-1]
