@@ -51,7 +51,7 @@ class OptionGroup:
         given = {}
         for name, field in self.fields.items():
             if (value := keywords.pop(name, None)) is not None:
-                is_lone = isinstance(value, str) and get_origin(field.annotation) is tuple
+                is_lone = isinstance(value, str | Path) and get_origin(field.annotation) is tuple
                 given[name] = (value,) * bool(value) if is_lone else value
         try:
             return self.record.model_validate(given)

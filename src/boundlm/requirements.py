@@ -75,7 +75,7 @@ class Requirement:
             return _at(result, "delta")
         if self.line == "improvement":
             # Only format 1 can state one over a handicapped base.
-            if result["format"] == 1 and _at(result, "improvement", "limits"):
+            if result.get("format") == 1 and _at(result, "improvement", "limits"):
                 return None
             return _at(result, "improvement", "bound")
         figure = _at(result, "bounds", *self.line.split("."), "bound")

@@ -11,6 +11,12 @@ from boundlm import InputError
 from boundlm.bounds import hoeffding_bound, ladder, mean_lower_bound
 from boundlm.bounds.betting import Evidence, softened_sum
 from boundlm.bounds.hoeffding import hoeffding_terms, smoothed_range
+from boundlm.claims.charges import Charges
+from boundlm.claims.inequalities import Betting
+from boundlm.claims.lines import Asked, text_lines
+from boundlm.claims.sample import Sample
+from boundlm.claims.scores import Census, Scores
+from boundlm.claims.units import UNITS
 
 FIVE_VALUES = [0, 1, 1.5, 2, 3] * 2000
 COIN = [1] * 80_000 + [0] * 20_000
@@ -99,16 +105,23 @@ def test_the_ladders_gains_add_up_to_the_mixtures_loss():
     gains = ladder.gains(log2_probs, lengths, weights)
     loss = -np.log2(np.exp2(log2_probs) @ weights) / lengths
     assert gains.min() >= 0
-    risk = ladder.risk_bound(8, weights[0], np.mean(1 / lengths), gains.mean(axis=0))
+    risk = 3 - np.log2(weights[0]) * np.mean(1 / lengths) - gains.mean(axis=0).sum()
     assert risk == pytest.approx(loss.mean(), rel=1e-13)
 
 
 def test_a_top_rung_equal_to_its_base_improves_nothing_even_with_endless_data():
     lengths, weights = np.arange(1, 40), (1 / 64, 1 / 64, 62 / 64)
     log2_probs = -lengths[:, None] * np.array([8.0, 2.0, 2.0])
-    gain = ladder.gains(log2_probs, lengths, weights)[:, -1].mean()
-    assert gain > 0.1
-    assert ladder.improvement_bound(gain, weights[1], np.mean(1 / lengths)) <= 0
+    assert ladder.gains(log2_probs, lengths, weights)[:, -1].mean() > 0.1
+    charges, counts = Charges(256, weights, (0, 0), base_rung=1), np.full(39, 10**12)
+    sample = Sample(
+        Scores(lengths, log2_probs=log2_probs),
+        Census(lengths, counts),
+        UNITS["document"],
+        39 * 10**12,
+    )
+    over_base = text_lines(Asked(sample.unit, Betting(), 0.05), charges).over_base
+    assert 0 <= over_base.decompose(sample).bound < 0.01
 
 
 def test_the_price_of_a_bit_is_the_slope_of_the_bound():

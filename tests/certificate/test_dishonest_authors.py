@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from brute_force import check_promises
 from handmade import (
+    CPU,
     file_of,
     scratch_spec,
     sentences,
@@ -14,15 +16,17 @@ from handmade import (
     write_run,
 )
 from sources import write_lines
-from tiny_bases import CONTEXT, tiny_base, word_documents
+from tiny_bases import CONTEXT, VOCABULARY, tiny_base, word_documents
 
 import boundlm
 from boundlm import InputError, VerificationError, verifying
 from boundlm.codec.builder import given_by
 from boundlm.codec.v2.sections import encode_memory, encode_network
 from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.models.external import load_external
 from boundlm.models.hub import ModelFiles
 from boundlm.models.interpolation import Memory
+from boundlm.models.pretrained import Pretrained
 from boundlm.models.specs import base_spec
 from boundlm.report.explanation import Explanation
 
@@ -190,3 +194,14 @@ def test_format_1_names_its_reading_and_takes_no_newer_option(tmp_path):
     rewrite(run / "certificate.json", lambda x: x["corpus"]["reading"].update(skip_bad_rows=True))
     with pytest.raises(VerificationError, match="no such reading"):
         boundlm.verify(run, home / "corpus.csv")
+
+
+def test_rotary_frequencies_cannot_follow_the_windows_length(tmp_path, monkeypatch):
+    rotary = {"rope_type": "dynamic", "factor": 8.0, "rope_theta": 10.0}
+    folder = tiny_base(tmp_path, "llama", max_position_embeddings=3, rope_parameters=rotary)
+    with monkeypatch.context() as patch:
+        patch.setattr(Pretrained, "_longest_context", lambda _: CONTEXT)
+        check_promises(load_external(str(folder), CPU).network, VOCABULARY)
+    rewrite(folder / "config.json", lambda config: config.update(text_encoder={}))
+    with pytest.raises(InputError, match="second configuration"):
+        load_external(str(folder), CPU)

@@ -14,16 +14,19 @@ from handmade import (
     network_section,
     random_phrases,
     rungs_of,
+    score_rungs,
     scratch_spec,
     table_of,
     table_sections,
 )
 
 from boundlm import InputError
+from boundlm.claims.charges import Charges
 from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch, Windows
 from boundlm.corpus.tokenizer import ByteTokenizer
-from boundlm.models.language_model import LanguageModel, score_rungs
+from boundlm.models.language_model import LanguageModel
+from boundlm.models.mixture import Mixture
 from boundlm.models.predictor import Text
 from boundlm.models.softmax import ALLOWANCE_NATS
 
@@ -47,7 +50,7 @@ def test_uniform_models_score_log2_of_the_vocabulary(vocabulary):
     batch = Batch.of([np.arange(9) % (vocabulary - 1)], vocabulary - 1)
     log2_probs, ranks = score_rungs(rungs, batch, vocabulary, ranked=True)
     assert (log2_probs[:, 0] == -math.log2(vocabulary)).all()
-    allowance = 2 * math.log2(1 + 2**-30)  # A table's normaliser errs against it on purpose.
+    allowance = math.log2(1 + 2**-30)  # A table's normaliser errs against it on purpose.
     np.testing.assert_allclose(log2_probs[:, 1] + allowance, -math.log2(vocabulary), rtol=1e-14)
     allowance = ALLOWANCE_NATS / math.log(2)
     np.testing.assert_allclose(log2_probs[:, 2] + allowance, -math.log2(vocabulary), rtol=1e-12)
@@ -113,7 +116,7 @@ def test_scores_depend_on_neither_torchs_generator_nor_the_callers_precision():
             model = decoded(file)
             second, _ = score_rungs(model.rungs, batch, 257, ranked=False)
     np.testing.assert_array_equal(first, second)
-    assert not any(layer.training for layer in model.networks[0].backbone.modules())
+    assert not any(layer.training for layer in model.rungs[-1].backbone.modules())
 
 
 def test_a_loss_that_is_not_finite_is_an_error():
@@ -126,7 +129,8 @@ def test_generate_samples_the_mixture_and_updates_its_weights():
     """One rung says only "a" and the other only "b", so a sample never mixes the two."""
     favourites = [table_of({(letter,): 120, (256,): 120}, 257) for letter in b"ab"]
     weights = (2.0**-15, 1 / 4, 3 / 4 - 2.0**-15)
-    model = LanguageModel(rungs_of(table_sections(*favourites), 257), weights, ByteTokenizer())
+    mixture = Mixture(Charges(257, weights, (0, 0)), rungs_of(table_sections(*favourites), 257))
+    model = LanguageModel(mixture, ByteTokenizer())
     draws = 600
     counts = Counter(model.generate(tokens=3, seed=seed) for seed in range(draws))
     assert all(len(set(text)) <= 1 for text in counts)

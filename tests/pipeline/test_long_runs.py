@@ -40,7 +40,7 @@ def count_calls(monkeypatch, owner, name, fail_at=None, error=KeyboardInterrupt)
 @pytest.mark.parametrize(
     ("recipe", "owner", "name", "fail_at"),
     [
-        ("default", tables.Trunk, "with_table", 3),
+        ("default", tables.Trunk, "with_table", 5),
         ("default", loop.Trainer, "step", 33),
         ("sublora", loop.Trainer, "step", 45),
         ("default", language_models, "score_text", 4),

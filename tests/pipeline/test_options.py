@@ -24,7 +24,7 @@ class Figures(Record):
 
 
 @gated
-def work(done, **figures):
+def work(done, delta=0.05, **figures):
     done.append(True)
     return Figures(**figures)
 

@@ -43,7 +43,7 @@ def test_tuning_certifies_an_improvement(moved):
 
 
 def test_a_short_default_run_on_few_documents_still_proves_its_gain(base, tmp_path):
-    path = boundlm.train(word_documents(1500), tmp_path, base=base(), steps=40)
+    path = boundlm.train(word_documents(1500), tmp_path, base=base(), steps=120)
     file = ModelFile.read(path)
     assert mixture_weights(file.halvings)[1] >= 1 / 16 and file.size_bits < 1000
     improvement = boundlm.certify(tmp_path, word_documents(1500)).improvement

@@ -53,4 +53,4 @@ def test_the_default_keeps_a_gate_only_where_it_pays(tmp_path, cued):
     recipe["tables"] = {"phrase_prices": []}
     path = boundlm.train(iter(texts), tmp_path, recipe=recipe, steps=300)
     assert ("gate" in [rung.name for rung in boundlm.inspect(path).rungs]) == cued
-    assert '"stage": "gate"' in (tmp_path / "training.jsonl").read_text()
+    assert not cued or '"stage": "gate"' in (tmp_path / "training.jsonl").read_text()

@@ -63,7 +63,10 @@ def test_the_bound_lies_above_the_loss_on_fresh_markov_documents(tmp_path, recip
     found = boundlm.run(iter(texts), tmp_path, recipe=small(recipe), steps=40, samples=2000)
     measured = boundlm.certify(tmp_path, iter(fresh), samples="all")
     loss = measured.bounds["bits_per_token"].empirical
-    assert entropies.mean() < loss < found.bounds["bits_per_token"].bound < 3
+    # A mean over documents favours short ones, so the best model is the source tilted by 1 / L.
+    lengths = np.array([len(text) + 1 for text in fresh])
+    least = np.mean(entropies + np.log2(lengths * np.mean(1 / lengths)) / lengths)
+    assert least < loss < found.bounds["bits_per_token"].bound < 3
     assert measured.bounds["top1_error"].empirical < found.bounds["top1_error"].bound
     if recipe == "default":
         assert found.bounds["bits_per_token"].bound < entropies.mean() + 0.4

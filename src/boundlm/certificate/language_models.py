@@ -117,7 +117,11 @@ class FileSubject(TextSubject):
         self.is_enforced = all(network.is_enforced for network in networks)
         plain = [rung for rung in model.rungs if isinstance(rung, Network) and rung.is_plain_base]
         self.base = plain[-1] if plain else None
-        bases = [rung for rung, name in zip(model.rungs, self.names, strict=True) if name == "base"]
+        bases = [
+            rung
+            for rung, name in zip(model.rungs, self.names, strict=True)
+            if name == "base" or rung in plain
+        ]
         found = [phrase for rung in bases for x in rung.networks for phrase in x.handicaps]
         found += ["adds its logits to a table's"] * (len(bases) > len(plain))
         found += ["reads tokens that are not its own"] * model.has_foreign_tokenizer

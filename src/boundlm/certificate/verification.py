@@ -62,7 +62,7 @@ def as_certified(
             raise _wrong([f"it leaves out a warning: {warning.rstrip('.')}"])
     if corpus.is_prepared:
         lengths = np.diff(corpus.offsets)[:-1]
-        cut = len(lengths) >= _MANY_DOCUMENTS and not np.ptp(lengths) and not stated.warnings
+        cut = len(lengths) >= _MANY_DOCUMENTS and not np.ptp(lengths)
         unchecked.append(
             "How the text was divided into documents, and any warning about that: a prepared "
             "store can be edited. To check them, verify on the original files."

@@ -22,6 +22,8 @@ class Conventions(NamedTuple):
             template = {each["name"]: each["template"] for each in template}.get("default")
         tokens = {role: settings[role] for role in _ROLES if settings.get(role)}
         roles = {k: v["content"] if isinstance(v, dict) else v for k, v in tokens.items()}
+        # A template could keep notes in anything that is not a string.
+        roles = {role: name for role, name in roles.items() if isinstance(name, str)}
         if model := files.json("config.json"):
             opening = {**model.get("text_config", {}), **model}.get("bos_token_id")
             return cls(template, roles, opening if type(opening) is int else None)

@@ -51,6 +51,26 @@ def attend_in_blocks(model: Any) -> None:
     model.config._attn_implementation = "boundlm"
 
 
+def freeze_rotary(model: Any) -> None:
+    """Some kinds change their frequencies with the window's length, which tells where it ends."""
+    for layer in model.modules():
+        if isinstance(kinds := getattr(layer, "rope_type", None), dict):
+            layer.rope_type = dict.fromkeys(kinds, "default")
+        elif kinds is not None:
+            layer.rope_type = "default"
+
+
+def check_settings(config: Any) -> None:
+    """The limits that boundlm reads must be those that the model uses."""
+    if config.model_type not in ENFORCED:
+        return
+    if config.get_text_config() is not config:
+        raise InputError("The model's config.json holds a second configuration. Remove it.")
+    window = getattr(config, "sliding_window", None)
+    if window is not None and window < 1:
+        raise InputError("The model's sliding window is empty, so it has nothing to attend to.")
+
+
 def cannot_tune(name: str) -> InputError:
     return UnsoundModelError(
         f"{name} can be evaluated as it is, but not tuned: boundlm cannot make sure that, with "

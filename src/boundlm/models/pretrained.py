@@ -119,6 +119,7 @@ class Pretrained(Backbone):
                 if isinstance(child, NewGELUActivation):
                     # The same function in one kernel.
                     setattr(layer, name, nn.GELU(approximate="tanh"))
+        families.check_settings(model.config)
         self._list_sites()
         self.longest_context = self._longest_context()
         self.is_enforced = model.config.model_type in families.ENFORCED
@@ -220,6 +221,7 @@ class Pretrained(Backbone):
 
     def attend_in_blocks(self) -> None:
         families.attend_in_blocks(self.model)
+        families.freeze_rotary(self.model)
 
     def rescaled(self, products: Tensor) -> Tensor:
         config = self.model.config
