@@ -11,6 +11,7 @@ from boundlm import InputError
 from boundlm.bounds import hoeffding_bound, ladder, mean_lower_bound
 from boundlm.bounds.betting import Evidence, softened_sum
 from boundlm.bounds.hoeffding import hoeffding_terms, smoothed_range
+from boundlm.bounds.rounding import round_down, round_up
 from boundlm.claims.charges import Charges
 from boundlm.claims.inequalities import Betting
 from boundlm.claims.lines import Asked, text_lines
@@ -128,3 +129,9 @@ def test_the_price_of_a_bit_is_the_slope_of_the_bound():
     evidence = Evidence.of_all(softened_sum(np.array(FIVE_VALUES)) / 10_000, 10_000, 0.05)
     slope = evidence.lower_bound(1999.5) - evidence.lower_bound(2000.5)
     assert ladder.price_of_a_bit(evidence, 2000) == pytest.approx(slope, rel=1e-6)
+
+
+@pytest.mark.parametrize("value", [0.1234561, 0.1234569, -0.1234561, 2.5])
+def test_figures_round_against_the_claim(value):
+    assert value <= round_up(value) < value + 1e-6
+    assert value - 1e-6 < round_down(value) <= value

@@ -27,7 +27,10 @@ from boundlm.certificate.plan import Cost, Plan, choose_plan
 from boundlm.certificate.question import Question
 from boundlm.certificate.record import Holdout
 from boundlm.certificate.sharing import SharedWork
-from boundlm.claims.lines import shares_of
+from boundlm.claims.inequalities import Betting
+from boundlm.claims.lines import Asked, shares_of, text_lines
+from boundlm.claims.sample import Sample
+from boundlm.claims.scores import Census, Scores
 from boundlm.claims.units import UNITS
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import Given
@@ -356,3 +359,15 @@ def test_chunks_do_not_change_a_certificate(monkeypatch):
             line.bound,
             line.empirical,
         )
+
+
+def test_exact_match_needs_every_token_and_has_one_rankings_share():
+    lengths, matches = np.full(1000, 5), np.arange(1000) % 4 > 0
+    hits = np.broadcast_to((4 + matches)[:, None, None], (1000, 5, 3))
+    sample = Sample(Scores(lengths, ranking_hits=hits), Census(), UNITS["document"], 1000)
+    lines = text_lines(
+        Asked(sample.unit, Betting(), DELTA, has_marks=True), Handmade().mixture.charges
+    )
+    for loss, bits in zip(lines.ranked["exact_match_error"], RANKING_BITS, strict=True):
+        exact = 1 - float(oracle.lower_bound(matches, bits, SIXTEENTH / 7))
+        assert 1 > loss.decompose(sample).bound == pytest.approx(exact, abs=1e-9)
