@@ -101,8 +101,13 @@ class _Opener:
                 )
         renamed = ["name", "revision"] * (copy is not None)
         renamed += ["base", "base_revision"] * (self.copies.base is not None and base is not None)
-        renamed += ["tokenizer", "tokenizer_revision"] * bool(renamed)
         subject.pins |= {key: getattr(stated, key) for key in renamed}
+        # The tokenizer goes by the name of whichever model it came with, never by a stated one.
+        is_the_bases = base is not None and model.tokenizer.name == base.name != model.name
+        owner = ("base", "base_revision") if is_the_bases else ("name", "revision")
+        if owner[0] in renamed:
+            pins = (subject.pins[key] for key in owner)
+            subject.pins |= dict(zip(("tokenizer", "tokenizer_revision"), pins, strict=True))
         return subject, model.tokenizer
 
     def open(

@@ -205,3 +205,13 @@ def test_rotary_frequencies_cannot_follow_the_windows_length(tmp_path, monkeypat
     rewrite(folder / "config.json", lambda config: config.update(text_encoder={}))
     with pytest.raises(InputError, match="second configuration"):
         load_external(str(folder), CPU)
+
+
+def test_a_copy_does_not_let_the_author_rename_the_tokenizer(base, tmp_path):
+    model, texts = shutil.copytree(base, tmp_path / "model"), word_documents(3)
+    boundlm.evaluate(model, texts, tmp_path / "out", base=base)
+    copy = shutil.copytree(model, tmp_path / "copy")
+    assert boundlm.verify(tmp_path / "out", texts, model=copy).model.tokenizer == str(model)
+    rewrite(tmp_path / "out/certificate.json", lambda x: x["model"].update(tokenizer=str(base)))
+    with pytest.raises(VerificationError, match=r"model\.tokenizer"):
+        boundlm.verify(tmp_path / "out", texts, model=copy)

@@ -18,6 +18,7 @@ from boundlm.errors import InputError
 from boundlm.models.classifier import Labeller
 from boundlm.models.experts import Experts
 from boundlm.models.mixture import Mixture
+from boundlm.models.network import Network
 from boundlm.models.predictor import Predictor
 
 _READERS = {1: sections_1.read, 2: sections_2.read}
@@ -84,6 +85,7 @@ def decode(file: ModelFile, builder: Builder) -> Decoded:
     if (classifier is None) == bool(file.given.labels):
         raise InputError("The model file is refused: its labels and rungs do not fit.")
     names = [rung.describe()[0] for rung in read.rungs]
+    has_base = "base" in names or any(isinstance(x, Network) and x.is_plain_base for x in built)
     return Decoded(
         file,
         tokenizer,
@@ -92,5 +94,5 @@ def decode(file: ModelFile, builder: Builder) -> Decoded:
         rungs=[rung for rung in built if isinstance(rung, Predictor)],
         classifier=classifier,
         experts=experts,
-        has_foreign_tokenizer="base" in names and not builder.is_the_bases_tokenizer,
+        has_foreign_tokenizer=has_base and not builder.is_the_bases_tokenizer,
     )
