@@ -132,14 +132,16 @@ def _held_out_corpus(stated: Certificate, tokenizer: Tokenizer) -> Corpus | None
     return corpus if corpus.info.sha256 == stated.holdout.sha256 else None
 
 
-def _other_revisions(found: Certificate | Comparison, copied: list[str]) -> Iterator[str]:
+def _other_revisions(found: Certificate | Comparison, copies: Copies) -> Iterator[str]:
     """The author chose each revision. It may be an untrained one, or a stranger's proposal."""
     pins: dict[tuple[str | None, str | None], None] = {}
     for x in found.models if isinstance(found, Comparison) else [found.model]:
         pairs = (x.name, x.revision), (x.base, x.base_revision), (x.tokenizer, x.tokenizer_revision)
-        pins |= dict.fromkeys(pairs)
+        # A local copy has a line of its own, which says that it is not tied to the name at all.
+        copied = None, copies.base, copies.tokenizer or (x.tokenizer == x.base and copies.base)
+        pins |= {pair: None for pair, copy in zip(pairs, copied, strict=True) if not copy}
     for name, revision in pins:
-        if name is None or revision is None or name in copied:
+        if name is None or revision is None:
             continue
         current = None
         with suppress(InputError):
@@ -210,7 +212,7 @@ def verify(
         "was not tied to that name. To check it, verify without the copy."
         for name in dict.fromkeys(opener.untied)
     ]
-    untied += _other_revisions(found, opener.untied)
+    untied += _other_revisions(found, copies)
     for line in (unchecked := (*(found.unchecked or ()), *untied)):
         remark(f"Not checked: {line}")
     return found.changed(unchecked=unchecked or None)

@@ -28,6 +28,7 @@ from boundlm.models.hub import ModelFiles
 from boundlm.models.interpolation import Memory
 from boundlm.models.pretrained import Pretrained
 from boundlm.models.specs import base_spec
+from boundlm.options import Copies
 from boundlm.report.explanation import Explanation
 
 TEXTS = sentences(40)
@@ -177,7 +178,7 @@ def test_a_revision_that_is_not_the_current_one_is_named(monkeypatch, tmp_path):
     monkeypatch.setattr(verifying, "download", lambda *_: tmp_path / ("a" * 40) / "config.json")
     for revision, count in (("a" * 40, 0), ("b" * 40, 1)):
         model = found.model.changed(base="famous/model", base_revision=revision)
-        assert len(list(verifying._other_revisions(found.changed(model=model), []))) == count
+        assert len(list(verifying._other_revisions(found.changed(model=model), Copies()))) == count
 
 
 def test_an_encoding_is_named_since_it_can_multiply_the_bytes(tmp_path):
@@ -215,3 +216,17 @@ def test_a_copy_does_not_let_the_author_rename_the_tokenizer(base, tmp_path):
     rewrite(tmp_path / "out/certificate.json", lambda x: x["model"].update(tokenizer=str(base)))
     with pytest.raises(VerificationError, match=r"model\.tokenizer"):
         boundlm.verify(tmp_path / "out", texts, model=copy)
+
+
+def test_an_adapter_on_another_base_than_its_own_is_a_warning(base, tmp_path):
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    settings = LoraConfig(r=1, target_modules=["c_attn"], fan_in_fan_out=True)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(base), settings).save_pretrained(
+        tmp_path / "adapter"
+    )
+    other = tiny_base(tmp_path / "other", seed=1, vocab_size=300)
+    for chosen, is_said in ((None, False), (other, True)):
+        found = boundlm.evaluate(tmp_path / "adapter", word_documents(2), base=chosen)
+        assert ("other-base" in found.assumption_codes) == is_said

@@ -119,6 +119,12 @@ def about_the_model(model: ModelSummary, is_enforced: bool, handicaps: tuple[str
         )
     if model.name is not None and model.base and is_local(model.base):
         yield "local-base", f"Warning: the base {model.base} is local, so it may be any model."
+    if model.made_for not in (None, model.base):
+        sentence = (
+            f"Warning: the adapter {model.name} was made for {model.made_for}, but is scored on "
+            f"{model.base}. On its own base it may be another model."
+        )
+        yield "other-base", sentence
     if handicaps:
         yield "handicapped-base", handicapped(handicaps)
     if not is_enforced:

@@ -165,6 +165,7 @@ class ExternalSubject(TextSubject):
             "sha256": model.sha256,
             "revision": model.revision,
             "bits": 0,
+            "made_for": model.made_for,
             "tokenizer": self.tokenizer,
             "tokenizer_sha256": self.tokenizer_sha256,
             "tokenizer_revision": model.tokenizer.revision,

@@ -59,6 +59,8 @@ class ModelSummary(Part):
     name: Hashed[str | None] = None
     """Of a model that is certified as it is, with no model file."""
     revision: Hashed[str | None] = None
+    made_for: Hashed[str | None] = None
+    """The base that an adapter names for itself."""
     tokenizer_sha256: Hashed[str | None] = None
     tokenizer_revision: Hashed[str | None] = None
     base_sha256: Hashed[str | None] = None

@@ -36,6 +36,8 @@ class External:
     revision: str | None
     base: "External | None" = None
     """An adapter's base, untouched."""
+    made_for: str | None = None
+    """The base that an adapter's own configuration names."""
 
 
 def _network(name: str, model: Pretrained, tokenizer: Tokenizer, device: torch.device) -> Network:
@@ -86,4 +88,5 @@ def load_external(
         tokenizer = load_tokenizer(name, revision)
     own = load_pretrained(ModelFiles.find(untouched.name, untouched.revision))
     network = _network(name, merge_adapter(name, config, weights, own), tokenizer, device)
-    return External(network, tokenizer, name, sha256_of(settings, [weights]), revision, untouched)
+    sha256, made_for = sha256_of(settings, [weights]), settings.get("base_model_name_or_path")
+    return External(network, tokenizer, name, sha256, revision, untouched, made_for or None)
