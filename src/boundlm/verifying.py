@@ -139,7 +139,11 @@ def _other_revisions(found: Certificate | Comparison, copies: Copies) -> Iterato
         pairs = (x.name, x.revision), (x.base, x.base_revision), (x.tokenizer, x.tokenizer_revision)
         # A local copy has a line of its own, which says that it is not tied to the name at all.
         copied = None, copies.base, copies.tokenizer or (x.tokenizer == x.base and copies.base)
-        pins |= {pair: None for pair, copy in zip(pairs, copied, strict=True) if not copy}
+        pins |= {
+            pair: None
+            for pair, copy in zip(pairs, copied, strict=True)
+            if not copy or str(copy) == pair[0]
+        }
     for name, revision in pins:
         if name is None or revision is None:
             continue

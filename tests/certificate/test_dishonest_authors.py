@@ -230,3 +230,15 @@ def test_an_adapter_on_another_base_than_its_own_is_a_warning(base, tmp_path):
     for chosen, is_said in ((None, False), (other, True)):
         found = boundlm.evaluate(tmp_path / "adapter", word_documents(2), base=chosen)
         assert ("other-base" in found.assumption_codes) == is_said
+
+
+def test_added_tokens_in_another_order_are_another_tokenizer(base, tmp_path):
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
+    added = [{"id": 64 + index, "content": name, **flags} for index, name in enumerate("xy")]
+    folders = [shutil.copytree(base, tmp_path / name) for name in "ab"]
+    for folder, order in zip(folders, (added, added[::-1]), strict=True):
+        rewrite(folder / "tokenizer.json", lambda x, order=order: x["added_tokens"].extend(order))
+    first, second = (load_tokenizer(str(folder)) for folder in folders)
+    assert first.sha256 == second.sha256 and first.encode("x") != second.encode("x")
+    with pytest.raises(InputError, match="different tokenizers"):
+        boundlm.evaluate(folders[0], ["x y"], base=folders[1])

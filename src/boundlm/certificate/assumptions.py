@@ -196,14 +196,12 @@ def _about_the_holdout(certificate: Certificate) -> Assumed:
 
 
 def _about_the_template(certificate: Certificate) -> Assumed:
-    model = certificate.model
-    if certificate.corpus.reading.score == "assistant" and model.base not in (
-        None,
-        model.tokenizer,
-    ):
+    model, reading = certificate.model, certificate.corpus.reading
+    is_templated = reading.score == "assistant" or reading.special_tokens
+    if is_templated and model.base not in (None, model.tokenizer):
         sentence = (
-            f"The base is read under the chat template of {model.tokenizer}. If that is not its "
-            "own, it may do better than is shown."
+            f"The base is read under the chat template and opening token of {model.tokenizer}. If "
+            "that is not its own, it may do better than is shown."
         )
         yield "base-template", sentence
 

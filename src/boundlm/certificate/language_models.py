@@ -157,7 +157,7 @@ class ExternalSubject(TextSubject):
         self.tokenizer, self.tokenizer_sha256 = model.tokenizer.name, model.tokenizer.sha256
         self.vocabulary, self.sha256, self.names = model.tokenizer.size, model.sha256, ["model"]
         self.mixture = Mixture(Charges(self.vocabulary, (0.5, 0.5), (0,)), [model.network])
-        if base and not is_compared and base.tokenizer.sha256 == self.tokenizer_sha256:
+        if base and not is_compared and base.tokenizer.numbering() == model.tokenizer.numbering():
             self.base = base.network
         self.is_enforced = model.network.is_enforced and (not base or base.network.is_enforced)
         self.pins = {

@@ -85,11 +85,11 @@ class Builder:
     def is_the_bases_tokenizer(self) -> bool:
         """Under another one a base reads ids that mean nothing to it, and anything beats it."""
         try:
-            own = load_tokenizer(self.base.name, self.base.revision).sha256
+            own = load_tokenizer(self.base.name, self.base.revision).numbering()
         except InputError:
             # Only a model of bytes can do without a tokenizer.
             own = "" if self.base.config.get("vocab_size") == ByteTokenizer.size else "unknown"
-        return own == self.given.tokenizer_sha256
+        return own == self.tokenizer.numbering()
 
     @cached_property
     def base(self) -> ModelFiles:

@@ -61,6 +61,10 @@ class Tokenizer(ABC):
             raise InputError("The text is not valid Unicode: it holds a lone surrogate.") from None
         return self.encode_documents([text])[:-1].astype(np.int64)
 
+    def numbering(self) -> object:
+        """Equal for tokenizers that give every text the same ids."""
+        return self.sha256
+
     def decode(self, ids: ArrayLike) -> str:
         """The text of `ids`, in which end-of-text spells nothing."""
         ids = np.asarray(ids, dtype=np.int64)
@@ -143,6 +147,10 @@ class HuggingFaceTokenizer(Tokenizer):
         self.end_of_text = vocabulary[tokenizer_files.UNREACHABLE_NAME]
         self.sha256 = tokenizer_files.digest(definition, end_name)
         self.decoder_sha256 = tokenizer_files.decoder_digest(definition)
+
+    def numbering(self) -> object:
+        # The hash takes added tokens' ids as stated, but the library numbers them in list order.
+        return self.sha256, type(self._backend.model), self._backend.get_vocab()
 
     def encode_documents(self, texts: Sequence[str]) -> np.ndarray:
         try:
