@@ -242,3 +242,12 @@ def test_added_tokens_in_another_order_are_another_tokenizer(base, tmp_path):
     assert first.sha256 == second.sha256 and first.encode("x") != second.encode("x")
     with pytest.raises(InputError, match="different tokenizers"):
         boundlm.evaluate(folders[0], ["x y"], base=folders[1])
+
+
+def test_a_template_that_leaves_out_a_tool_call_is_a_warning(base, tmp_path):
+    copy = shutil.copytree(base, tmp_path / "copy")
+    template = "{% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}"
+    (copy / "chat_template.jinja").write_text(template)
+    call = {"role": "assistant", "content": None, "tool_calls": [{"name": "look"}]}
+    rows = [{"messages": [{"role": "user", "content": "w1"}, call]}]
+    assert "altered-answers" in boundlm.evaluate(copy, rows, score="assistant").corpus.warning_codes

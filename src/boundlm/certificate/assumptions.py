@@ -119,6 +119,8 @@ def about_the_model(model: ModelSummary, is_enforced: bool, handicaps: tuple[str
         )
     if model.name is not None and model.base and is_local(model.base):
         yield "local-base", f"Warning: the base {model.base} is local, so it may be any model."
+    if model.name is not None and is_local(model.name):
+        yield None, f"{model.name} is a local path, which says nothing of what model lies there."
     if model.made_for not in (None, model.base):
         sentence = (
             f"Warning: the adapter {model.name} was made for {model.made_for}, but is scored on "

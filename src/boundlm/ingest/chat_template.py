@@ -25,6 +25,7 @@ _ROLES = {
     **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "function_call"), "assistant"),
     **dict.fromkeys(("function", "observation"), "tool"),
 }
+_PLAIN_KEYS = ("role", "content", "name", "id", "weight")
 _ALTERNATIVE = "Use --prompt, or leave out --score assistant."
 
 Message = dict[str, Any]
@@ -110,7 +111,11 @@ class ChatTemplate:
             if not marker:
                 raise BadRow(f"{self._name} does not close turn {index + 1} with {self._marker}.")
             content = messages[index]["content"]
-            if answer not in (content, content.strip()):
+            # Whether a tool call or a line of reasoning was written out truly cannot be checked.
+            has_more = any(
+                value for key, value in messages[index].items() if key not in _PLAIN_KEYS
+            )
+            if has_more or answer not in (content, content.strip()):
                 self._intake.warn(
                     "altered-answers",
                     "The chat template drops, alters or adds to some answers, so what is scored "
