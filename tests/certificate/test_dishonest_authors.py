@@ -251,3 +251,13 @@ def test_a_template_that_leaves_out_a_tool_call_is_a_warning(base, tmp_path):
     call = {"role": "assistant", "content": None, "tool_calls": [{"name": "look"}]}
     rows = [{"messages": [{"role": "user", "content": "w1"}, call]}]
     assert "altered-answers" in boundlm.evaluate(copy, rows, score="assistant").corpus.warning_codes
+
+
+def test_a_base_that_is_read_past_the_rules_window_gives_no_improvement(tmp_path):
+    long = str(tiny_base(tmp_path / "long", n_positions=4096))
+    given = given_by(load_tokenizer(long), ModelFiles.find(long))
+    specs = base_spec(4096).changed(context=4096, stride=2048), scratch_spec(form={"roles": ()})
+    file = replace(file_of(list(map(encode_network, specs))), given=given)
+    (tmp_path / "model.blm").write_bytes(file.to_bytes())
+    found = boundlm.certify(tmp_path, word_documents(2))
+    assert found.improvement is None and "handicapped-base" in found.assumption_codes

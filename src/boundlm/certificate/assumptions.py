@@ -119,6 +119,9 @@ def about_the_model(model: ModelSummary, is_enforced: bool, handicaps: tuple[str
         )
     if model.name is not None and model.base and is_local(model.base):
         yield "local-base", f"Warning: the base {model.base} is local, so it may be any model."
+    if model.name is not None and model.windows is not None:
+        tokens = f"{model.windows.context:,} tokens at a time"
+        yield None, f"{model.name} is read {tokens}. On longer documents it might do better."
     if model.name is not None and is_local(model.name):
         yield None, f"{model.name} is a local path, which says nothing of what model lies there."
     if model.made_for not in (None, model.base):

@@ -18,7 +18,7 @@ from boundlm.models.body import Body
 from boundlm.models.head import Head
 from boundlm.models.predictor import Predictor, Text
 from boundlm.models.softmax import score_logits
-from boundlm.models.specs import NetworkSpec
+from boundlm.models.specs import NetworkSpec, base_spec
 
 _MULTIPLICATIONS_PER_SECOND = 1.2e11
 _FEATURES_PER_CORE = 1 << 23
@@ -66,6 +66,8 @@ class Network(Predictor):
         context, stride, found = self.spec.context, self.spec.stride, []
         if context < min(self.longest_context, _FAIR_CONTEXT):
             found.append(f"reads only {context:,} of the {self.longest_context:,} tokens it can")
+        if context > (usual := base_spec(self.longest_context).context):
+            found.append(f"reads {context:,} tokens at a time, perhaps to its harm, not {usual:,}")
         if stride > -(-context // 2):
             found.append(f"keeps only {context - stride:,} tokens from one window to the next")
         own = opening_token(self.backbone, self.vocabulary, self.opening_token)
