@@ -230,6 +230,8 @@ def test_an_adapter_on_another_base_than_its_own_is_a_warning(base, tmp_path):
     for chosen, is_said in ((None, False), (other, True)):
         found = boundlm.evaluate(tmp_path / "adapter", word_documents(2), base=chosen)
         assert ("other-base" in found.assumption_codes) == is_said
+    with pytest.raises(InputError, match="cannot be a base"):
+        boundlm.evaluate(other, word_documents(2), base=tmp_path / "adapter")
 
 
 def test_added_tokens_in_another_order_are_another_tokenizer(base, tmp_path):

@@ -153,6 +153,9 @@ class ExternalSubject(TextSubject):
 
     def __init__(self, model: External, base: External | None, is_compared: bool = False) -> None:
         """An adapter's base is pinned even where the adapter `is_compared` with another model."""
+        if base is not None and base.base is not None:
+            # The model under that adapter would be pinned by no hash.
+            raise InputError(f"{base.name} is an adapter, so it cannot be a base. Use `compare`.")
         self.rung_bits = [0]
         self.tokenizer, self.tokenizer_sha256 = model.tokenizer.name, model.tokenizer.sha256
         self.vocabulary, self.sha256, self.names = model.tokenizer.size, model.sha256, ["model"]
