@@ -10,7 +10,6 @@ from boundlm.certificate.summaries import WHOLE_CORPUS_TOKENS
 
 WARNINGS = ("The text was cut into", "Plain text was cut")
 """How the warnings that reading could give began."""
-READING = {"text", "label", "group", "split", "separator", "sequence_length", "encoding"}
 _KEYS = {
     "Certificate": "format delta unit inequality scored subsampled fresh model corpus holdout "
     "bounds improvement assumptions",

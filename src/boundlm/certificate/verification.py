@@ -23,6 +23,7 @@ from boundlm.claims.inequalities import REFUTATION_DELTA, least_mean
 from boundlm.claims.loss import Loss
 from boundlm.claims.scores import Scores
 from boundlm.codec.loading import Decoded
+from boundlm.corpus.reading import FORMAT_1_FIELDS
 from boundlm.corpus.splits import split
 from boundlm.corpus.store import Corpus, warning_code
 from boundlm.errors import InputError, VerificationError
@@ -192,7 +193,7 @@ def recheck(
     if stated.format < subject.first_format:
         raise _wrong([f"format {stated.format} cannot hold a certificate about this model"])
     if stated.format == 1:
-        if corpus.marks is not None or set(stated.corpus.reading.model_dump()) - v1.READING:
+        if corpus.marks is not None or set(stated.corpus.reading.model_dump()) - FORMAT_1_FIELDS:
             raise _wrong(["format 1 has no such reading of a corpus"])
         if options := spelt_options(stated.corpus.reading):
             unchecked.append(f"That the author's options make the documents you mean: {options}.")

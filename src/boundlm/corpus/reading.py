@@ -9,7 +9,7 @@ from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.records import Record
 
 DEFAULT_SEQUENCE_LENGTH = 1024
-_FORMAT_1_FIELDS = ("text", "label", "group", "split", "separator", "sequence_length", "encoding")
+FORMAT_1_FIELDS = {"text", "label", "group", "split", "separator", "sequence_length", "encoding"}
 
 
 class Reading(Record):
@@ -56,7 +56,7 @@ class Reading(Record):
     def _without_unset(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
         fields = type(self).model_fields
         items = write(self).items()
-        return {k: v for k, v in items if k in _FORMAT_1_FIELDS or v != fields[k].default}
+        return {k: v for k, v in items if k in FORMAT_1_FIELDS or v != fields[k].default}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
