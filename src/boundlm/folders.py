@@ -61,8 +61,9 @@ def refuse_unsettled(folder: Path) -> None:
     """For a sceptic: a stranger's journal could swap files after they have been looked at."""
     if os.path.lexists(folder / _JOURNAL):
         raise InputError(
-            f"{folder} holds {_JOURNAL}, a replacement of its files that was cut short. Whoever "
-            "made it can finish it by repeating the command with --resume."
+            f"{folder} holds {_JOURNAL}, a replacement of its files that was cut short. If the "
+            "folder is yours, finish it by repeating the command that wrote there; a run takes "
+            "--resume."
         )
 
 

@@ -10,6 +10,7 @@ from boundlm.codec.loading import decode, read_blueprints
 from boundlm.codec.v2.words import CodedWords
 from boundlm.devices import pick_device
 from boundlm.errors import InputError
+from boundlm.folders import refuse_unsettled
 from boundlm.keywords import public
 from boundlm.models.classifier import Classifier
 from boundlm.models.language_model import LanguageModel
@@ -48,6 +49,13 @@ class Contents(Record):
     """They lie above the rungs whose `bits` are fewer, and take over those rungs' weight."""
 
 
+def whereabouts(model: str | Path) -> Path:
+    """Where the model file is. If a killed command took it away, the error says so."""
+    if not (path := ModelFile.locate(model)).exists():
+        refuse_unsettled(path.parent)
+    return path
+
+
 @public
 def load(
     model: str | Path,
@@ -62,7 +70,7 @@ def load(
 
     With `rung`, and perhaps `tier`, it is the one ranking that a certificate's `best` names.
     """
-    file = ModelFile.read(ModelFile.locate(model))
+    file = ModelFile.read(whereabouts(model))
     decoded = decode(file, Builder(file.given, pick_device(device), base, tokenizer))
     if decoded.classifier is not None:
         return Classifier(decoded.classifier, file.given.labels, decoded.tokenizer)
@@ -87,7 +95,7 @@ def inspect(model: str | Path) -> Contents:
 
     The tokenizer serves only to show a classifier's words, which are ids without it.
     """
-    file = ModelFile.read(ModelFile.locate(model))
+    file = ModelFile.read(whereabouts(model))
     given, rungs, weights = file.given, [], [1.0]
     if not given.labels:
         uniform, *weights = file.weights

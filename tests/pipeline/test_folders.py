@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from boundlm import InputError, folders
+from boundlm import InputError, folders, inspect, load
 from boundlm.folders import folder_atomically, locked, replacing, scratch_folder, settle
 
 OWN = {"notes.txt": "mine", "plots/a/loss.png": "mine too"}
@@ -120,6 +120,15 @@ def test_a_strangers_journal_reaches_nothing_outside_its_folder(tmp_path):
     (journal / "new").symlink_to(private)
     settle(tmp_path / "run")
     assert (contents(private), contents(tmp_path / "run")) == (OWN, {})
+
+
+@pytest.mark.parametrize("name", ["", "model.blm"])
+@pytest.mark.parametrize("reader", [load, inspect])
+def test_a_model_that_is_still_in_the_journal_is_not_just_missing(tmp_path, reader, name):
+    waiting = {f"{folders._JOURNAL}/new/model.blm": "new"}
+    with pytest.raises(InputError, match=r"cut short.* repeating the command"):
+        reader(filled(tmp_path, waiting) / name)
+    assert contents(tmp_path) == waiting
 
 
 def test_a_second_writer_is_refused_and_the_lock_leaves_no_trace(tmp_path):

@@ -28,6 +28,7 @@ from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.keywords import public
 from boundlm.models.external import load_external
 from boundlm.models.hub import ADAPTER_CONFIG
+from boundlm.opening import whereabouts
 from boundlm.options import Confidence, Execution, Unseen
 from boundlm.pipeline.certifying import verify_command
 from boundlm.pipeline.folder import REPORT, SCORES, RunFolder
@@ -43,7 +44,7 @@ def _is_model_file(model: str | Path) -> bool:
     """An export holds a model file too, but stands for the weights beside it."""
     is_export = any(Path(model, name).exists() for name in ("config.json", ADAPTER_CONFIG))
     return (
-        ModelFile.locate(model).is_file()
+        whereabouts(model).is_file()
         and not is_export
         and (Path(model).is_dir() or Path(model).suffix == ".blm")
     )
