@@ -1,6 +1,7 @@
 """Prompts and chat templates: which tokens are given, and which are scored."""
 
 import json
+import sys
 from itertools import groupby
 
 import numpy as np
@@ -143,6 +144,25 @@ def test_the_date_is_fixed(chat_tokenizer):
 def test_unusable_templates_are_refused(source, message, chat_tokenizer):
     with pytest.raises(InputError, match=message):
         shown([chat("a", "b", "c", "d")], chat_tokenizer(source), score="assistant")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps the memory")
+@pytest.mark.parametrize(
+    "greedy",
+    [
+        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+        "{{ 9 ** (9 ** 9 + messages | length) }}",
+        "{{ ('x' * 2 * 10 ** 9) | length }}",
+        "{{ 'x' | center(messages | length * 10 ** 9) | length }}",
+    ],
+    ids=range(4),
+)
+def test_a_template_is_stopped_at_its_limits(greedy, chat_tokenizer, monkeypatch):
+    monkeypatch.setattr("boundlm.ingest.sandbox.MAX_TEMPLATE_SECONDS", 0.3)
+    tokenizer = chat_tokenizer(template(before="{% if messages[2] %}" + greedy + "{% endif %}"))
+    rows = [chat("a", "b"), chat("c", "d"), chat("a", "b", "c", "d")]
+    with pytest.raises(InputError, match="stopped at its limit"):
+        shown(rows, tokenizer, score="assistant", skip_bad_rows=True)
 
 
 def test_what_a_template_omits_is_named(chat_tokenizer):

@@ -12,6 +12,9 @@ MAX_DEPTH = 64
 """Lists and objects within each other, in a cell that is read."""
 MAX_TURNS = 2048
 """Under a chat template, which writes the conversation anew for each answer."""
+MAX_TEMPLATE_SECONDS = 3
+MAX_TEMPLATE_BYTES = 10**9
+"""Processor time and memory, for a chat template to write one conversation."""
 MAX_LABELS = 4096
 MAX_EXPANSION = 1000
 """Bytes of content per byte of a compressed file, once they exceed `FREE_EXPANSION_BYTES`."""

@@ -1,22 +1,13 @@
 """A conversation under a tokenizer's chat template, with only the assistant's turns scored."""
 
-import json
-from copy import deepcopy
-from datetime import datetime
-from typing import Any, NoReturn
-
-from jinja2 import TemplateError, ext, nodes
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from typing import Any
 
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS, MAX_TURNS
 from boundlm.errors import InputError
 from boundlm.ingest.chat import Turn
 from boundlm.ingest.intake import BadRow, Intake, Piece
+from boundlm.ingest.sandbox import ALTERNATIVE, TemplateRefusalError
 from boundlm.ingest.special_tokens import SpecialTokens
-
-TODAY = datetime(2025, 1, 1)
-"""For templates that write the date, which would give the corpus another hash each day."""
 
 # Some templates build a token's name from the role, so a role is never free text.
 _ROLES = {
@@ -26,32 +17,11 @@ _ROLES = {
     **dict.fromkeys(("function", "observation"), "tool"),
 }
 _PLAIN_KEYS = ("role", "content", "name", "id", "weight")
-_ALTERNATIVE = "Use --prompt, or leave out --score assistant."
 
 Message = dict[str, Any]
 
 
-class _GenerationTag(ext.Extension):
-    """transformers' `{% generation %}` block, which writes its body."""
-
-    tags = {"generation"}  # noqa: RUF012 (Jinja's own declaration)
-
-    def parse(self, parser: Parser) -> list[nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
-def _raise(message: str) -> NoReturn:
-    raise TemplateError(message)
-
-
-def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
-
-
 class ChatTemplate:
-    """Templates are a stranger's code: they run in Jinja's sandbox, and see only JSON data."""
-
     def __init__(self, intake: Intake) -> None:
         tokenizer = intake.tokenizer
         self._intake, self._specials = intake, SpecialTokens(tokenizer)
@@ -62,25 +32,20 @@ class ChatTemplate:
                 f"The tokenizer {tokenizer.name} has no chat template, which --score assistant "
                 "needs. Name a chat model, or its tokenizer with --tokenizer; or use --prompt."
             )
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, ext.loopcontrols]
-        )
-        environment.filters["tojson"] = _to_json
-        environment.globals.update(tokenizer.conventions.roles, eos_token=tokenizer.end_name)
-        environment.globals.update(raise_exception=_raise, strftime_now=TODAY.strftime)
+        self._source = source
+        self._token_names = {**tokenizer.conventions.roles, "eos_token": tokenizer.end_name}
         trial = [
             {"role": "user", "content": "Well?"},
             {"role": "assistant", "content": "Quite so."},
         ]
         try:
-            self._template = environment.from_string(source)
             after_answer = self._render(trial, None).partition("Quite so.")[2]
-        except Exception as error:  # A template can raise anything.
-            raise InputError(f"{self._name} does not run: {error} {_ALTERNATIVE}") from None
+        except BadRow as error:
+            raise InputError(f"{self._name} does not run: {error} {ALTERNATIVE}") from None
         if not (marker := self._specials.pattern.search(after_answer)):
             raise InputError(
                 f"{self._name} closes no answer with a special token, so where one ends could not "
-                f"be scored. {_ALTERNATIVE}"
+                f"be scored. {ALTERNATIVE}"
             )
         self._marker = marker[0]
 
@@ -91,6 +56,8 @@ class ChatTemplate:
         """
         if len(turns) > MAX_TURNS:
             raise BadRow(f"the conversation has more than the limit of {MAX_TURNS:,} turns.")
+        if sum(len(turn.content) for turn in turns) > MAX_DOCUMENT_CHARACTERS:
+            raise BadRow.too_long()
         messages = [self._specials.hidden(_message(turn)) for turn in turns]
         tools = self._specials.hidden(tools)
         pieces: list[Piece] = []
@@ -105,7 +72,7 @@ class ChatTemplate:
             if not (prompt.startswith(written) and whole.startswith(prompt)):
                 raise BadRow(
                     f"{self._name} rewrites earlier turns once turn {index + 1} exists, so the "
-                    f"conversation is not one text. {_ALTERNATIVE}"
+                    f"conversation is not one text. {ALTERNATIVE}"
                 )
             answer, marker, _ = whole[len(prompt) :].partition(self._marker)
             if not marker:
@@ -131,14 +98,13 @@ class ChatTemplate:
         return pieces
 
     def _render(self, messages: list[Message], tools: Any, *, is_prompt: bool = False) -> str:
-        # The sandbox lets a block assignment write into the dictionaries that it is given.
-        messages, tools = deepcopy((messages, tools))
+        variables = {"messages": messages, "tools": tools, "add_generation_prompt": is_prompt}
         try:
-            text = self._template.render(
-                messages=messages, tools=tools, documents=None, add_generation_prompt=is_prompt
+            text = self._intake.sandbox.render(
+                self._source, {**self._token_names, **variables, "documents": None}
             )
-        except Exception as error:  # A template can raise anything.
-            raise BadRow(f"the chat template refuses it ({str(error)[:200]}).") from None
+        except TemplateRefusalError as error:
+            raise BadRow(f"the chat template refuses it ({error}).") from None
         if len(text) > MAX_DOCUMENT_CHARACTERS:
             raise BadRow.too_long()
         return text

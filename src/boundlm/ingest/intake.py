@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self, TextIO
 
@@ -17,6 +18,7 @@ from boundlm.corpus.limits import MAX_DEPTH, MAX_DOCUMENT_CHARACTERS, MAX_LINE_C
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.errors import InputError
+from boundlm.ingest.sandbox import Sandbox
 from boundlm.ingest.unpacking import unpacked
 
 Piece = tuple[str | int, bool]
@@ -81,6 +83,10 @@ class Intake:
     first_skipped: str | None = None
     _finished_bytes: int = 0
     _current: BinaryIO | None = None
+
+    @cached_property
+    def sandbox(self) -> Sandbox:
+        return Sandbox()
 
     def note(self, text: str) -> None:
         if text not in self.notes and len(self.notes) < _MAX_NOTES:

@@ -9,6 +9,7 @@ from boundlm.corpus.store import id_type
 from boundlm.errors import InputError
 from boundlm.ingest import chat, json_values, labels
 from boundlm.ingest.cells import ABSENT, Row, cell_at, folded, is_ids, spelled
+from boundlm.ingest.chat_template import ChatTemplate
 from boundlm.ingest.columns import Columns
 from boundlm.ingest.intake import BadRow, Document, Intake, Part, check_text
 
@@ -22,11 +23,7 @@ class RowReader:
         self.characters = 0
         """How much text has been read."""
         self._names_ids = [*map(folded, chosen.text)] == ["input_ids"]
-        self._template = None
-        if intake.reading.score == "assistant":
-            from boundlm.ingest.chat_template import ChatTemplate
-
-            self._template = ChatTemplate(intake)
+        self._template = ChatTemplate(intake) if intake.reading.score == "assistant" else None
 
     def part(self, cells: list[Any], row: Row) -> Part | None:
         """`cells` are those of the text. None if the row is left out, and counted."""

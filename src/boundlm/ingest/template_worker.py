@@ -1,0 +1,81 @@
+"""The program that renders chat templates for `sandbox.py`. It imports nothing of boundlm.
+
+Each line that it reads holds a template and its variables, as JSON. Each that it writes holds the
+text, or why there is none.
+"""
+
+import faulthandler
+import json
+import signal
+import sys
+from datetime import datetime
+from functools import cache
+from typing import Any, NoReturn
+
+from jinja2 import Template, TemplateError, ext, nodes
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+TODAY = datetime(2025, 1, 1)
+"""For templates that write the date, which would give the corpus another hash each day."""
+
+
+class _GenerationTag(ext.Extension):
+    """transformers' `{% generation %}` block, which writes its body."""
+
+    tags = {"generation"}  # noqa: RUF012 (Jinja's own declaration)
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _raise(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+@cache
+def _compiled(source: str) -> Template:
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, ext.loopcontrols]
+    )
+    environment.filters["tojson"] = _to_json
+    environment.globals.update(raise_exception=_raise, strftime_now=TODAY.strftime)
+    return environment.from_string(source)
+
+
+def _die_after(seconds: float) -> None:
+    """Neither way needs the interpreter, which one huge product can keep busy."""
+    if sys.platform == "win32":
+        faulthandler.dump_traceback_later(seconds, exit=True)
+    else:
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+
+
+def _serve(seconds: float, memory_bytes: int, characters: int) -> None:
+    if sys.platform == "linux":
+        import resource
+
+        allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
+        if not 0 <= allowed < memory_bytes:
+            resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, memory_bytes))
+    for line in sys.stdin.buffer:
+        _die_after(seconds)
+        source, variables = json.loads(line)
+        try:
+            reply = {"text": _compiled(source).render(variables)[: characters + 1]}
+        except MemoryError:
+            return
+        except Exception as error:  # A template can raise anything.
+            reply = {"error": str(error)[:200]}
+        faulthandler.cancel_dump_traceback_later()
+        sys.stdout.buffer.write(_to_json(reply).encode(errors="surrogatepass") + b"\n")
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    _serve(*map(json.loads, sys.argv[1:]))
