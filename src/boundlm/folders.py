@@ -117,10 +117,11 @@ def folder_atomically(path: Path, stale: Iterable[str] = ()) -> Iterator[Path]:
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """An empty folder for the block. Those that killed processes left in `parent` are removed."""
     prefix = ".boundlm-scratch-"
-    for lock in parent.glob(f"{prefix}*/{_LOCK}"):
-        if not lock.parent.is_symlink():
-            with suppress(OSError), FileLock(lock, timeout=0):
-                shutil.rmtree(lock.parent)
+    # Not by the lock's file, which its owner makes a moment before it holds the lock.
+    for used in parent.glob(f"{prefix}*/{_NEW}"):
+        if not used.parent.is_symlink():
+            with suppress(OSError), FileLock(used.parent / _LOCK, timeout=0):
+                shutil.rmtree(used.parent)
     home = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
     with FileLock(home / _LOCK):
         try:

@@ -148,3 +148,9 @@ def test_scratch_folders_of_the_dead_are_swept_and_those_of_the_living_are_not(t
             assert not os.path.exists(dead)
         assert contents(living) == {"ids.bin": "tokens"}
     assert not os.listdir(tmp_path)
+
+
+def test_a_scratch_folder_is_not_swept_while_its_owner_takes_the_lock(tmp_path):
+    starting = filled(tmp_path / ".boundlm-scratch-other", {folders._LOCK: ""})
+    with scratch_folder(tmp_path):
+        assert starting.exists()
