@@ -1,7 +1,9 @@
 """No text is dropped or guessed in silence."""
 
+import gzip
 import json
 
+import numpy as np
 import pyarrow
 import pyarrow.feather
 import pyarrow.parquet
@@ -205,3 +207,47 @@ def test_the_start_of_a_document_is_shown(read, tmp_path, capsys):
     open_corpus(rows, None, Reading(prompt="q"), out=tmp_path / "store")
     read(tmp_path / "store")
     assert capsys.readouterr().err.count(f"given 'Tide?\\x1b\\n', scored '{'x' * 200}'...") == 2
+
+
+@pytest.mark.parametrize("blank", [None, ""])
+def test_a_column_that_is_filled_late_is_seen(blank, saved, read):
+    bodies = [blank] * 300 + [LONG] * 300
+    with pytest.raises(InputError, match="'title', 'body'"):
+        read(saved([{"title": "Sea", "body": body} for body in bodies]))
+    notes = read(saved([{"text": "Sea", "body": body} for body in bodies])).info.notes
+    assert notes[-1] == "not read, with about 89% of the text: 'body'"
+
+
+def test_a_conversation_is_read_from_a_printed_array_and_with_a_bare_call(read, texts_of):
+    turns = [{"role": "user", "content": "It's {a} {b}\n"}, *TURNS]
+    call = [TURNS[0], {"role": "assistant", "tool_calls": [{"name": "look"}]}]
+    stored = [{"messages": str(np.array(turns))}, {"messages": json.dumps(call)}]
+    assert texts_of(read(stored)) == texts_of(read([{"messages": turns}, {"messages": call}]))
+
+
+@pytest.mark.parametrize("mask", [[1, 1, 0], [True, True, False], "[1, 1, 0]", [1.0, 1.0, 0.0]])
+def test_a_mask_removes_padding_however_it_is_stored(mask):
+    rows = [{"input_ids": [104, 105, 0], "attention_mask": mask}]
+    corpus = open_corpus(rows, load_tokenizer("bytes"), Reading(text=("input_ids",)))
+    assert corpus.tokens.tolist() == [104, 105, 256]
+
+
+@pytest.mark.parametrize("label", ["#VALUE!", "-999", "-1.00", "n.a.", "\u2013", "Unlabeled"])
+def test_other_spellings_of_a_missing_label_are_asked_about(label, read):
+    with pytest.raises(InputError, match="has no label"):
+        read([(LONG, "0"), (LONG, "1"), (LONG, label)])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"\xef\xbb\xbfversion https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"../../.git/annex/objects/Xx/Yy/key", "git-annex"),
+        (b"outs:\r\n- md5: 22a1\r\n", "DVC"),
+        (gzip.compress(b"Tide"), r"Add \.gz"),
+    ],
+    ids=range(4),
+)
+def test_what_only_stands_for_the_text_is_named(content, cause, save, read):
+    with pytest.raises(InputError, match=cause):
+        read(save("a.txt", content))

@@ -63,6 +63,7 @@ SPELLINGS = {
     "padded-title.csv": "Reviews;\n;\n" + table(delimiter=";"),
     "blank-rows.csv": table() + ",\n\n",
     "joined.csv": table(rows=PAIRS[:2]) + table(rows=PAIRS[2:]),
+    "joined-marks.csv": "".join("\ufeff" + table(rows=x) for x in (PAIRS[:2], PAIRS[2:])),
     "indexed.csv": table(("", "text", "label"), [(i, *pair) for i, pair in enumerate(PAIRS)]),
 }
 

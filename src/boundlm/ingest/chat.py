@@ -13,8 +13,10 @@ from boundlm.ingest.intake import BadRow, Intake
 _ROLE_KEYS = ("role", "from")
 _CONTENT_KEYS = ("content", "value")
 _PART_KEYS = ("text", "value", "content")
+OTHER_TEXT_KEYS = frozenset(("text", "parts", "message"))
 _SPELLED_OUT = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
 _ROLE_KEY = re.compile(r"""["'](role|from)["']\s*:""", re.IGNORECASE)
+_STRING_OR_GAP = re.compile(r"""('(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?)|(?<=\})\s++(?=\{)""")
 _MAX_LITERAL_CHARACTERS = 2**20
 
 
@@ -47,7 +49,8 @@ def turns_of(value: Any, intake: Intake) -> list[Turn] | None:
     """The turns of a cell, or None if it holds no conversation."""
     if isinstance(value, str):
         value = _parsed(value) if is_spelled_out(value) else None
-        if not (isinstance(value, list) and all(map(is_turn, value))):
+        # A turn that only calls a tool has no content.
+        if not (is_conversation(value) and any(map(is_turn, value))):
             return None
         intake.mend("Version 0.1 read a conversation that is stored as a string as raw JSON.")
     elif is_turn(value):
@@ -91,8 +94,10 @@ def _parsed(text: str) -> Any:
         return json_values.parse(text)
     except BadRow:
         pass
-    try:  # pandas writes a list into a CSV file as Python spells it.
-        return ast.literal_eval(text.strip()) if len(text) <= _MAX_LITERAL_CHARACTERS else None
+    if len(text) > _MAX_LITERAL_CHARACTERS:
+        return None
+    try:  # pandas writes a list into a CSV file as Python spells it, and an array without commas.
+        return ast.literal_eval(_STRING_OR_GAP.sub(lambda found: found[1] or ",", text.strip()))
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return None
 
@@ -102,6 +107,8 @@ def _turn(turn: Mapping[str, Any], intake: Intake) -> Turn:
     role = next((fields.pop(key) for key in _ROLE_KEYS if key in fields), "")
     content = next((fields.pop(key) for key in _CONTENT_KEYS if key in fields), "")
     parts = [_part(part, intake) for part in (content if isinstance(content, list) else [content])]
+    if not content and intake.reading.score == "all" and (keys := fields.keys() & OTHER_TEXT_KEYS):
+        _warn_of_json(f"A turn has {min(keys)!r} and no 'content'", intake)
     return Turn(role, "\n".join(filter(None, parts)), fields)
 
 
@@ -114,7 +121,14 @@ def _part(part: Any, intake: Intake) -> str:
         part = rest.pop(key) if key else part if rest else ""
         if key and rest:
             intake.note(f"not read: the field {min(rest)[:40]!r} of a turn's text parts")
-    return part if isinstance(part, str) else _as_json(part)
+    if isinstance(part, str):
+        return part
+    _warn_of_json("A part of a turn is not of the type 'text'", intake)
+    return _as_json(part)
+
+
+def _warn_of_json(cause: str, intake: Intake) -> None:
+    intake.warn("json-turns", f"{cause}, so it is read as JSON, with its keys and brackets.")
 
 
 def _as_json(value: Any) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS, MAX_TURNS
 from boundlm.errors import InputError
-from boundlm.ingest.chat import Turn
+from boundlm.ingest.chat import OTHER_TEXT_KEYS, Turn
 from boundlm.ingest.intake import BadRow, Intake, Piece
 from boundlm.ingest.sandbox import ALTERNATIVE, TemplateRefusalError
 from boundlm.ingest.special_tokens import SpecialTokens
@@ -133,6 +133,6 @@ def _message(turn: Turn) -> Message:
             f"a chat template has no role {str(turn.role)[:40]!r}. "
             "Use system, user, assistant or tool."
         )
-    if not turn.content and turn.fields.keys() & {"text", "parts", "message"}:
+    if not turn.content and turn.fields.keys() & OTHER_TEXT_KEYS:
         raise BadRow("a turn has its text under another key than 'content'. Rename the key.")
     return {**turn.fields, "role": role, "content": turn.content}

@@ -86,6 +86,8 @@ def choose(
     intake.note(f"the text is in column {' followed by '.join(map(repr, text))}")
     if prompt is not None:
         intake.note(f"column {prompt!r} is given and not scored")
+    if [*map(folded, text)] == ["input_ids"] and "labels" in known:
+        intake.note("column 'labels' is not read, so every token is scored")
     wanted = ("system", "tools") if reading.score == "assistant" else ("attention_mask",)
     taken = {folded(name) for name in (*text, prompt)}
     beside = tuple(name for name in wanted if name not in taken)

@@ -1,6 +1,7 @@
 """The classes of a labelled corpus, and the labels that may not be classes at all."""
 
 import math
+import re
 import unicodedata
 from array import array
 from collections.abc import Iterable
@@ -13,14 +14,17 @@ from boundlm.errors import InputError
 from boundlm.ingest.cells import listed
 from boundlm.ingest.intake import Intake
 
-_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-", "-1", "-100"}
+_MISSING = re.compile(
+    r"n[/.]?a\.?|<na>|nan|null|\\n|unlabell?ed|\?|--?|[\u2013\u2014]|-(1|100|99+)(\.0+)?"
+    r"|#(n/a|value!|ref!|name\?|div/0!|num!|null!)"
+)
 _MANY_SCORES = 20
 _SHOWN = 10
 
 
 def looks_missing(label: str) -> bool:
     # "none" is a common class, but "None" is how Python spells a missing one.
-    return label.casefold() in _MISSING or label == "None"
+    return bool(_MISSING.fullmatch(label.casefold())) or label == "None"
 
 
 class Classes:
@@ -64,8 +68,8 @@ class Classes:
 def _ask_if_doubtful(names: tuple[str, ...], documents: int, classes: str) -> None:
     numbers = [number for number in map(_number, names) if math.isfinite(number)]
     # -1 is a class beside 1 alone, or on a scale that goes further down.
-    is_signed = set(names) == {"-1", "1"} or "-2" in names
-    if missing := [n for n in names if looks_missing(n) and not (n == "-1" and is_signed)]:
+    is_signed = -2 in numbers or (len(names) == 2 and set(numbers) == {-1, 1})
+    if missing := [n for n in names if looks_missing(n) and not (is_signed and _number(n) == -1)]:
         raise InputError(
             f"The labels are {classes}. Does {listed(missing)} mean that a row has no label? Leave "
             "such rows out with --doubtful-labels skip, or make them a class with "

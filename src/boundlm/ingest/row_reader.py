@@ -11,6 +11,7 @@ from boundlm.ingest import chat, json_values, labels
 from boundlm.ingest.cells import ABSENT, Row, cell_at, folded, is_ids, spelled
 from boundlm.ingest.chat_template import ChatTemplate
 from boundlm.ingest.columns import Columns
+from boundlm.ingest.doubts import doubt_padding
 from boundlm.ingest.intake import BadRow, Document, Intake, Part, check_text
 
 _CHAT_NAMES = ("messages", "conversations", "conversation", "chat", "chosen", "rejected")
@@ -53,7 +54,9 @@ class RowReader:
         except BadRow as error:
             raise BadRow(f"column {column!r} {error}") from None
         if text is cell and folded(column) in _CHAT_NAMES and not self._intake.is_recheck:
-            raise BadRow(f"column {column!r} holds a conversation that is not valid JSON.")
+            raise BadRow(
+                f"column {column!r} holds a conversation that is not valid JSON or lacks content."
+            )
         return text
 
     def _name(self, row: Row, column: str | None) -> str | None:
@@ -143,8 +146,14 @@ class RowReader:
         ids = np.array(cell, id_type(tokenizer.size))
         self.characters += 4 * len(ids)
         mask = cell_at(row, "attention_mask")
-        if mask is not ABSENT and is_ids(mask) and len(mask) == len(ids):
+        if isinstance(mask, str) and mask.startswith("["):
+            mask = json_values.parse(mask.lower())
+        if isinstance(mask, list) and len(mask) == len(ids):
             ids = ids[[each == 1 for each in mask]]
+        elif mask is not ABSENT and mask:
+            raise BadRow("its 'attention_mask' is not a list with one value for each id.")
+        if len(ids):
+            doubt_padding(ids, intake)
         is_end = ids == tokenizer.end_of_text
         # The model supplies the opening token, and end-of-text may have served as padding.
         is_end[:1] |= ids[:1] == tokenizer.opening_token

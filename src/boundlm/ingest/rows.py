@@ -7,6 +7,7 @@ from itertools import chain, islice
 from boundlm.ingest import columns
 from boundlm.ingest.cells import ABSENT, Row, cell_at, count_text, folded, listed
 from boundlm.ingest.columns import Columns
+from boundlm.ingest.doubts import Footer
 from boundlm.ingest.intake import BadRow, Intake, Part
 from boundlm.ingest.row_reader import RowReader
 
@@ -22,6 +23,7 @@ def documents_of(
     intake: Intake,
     *,
     is_whole: bool = False,
+    footer: Footer | None = None,
 ) -> Iterator[Part]:
     """Read numbered rows. `unit` names what is numbered; `is_whole`, that all have every column."""
     rows = iter(rows)
@@ -39,7 +41,7 @@ def documents_of(
             break
     names = list(dict.fromkeys(name for _, row in sample for name in row))
     chosen = columns.choose(names, [row for _, row in sample], source, intake, is_whole=is_whole)
-    yield from Table(chosen, source, unit, intake).parts(chain(sample, rows))
+    yield from Table(chosen, source, unit, intake).parts(chain(sample, rows), footer)
 
 
 class Table:
@@ -52,7 +54,9 @@ class Table:
         self.others: Counter[str] = Counter()
         """Characters of text in each field outside the chosen columns."""
 
-    def parts(self, rows: Iterable[tuple[int, Row]]) -> Iterator[Part]:
+    def parts(
+        self, rows: Iterable[tuple[int, Row]], footer: Footer | None = None
+    ) -> Iterator[Part]:
         text = self._chosen.text
         unseen, names = set(text), dict[str, None]()
         for count, (number, row) in enumerate(rows):
@@ -74,6 +78,8 @@ class Table:
             for name in row:
                 if name not in self._read:
                     count_text(row[name], name, self.others)
+            if footer:
+                footer.see(number, row, part is not None)
             if part is not None:
                 yield part
         if unseen and names:

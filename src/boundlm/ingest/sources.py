@@ -78,6 +78,14 @@ def origins_of(names: Iterable[Name], intake: Intake) -> list[Origin]:
         if identity in origins:
             raise InputError(f"{origin} is named twice, which would count its documents twice.")
         origins[identity] = origin
+    files = [origin for origin in origins.values() if isinstance(origin, Path)]
+    plain = [file for file in files if formats.reader_of(file) in (None, text.read)]
+    if 0 < len(plain) < len(files):
+        intake.warn(
+            "mixed-files",
+            f"Plain text, such as {plain[0].name!r}, is read beside files of another format. "
+            "If it only describes them, name those files alone.",
+        )
     return list(origins.values())
 
 
@@ -127,6 +135,7 @@ def _files_in(folder: Path, intake: Intake) -> list[Path]:
 
     files: list[Path] = []
     others: list[str] = []
+    unread_bytes: dict[Path, int] = {}
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         stores = [name for name in folders if is_store(Path(parent, name))]
         folders[:] = [name for name in folders if name[0] != "." and name not in stores]
@@ -136,10 +145,12 @@ def _files_in(folder: Path, intake: Intake) -> list[Path]:
             files += saved
             continue
         for path in (Path(parent, name) for name in names if name[0] != "."):
-            if formats.reader_of(path) and path.stem.lower() not in _ABOUT_THE_DATA:
+            is_about_the_data = path.stem.lower() in _ABOUT_THE_DATA
+            if formats.reader_of(path) and not is_about_the_data:
                 files.append(path)
             elif path.suffix not in token_index.SUFFIXES:
                 others.append(path.name)
+                unread_bytes[path] = 0 if is_about_the_data else size_bytes([path]) or 0
     if not files:
         raise InputError(
             f"The folder {folder} holds no file of a known format. To read other files as plain "
@@ -148,6 +159,13 @@ def _files_in(folder: Path, intake: Intake) -> list[Path]:
     if others:
         examples = ", ".join(map(repr, sorted(others)[:3]))
         intake.note(f"not read, as they are not corpus files: {examples} ({len(others):,} in all)")
+    if sum(unread_bytes.values()) > (size_bytes(files) or 0):
+        largest = max(sorted(unread_bytes), key=unread_bytes.__getitem__).name
+        intake.warn(
+            "unread-files",
+            f"Most of the folder lies in files that were not read, such as {largest!r}. "
+            "If they hold the text, unpack them or name them.",
+        )
     files.sort(key=_order)
     if len(files) > 1:
         examples = ", ".join(repr(file.relative_to(folder).as_posix()) for file in files[:3])

@@ -11,6 +11,7 @@ import numpy as np
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.errors import InputError
+from boundlm.ingest.doubts import Contents
 from boundlm.ingest.encoding import Batch, Encoder
 from boundlm.ingest.intake import Document, Intake, Part
 
@@ -62,7 +63,7 @@ def _cut(ids: np.ndarray, length: int, end_of_text: int) -> np.ndarray:
 
 
 def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
-    encoder = Encoder(intake)
+    encoder, contents = Encoder(intake), Contents(intake)
     is_watching = not intake.reading.special_tokens and intake.reading.score != "assistant"
     # The tokenizer spreads a batch over all cores, without the GIL. Further batches keep the
     # cores busy while one waits for its longest document, and while this thread reads and writes.
@@ -74,6 +75,8 @@ def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
                 running.append(pool.submit(Batch, batch))
             else:
                 running.append(pool.submit(encoder.encode, batch))
+                if intake.name is not None:  # A program that passes objects knows what they are.
+                    contents.see([document.text for document in batch])
                 is_watching = is_watching and not _names_a_token(batch, encoder, intake)
             # A huge document takes gigabytes to tokenise: never two at once.
             is_huge = isinstance(batch, list) and len(batch[-1].text) > _BATCH_CHARACTERS
@@ -81,6 +84,7 @@ def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    contents.tell()
 
 
 def _names_a_token(documents: list[Document], encoder: Encoder, intake: Intake) -> bool:

@@ -1,9 +1,11 @@
 """A file's content: decompressed within a limit, and not a pointer to the real file."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,8 +16,14 @@ from boundlm.errors import InputError
 _BUFFER_BYTES = 2**18
 _SMALL_FILE_BYTES = 2**17
 _POINTERS = {
-    b"version https://git-lfs.github.com/spec/": ("Git LFS", "git lfs pull"),
-    b"/annex/objects/": ("git-annex", "git annex get"),
+    rb"version https://git-lfs\.github\.com/spec/": ("Git LFS", "git lfs pull"),
+    rb"((\.\./)*\.git)?/annex/objects/": ("git-annex", "git annex get"),
+    rb"outs:\s+- (md5|hash): ": ("DVC", "dvc pull"),
+}
+_CONTAINERS = {
+    b"\x93NUMPY": "NumPy's .npy file. Save its ids as a flat array, with `tofile`",
+    b"PK\x03\x04": "a zip archive, as Excel and torch write. Save it as CSV or as a flat array",
+    b"\x1f\x8b\x08": "compressed. Add .gz to its name",
 }
 
 
@@ -62,12 +70,15 @@ def unpacked(file: BinaryIO, path: Path) -> BinaryIO:
     head = file.read(64)
     file.seek(0)
     for start, (system, command) in _POINTERS.items():
-        if head.startswith(start):
+        if re.match(start, head.removeprefix(codecs.BOM_UTF8)):
             raise InputError(
                 f"{path} is a {system} pointer, and not the file that it stands for. "
                 f"Fetch that with `{command}`."
             )
     if path.suffix.lower() not in DECOMPRESSORS:
+        for start, cause in _CONTAINERS.items():
+            if head.startswith(start):
+                raise InputError(f"{path} is not what its name says, but {cause}.")
         return file
     if path.stat().st_size < _SMALL_FILE_BYTES:
         # Refuse before parsing, which is a hundred times slower.

@@ -3,9 +3,8 @@
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -147,7 +146,8 @@ def _check_rows(path: Path, size_bytes: int, values: int, rows: int) -> None:
 
 def _documents(source: _Parquet | _Arrow, path: Path, intake: Intake) -> Iterator[Part]:
     names = list(dict.fromkeys(source.schema.names))
-    samples = {name: _sample(source, name) for name in names}
+    found = {name: _sample(source, name) for name in names}
+    samples = {name: cells for name, (cells, _) in found.items()}
     count = max(map(len, samples.values()), default=0)
     sample = [{k: v[row] for k, v in samples.items() if row < len(v)} for row in range(count)]
     chosen = columns.choose(names, sample, path, intake, is_whole=True)
@@ -165,24 +165,40 @@ def _documents(source: _Parquet | _Arrow, path: Path, intake: Intake) -> Iterato
         for name in samples.keys() - wanted:
             fields: Counter[str] = Counter()
             count_text([None, *samples[name]], name, fields)
-            table.others.update({k: v * total // len(samples[name]) for k, v in fields.items()})
+            rest = total - found[name][1]
+            table.others.update({k: v * rest // len(samples[name]) for k, v in fields.items()})
 
     yield from table.parts(rows())
 
 
-def _sample(source: _Parquet | _Arrow, name: str) -> list[Any]:
-    """A column's first cells. One that cannot be text, or cannot be read, must not stop us."""
+def _sample(source: _Parquet | _Arrow, name: str) -> tuple[list[Any], int]:
+    """A column's first cells, and how many empty ones come before: joined tables fill a column
+    only from some row on. One that cannot be text, or cannot be read, must not stop us."""
     import pyarrow
 
     kind = source.schema.field(source.schema.names.index(name)).type
     is_media = pyarrow.types.is_struct(kind) and kind.get_field_index("bytes") >= 0
-    if is_media or not (_holds_text(kind) or "int" in str(kind)):
-        return []
-    try:
-        batches: Iterable[Any] = islice(source.batches([name], columns.SAMPLE_ROWS), 1)
-        return [cell for batch in batches for cell in batch.column(0).to_pylist()]
-    except (pyarrow.ArrowException, OSError, *_UNREADABLE):
-        return []
+    cells: list[Any] = []
+    empty = size_bytes = 0
+    if not is_media and (_holds_text(kind) or "int" in str(kind)):
+        with suppress(pyarrow.ArrowException, OSError, *_UNREADABLE):
+            for batch in source.batches([name], columns.SAMPLE_ROWS):
+                if not cells and _is_empty(batch.column(0)):
+                    empty += len(batch)
+                    continue
+                cells += batch.column(0).to_pylist()
+                size_bytes += batch.nbytes
+                if len(cells) >= columns.SAMPLE_ROWS or size_bytes >= _BATCH_BYTES // 2:
+                    break
+    return cells, empty
+
+
+def _is_empty(array: Any) -> bool:
+    from pyarrow import compute
+
+    if str(array.type) in ("string", "large_string"):
+        return not compute.max(compute.binary_length(array)).as_py()
+    return bool(array.null_count == len(array))
 
 
 def _rows(batch: Any, before: int, path: Path, intake: Intake) -> Iterator[tuple[int, Row]]:

@@ -9,11 +9,13 @@ from typing import TextIO
 from boundlm.corpus.limits import MAX_LINE_CHARACTERS, MAX_VALUES
 from boundlm.errors import InputError
 from boundlm.ingest.cells import Row
+from boundlm.ingest.doubts import Footer
 from boundlm.ingest.formats.table_layout import Layout, find_layout
 from boundlm.ingest.intake import Intake, Part, lines_of
 from boundlm.ingest.rows import documents_of
 
 _PREVIEW_CHARACTERS = 2**18
+_REPEATED_HEADER = "repeats of the header are not documents"
 _QUOTED_START = re.compile(r'"(?:[^"]++|"")*+"')
 
 
@@ -27,8 +29,9 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
         layout = find_layout(head, path, intake)
         is_quoted = layout.delimiter != "\t" or _uses_quotes(path, layout, intake)
         with intake.open_text(path) as file:
-            rows = _rows(file, path, layout, is_quoted, intake)
-            yield from documents_of(rows, path, "line", intake, is_whole=True)
+            rows, footer = _rows(file, path, layout, is_quoted, intake), Footer()
+            yield from documents_of(rows, path, "line", intake, is_whole=True, footer=footer)
+        footer.tell(path, intake)
 
 
 def _uses_quotes(path: Path, layout: Layout, intake: Intake) -> bool:
@@ -100,14 +103,21 @@ def _rows(
                 raise InputError(reason) from None
             intake.reject(reason)
             continue
-        if not any(map(str.strip, cells)):
+        # Files that were joined end to end keep their byte-order marks.
+        is_marked = bool(cells) and cells[0].startswith("\ufeff")
+        if is_marked and [cells[0].strip('\ufeff"'), *cells[1:]] == header:
+            intake.mend("Version 0.1 read a header that follows a byte-order mark as a row.")
+            intake.note(_REPEATED_HEADER)
+        elif not any(map(str.strip, cells)):
             yield number, {}
         elif cells == header and layout.width > 1:
-            intake.note("repeats of the header are not documents")
+            intake.note(_REPEATED_HEADER)
         elif len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
             intake.reject(
                 f"{path}, line {number}: expected {len(names)} cells but found {len(cells)}. "
                 f"Repair the row; a cell that holds {layout.delimiter!r} needs double quotes."
             )
         else:
+            if cells == header:
+                intake.note("a row that repeats the name of the only column is a document")
             yield number, dict(zip(names, cells, strict=False))

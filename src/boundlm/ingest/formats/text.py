@@ -12,6 +12,7 @@ import numpy as np
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.corpus.tokenizer_files import END_NAME
 from boundlm.errors import InputError
+from boundlm.ingest.doubts import doubt_plain_text
 from boundlm.ingest.intake import BadRow, Document, Intake, Part, check_text, lines_of, too_long
 
 _BLOCK_CHARACTERS = 2**20
@@ -28,6 +29,7 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
     split = "separator" if reading.separator else reading.split or _evident_split(paths, head)
     separator = reading.separator or END_NAME
     _announce(split, separator, intake)
+    doubt_plain_text(paths[0], head, intake)
     for escape, character in _ESCAPES.items():
         separator = separator.replace(escape, character)
     for path in paths:

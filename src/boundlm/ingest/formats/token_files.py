@@ -1,5 +1,6 @@
 """Ready-made token ids, as nanoGPT, llm.c, Megatron and datatrove save them."""
 
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.corpus.store import id_type
 from boundlm.errors import InputError
+from boundlm.ingest.doubts import doubt_padding, doubt_vocabulary
 from boundlm.ingest.formats import token_index
 from boundlm.ingest.intake import Intake
 
@@ -22,6 +24,8 @@ _SHARD_TYPES: dict[tuple[int, int], np.dtype] = {
 }
 """llm.c's magic number and version, and the ids that they announce."""
 _GPT2_END_OF_TEXT = 50256
+_TEXT = re.compile(rb"[\t\n\r -~]{64}")
+"""Ids are never so: the commonest have a small high byte."""
 
 
 class _Layout(NamedTuple):
@@ -55,6 +59,7 @@ def _documents(paths: Sequence[Path], intake: Intake) -> Iterator[np.ndarray]:
     for ids in (ids for path in paths for ids in _blocks(path, intake)):
         if not count:
             opening = _dividing_opening(ids, intake)
+            doubt_vocabulary(ids, intake)
         if opening is not None:
             ids = np.where(ids == opening, ids.dtype.type(end_of_text), ids)
         is_end = ids == end_of_text
@@ -71,6 +76,7 @@ def _documents(paths: Sequence[Path], intake: Intake) -> Iterator[np.ndarray]:
             "--tokenizer, or cut it into pieces of equal length with --split sequence."
         )
     if not is_between:
+        doubt_padding(ids, intake)
         yield np.array([end_of_text], id_type(intake.tokenizer.size))
 
 
@@ -97,6 +103,8 @@ def _layout(path: Path, intake: Intake) -> _Layout:
             intake.note("such shards usually hold GPT-2's ids, and --tokenizer is another")
         return _Layout(dtype, _HEADER_BYTES, promised)
     dtype, ends = token_index.beside(path)
+    if dtype is None and _TEXT.match(head):
+        raise InputError(f"{path} holds text, and not token ids. If that is meant, name it .txt.")
     dtype = dtype or _evident_type(head, tokenizer.size)
     if dtype.itemsize != id_type(tokenizer.size).itemsize:
         intake.mend(f"Version 0.1 read ids of {dtype} as {id_type(tokenizer.size)}.")
