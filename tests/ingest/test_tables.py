@@ -61,6 +61,7 @@ SPELLINGS = {
     "a.parquet.zst": zstd(parquet(ROWS)),
     "title.csv": "Reviews, as exported\n\n" + table(),
     "padded-title.csv": "Reviews;\n;\n" + table(delimiter=";"),
+    "band.csv": "Review,,Count\n" + table(("text", "label", "n"), [(*x, 1) for x in PAIRS]),
     "blank-rows.csv": table() + ",\n\n",
     "joined.csv": table(rows=PAIRS[:2]) + table(rows=PAIRS[2:]),
     "joined-marks.csv": "".join("\ufeff" + table(rows=x) for x in (PAIRS[:2], PAIRS[2:])),

@@ -50,7 +50,7 @@ class CorpusInfo(Record):
     notes: tuple[str, ...] = ()
     """What was chosen while reading."""
     warnings: tuple[str, ...] = ()
-    """Reasons to doubt that the documents are independent."""
+    """Reasons to doubt that the documents are independent, or are the text that was meant."""
     warning_codes: tuple[str, ...] = ()
     """A stable name for each warning."""
     name: str | None = None

@@ -125,8 +125,8 @@ def doubt_plain_text(path: Path, lines: list[str], intake: Intake) -> None:
     if len(lines) > 3 and len(tabs) == 1 and tabs != {0}:
         found.append(("a table", ".tsv"))
     if found and path.suffix.lower() not in (".html", ".htm", ".xml"):
-        kind, suffix = found[0]
-        remedy = f"name it {suffix}" if suffix else "save that as CSV or JSON Lines"
+        kind, its_suffix = found[0]
+        remedy = f"name it {its_suffix}" if its_suffix else "save that as CSV or JSON Lines"
         intake.warn(
             "not-text",
             f"{path.name!r} looks like {kind}, but all of it is read as plain text. "

@@ -111,7 +111,10 @@ def _named_header(tables: dict[str, list[_Row]], wanted: set[str]) -> tuple[str,
 
 def _could_head(above: _Row, row: _Row) -> bool:
     names = [cell for cell in above.cells if cell.strip()]
-    return len(above.cells) == len(row.cells) and len(names) > 1 and _are_names(above)
+    # Merged cells over a full row of names are a band of headings.
+    is_band = not all(above.cells[1:-1]) and all(row.cells) and _are_names(row)
+    fits = len(above.cells) == len(row.cells) and len(names) > 1
+    return fits and _are_names(above) and not is_band
 
 
 def _are_names(row: _Row) -> bool:
