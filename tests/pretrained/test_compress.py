@@ -147,6 +147,13 @@ def test_a_difference_too_large_for_the_corpus_points_to_run(trained, tmp_path, 
     assert boundlm.certify(out, documents).improvement.bound > 0
 
 
+def test_a_fine_tune_that_is_worse_than_its_base_is_not_called_too_large(trained, tmp_path, out):
+    worse = tiny_base(tmp_path / "worse", tie_word_embeddings=False)
+    result = boundlm.compress(worse, out, base=trained, corpus=word_documents(3))
+    assert result.needs[0].improvement < 0
+    assert "no better than its base" in " ".join(describe_compressed(result).split())
+
+
 def test_the_command_prints_json_and_keeps_an_existing_file(base, out, capsys):
     command = ["compress", str(base()), "--out", str(out)]
     assert exit_code([*command, "--json"]) == 0

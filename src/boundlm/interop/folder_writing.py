@@ -33,6 +33,8 @@ def _as_gpt2(rung: Network, weights: dict[str, Tensor]) -> tuple[Any, dict[str, 
         n_layer=shape.layers,
         n_head=shape.heads,
         activation_function="gelu",
+        # GPT-2's own ids may lie outside this vocabulary, which transformers would warn of.
+        **dict.fromkeys(("bos_token_id", "eos_token_id")),
         **dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0),
     )
     layers = {"ln_f": weights["norm.weight"]}

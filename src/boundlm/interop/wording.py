@@ -44,7 +44,9 @@ def _verdict(result: Compressed) -> str:
         return f"{has}, which should be enough."
     if need.tokens is not None and corpus.tokens >= need.tokens:
         return f"{has}, which should be enough with --unit token only."
-    if need.tokens is None and need.documents is None:
+    if need.improvement is not None and need.improvement <= 0:
+        problem = "on a sample of them the fine-tune is no better than its base. Try more --bits"
+    elif need.tokens is None and need.documents is None:
         problem = "the model gains too little on it for any size to do. Try more --bits"
     else:
         what = "difference" if result.kind == "fine-tune" else "file"

@@ -85,7 +85,7 @@ class Explanation:
         if gain.cap is not None:
             found += "; of the model itself, each document's loss capped at random guessing's"
         if gain.bound <= 0:
-            return [f"No improvement over {base.rstrip(',')} is proved ({found})."]
+            return [f"No improvement over {base} is proved ({found})."]
         least = f"{at_least(gain.bound)} {wording.loss_unit(model)}"
         return [f"It is proved better than {base} by at least {least} ({found})."]
 

@@ -63,7 +63,8 @@ def size(bits: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if bits / 8 >= scale:
             return f"{bits / 8 / scale:.1f} {unit}"
-    return f"{bits / 8:.0f} bytes"
+    count = round(bits / 8)
+    return f"{count} bytes" if count > 1 else "1 byte" if count else "under a byte"
 
 
 def one_line(text: str) -> str:

@@ -60,7 +60,7 @@ def _for_classifiers(documents: int) -> list[str]:
     return [
         f"A classifier that mislabels {_EXAMPLE_ERROR:.0%} of these documents would be proved to "
         f"err on at most {small} of model, and {large}. One word of a sentence encoder takes "
-        "about 19 bits."
+        "about 18 bits."
     ]
 
 
