@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import plain_tables as plain
 import pytest
+import torch
 from brute_force import check_promises
 from handmade import CPU, decoded, file_of, integers, random_phrases, sentences, tree_for
 
@@ -21,9 +22,11 @@ from boundlm.corpus.batches import Batch
 from boundlm.models.alphabet import alphabet_of
 from boundlm.models.experts import Router
 from boundlm.models.interpolation import Memory
+from boundlm.models.memory import WithMemory
 from boundlm.models.ngrams import NgramTable
 from boundlm.models.predictor import RANK_CAP, Text
 from boundlm.models.zipf import Zipf
+from boundlm.training.table_logits import SparseLogits, TableLogits
 
 BUILDER, BLANK, STYLE = Builder(Given(), CPU), Memory.blank(257), Style(1, 7, 1, True)
 ALPHABET = table_under(BUILDER, ()).alphabet
@@ -122,6 +125,31 @@ def expert_file(seeds, parts=9):
     memory = replace(BLANK, numbers=tuple((8 * integers(1, len(BLANK.numbers), 1)).tolist()))
     experts = CodedExperts(3, 1, encode_router(Heading(STYLE, memory), parts), tuple(ladders))
     return replace(file_of(sections), experts=experts)
+
+
+def test_an_expert_that_could_overflow_is_refused_before_any_text_reaches_it():
+    file = expert_file(range(20))
+    table = table_under(BUILDER, text_rungs(BUILDER, file.sections))
+    cuts, sections = Router.of(table, 9).cuts[:2], []
+    for _ in range(2):
+        changes = tree_for({(97,): 600}, ALPHABET, 1)
+        section, table = encode_expert_rung(changes, table, STYLE, cuts)
+        sections.append(section)
+    ladders = (CodedExpert(tuple(sections), (1, 0)), *file.experts.ladders[1:])
+    with pytest.raises(InputError, match="logit that is too large"):
+        decoded(replace(file, experts=replace(file.experts, ladders=ladders)))
+
+
+@pytest.mark.parametrize("has_memory", [False, True])
+def test_the_sparse_logits_that_training_uses_are_the_tables_own(has_memory):
+    tier, text = decoded(expert_file(range(20))).experts.tiers[-1], Text(BATCH)
+    places, tokens = np.arange(3, 400, 2), np.arange(20, 257, 3)
+    for base in (Zipf(257, 4), random_table(0, 12, 2), tier.base):
+        table = WithMemory(base, tier.memory) if has_memory else base
+        sparse = TableLogits(SparseLogits.of(table, text, places), tokens, CPU)
+        found = torch.cat([sparse(slice(x, x + 64)) for x in range(0, len(places), 64)])
+        expected = torch.from_numpy(table.logits(text, places)[:, tokens])
+        assert torch.allclose(found.log_softmax(1), expected.log_softmax(1), atol=1e-4)
 
 
 def test_replacing_other_experts_leaves_an_experts_scores_bit_for_bit_the_same():

@@ -14,7 +14,7 @@ from boundlm.models.gate import classes_of
 from boundlm.models.interpolation import BASE_FEATURES, Evidence, Memory, Mixed, mix
 from boundlm.models.predictor import RANK_CAP, Predictor, Text, Tilts, no_leaders
 from boundlm.models.recall import FIRST, Recall, kind_of, recalls
-from boundlm.models.rivals import list_rivals, raised_all
+from boundlm.models.rivals import Rivals, list_rivals, raised_all
 from boundlm.models.threads import in_parallel
 
 if TYPE_CHECKING:
@@ -122,6 +122,13 @@ class WithMemory(Predictor):
             kept[places] = np.exp(-mixed.log_normalisers)
             added[places] = mixed.bonuses * kept[places]
         return added, kept
+
+    def favoured(self, text: Text, places: Ints) -> Iterator[tuple[Ints, Rivals]]:
+        """Every bonus at ascending places, each with the places that its rows count in."""
+        for recall, some, mixed, tilts in self._passes(text, True, places):
+            rows, bars = np.arange(len(some)), np.zeros(len(some))
+            for rivals in list_rivals(recall, some, rows, mixed.worth, tilts, bars, no_leaders):
+                yield some, rivals
 
     def logits(self, text: Text, places: Ints) -> np.ndarray:
         ascending, order = np.unique(places, return_inverse=True)

@@ -137,6 +137,10 @@ class NgramTable(Predictor):
         _check(totals, shifts)
         return logits
 
+    def check(self) -> None:
+        """Refuse now what would otherwise be refused when some position first asks this table."""
+        _ = self._logits
+
     @cached_property
     def _likeliest(self) -> tuple[Ints, Ints]:
         """Per node, filled when first needed. One of those listed may be the token itself."""
@@ -151,26 +155,27 @@ class NgramTable(Predictor):
         odds = np.exp(log_odds).clip(1 / STEEPEST_TILT, STEEPEST_TILT).astype(np.float32)
         return Tilts(self.alphabet.shape_of[self.alphabet.symbol_of], odds)
 
-    def _nodes(self, text: Text, places: Ints) -> Ints:
+    def nodes(self, text: Text, places: Ints) -> Ints:
+        """The longest context that matches at each place."""
         inputs = input_symbols(text, self.alphabet)
         return context_tree.longest_contexts(self.tree, self.alphabet, inputs, places)
 
     def log_probs_of(self, text: Text, places: Ints, tokens: Ints) -> Floats:
         symbols = self.alphabet.symbol_of[tokens]
-        return context_tree.log_probs_at(self._logits, self._nodes(text, places), symbols)
+        return context_tree.log_probs_at(self._logits, self.nodes(text, places), symbols)
 
     def count_ahead(self, text: Text, places: Ints, log_probs: Floats, tokens: Ints) -> Ints:
-        nodes = self._nodes(text, places)
+        nodes = self.nodes(text, places)
         return _count_ahead(self._logits, *self._likeliest, nodes, log_probs, tokens)
 
     def leaders(self, text: Text, places: Ints, bars: Floats) -> np.ndarray:
-        nodes, (lists, is_listed) = self._nodes(text, places), self._likeliest
+        nodes, (lists, is_listed) = self.nodes(text, places), self._likeliest
         if not is_listed[nodes].all():
             self.count_ahead(text, places, bars, 0 * places)
         return _leaders(lists, nodes, bars + self._logits.log_normalisers[nodes])
 
     def tilts(self, text: Text, places: Ints) -> Tilts:
-        return Tilts(self._tilts.groups, self._tilts.odds.take(self._nodes(text, places), axis=0))
+        return Tilts(self._tilts.groups, self._tilts.odds.take(self.nodes(text, places), axis=0))
 
     def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
         tokens = text.batch.tokens
@@ -181,7 +186,7 @@ class NgramTable(Predictor):
         ) if ranked else 0 * tokens
 
     def logits(self, text: Text, places: Ints) -> np.ndarray:
-        return context_tree.rows_at(self._logits, self._nodes(text, places))
+        return context_tree.rows_at(self._logits, self.nodes(text, places))
 
     def nominal_seconds(self, ranked: bool) -> float:
         return 4e-7 if ranked else 1.2e-7

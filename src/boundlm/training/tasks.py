@@ -28,11 +28,11 @@ from boundlm.training.fast_linear import FastLinear
 from boundlm.training.objective import Objective
 from boundlm.training.sampling import Pieces, TrainingData
 from boundlm.training.shortlist import Shortlist
+from boundlm.training.table_logits import SparseLogits, TableLogits
 
 _CPU_ACTIVATIONS, _GPU_ACTIVATIONS = 1 << 23, 1 << 27
 _ONEDNN_FROM_WIDTH, _MIXED_FROM_WIDTH = 128, 256
 _MIXED_FROM_VOCABULARY = 4096
-_TABLE_LOGITS = 1 << 22
 _HIGH_FIRST_PRICE = 12.0
 """For a network that learns everything itself, or has more numbers than the corpus has units. At a
 low price, early steps fill its message with noise that a short run never clears. On a table a low
@@ -228,7 +228,8 @@ class TextTask(Task):
         if (bias := adapted.head_bias) is not None:
             pairs.append((ones, bias[:vocabulary, None]))
         if self.shortlist is None:
-            return head_loss(pairs, targets, weights, self._table_logits(pieces, places))
+            offsets = self._table_logits(pieces, places, np.arange(vocabulary))
+            return head_loss(pairs, targets, weights, offsets)
         random = self.data.random(5, zlib.crc32(pieces.tokens.tobytes()))
         tokens, corrections = self.shortlist.draw(pieces.tokens, random)
         listed = self.tensor(tokens)
@@ -241,15 +242,7 @@ class TextTask(Task):
             self._table_logits(pieces, places, tokens),
         )
 
-    def _table_logits(
-        self, pieces: Pieces, places: Ints, tokens: Ints | slice = slice(None)
-    ) -> Callable[[slice], Tensor] | None:
-        if (table := self.table) is None:
+    def _table_logits(self, pieces: Pieces, places: Ints, tokens: Ints) -> TableLogits | None:
+        if self.table is None:
             return None
-        text, rows = Text(pieces), max(1, _TABLE_LOGITS // self.data.vocabulary)
-
-        def logits(block: slice) -> Tensor:
-            parts = np.split(places[block], range(rows, len(places[block]), rows))
-            return self.tensor(np.concatenate([table.logits(text, x)[:, tokens] for x in parts]))
-
-        return logits
+        return TableLogits(SparseLogits.of(self.table, Text(pieces), places), tokens, self.device)

@@ -176,6 +176,7 @@ class CodedTableExperts(ExpertsBlueprint):
                     decoder = Decoder(section.coded)
                     ladder.append(code_table(decoder, None, ladder[-1], self.heading.style, cuts))
                     decoder.finish()
+                    ladder[-1].check()
                     if (items := items + items_of(ladder[-1].tree)) > 2 * MAX_ITEMS:
                         raise InputError("its experts are too large")
                 ladders.append(ladder[1:])
