@@ -32,13 +32,23 @@ class _Positions(NamedTuple):
 
 
 @njit(cache=True, nogil=True)
-def _thinned(places: Symbols, weights: Weights, floor: float) -> Symbols:
+def mass_at(places: Symbols, weights: Weights) -> float:
+    total = 0.0
+    for place in places:
+        total += weights[place]
+    return total
+
+
+@njit(cache=True, nogil=True)
+def _thinned(places: Symbols, tokens: Symbols, weights: Weights, floor: float) -> _Positions:
     """Positions lighter than `floor` are kept in proportion to their weight."""
     kept, count = np.empty_like(places), 0
+    kept_tokens, kept_weights = np.empty_like(places), np.empty(len(places), np.float32)
     for place in places:
-        kept[count] = place
+        kept[count], kept_tokens[count] = place, tokens[place]
+        kept_weights[count] = max(weights[place], np.float32(floor))
         count += (place * 0x9E3779B1 & _LOW) * floor < weights[place] * 2.0**32
-    return kept[:count]
+    return _Positions(kept[:count], kept_tokens[:count], kept_weights[:count], np.array([0, count]))
 
 
 @njit(cache=True, nogil=True)
@@ -86,10 +96,19 @@ def _tally(
 
 
 @njit(cache=True, nogil=True)
-def _split(held: _Positions, symbols: Symbols, keys: Ints, into: _Positions, size: int) -> None:
+def _split(
+    start: int,
+    stop: int,
+    held: _Positions,
+    symbols: Symbols,
+    keys: Ints,
+    into: _Positions,
+    size: int,
+) -> None:
     """Sort the positions into one stretch for each of the rising `keys`, and drop the others."""
-    ends, child = np.zeros(size, np.int64), 0
-    for stretch in range(len(held.edges) - 1):
+    lowest = np.searchsorted(held.edges, start)
+    ends, child = np.zeros(size, np.int64), np.searchsorted(keys, lowest << 32)
+    for stretch in range(lowest, np.searchsorted(held.edges, stop)):
         first = child
         while child < len(keys) and keys[child] >> 32 == stretch:
             ends[keys[child] & _LOW] = 1 + into.edges[child]
@@ -161,15 +180,16 @@ class NgramCounts:
     ) -> Self:
         """Level by level, each node's positions are sorted by the next symbol back."""
         alphabet, old, floor = below.alphabet, below.tree, least / _DRAWS_PER_ENTRY
-        size, places = len(alphabet.token_of), _thinned(places, text.weights, floor)
+        size, held = len(alphabet.token_of), _thinned(places, text.tokens, text.weights, floor)
+        # No level is longer than the last, so all share their memory. Fresh pages are slow.
+        spare = _Positions(*map(np.empty_like, held))
+        earlier = np.empty_like(held.places)
         shapes = np.where(alphabet.shape_of < alphabet.shapes, size + alphabet.shape_of, -1)
-        weights = np.maximum(text.weights[places], np.float32(floor))
-        held = _Positions(places, text.tokens[places], weights, np.array([0, len(places)]))
         odds = np.append(np.exp(below.unigrams.logits * UNIT_NATS), below.unigrams.sums)
         # The symbols that are likely in each node of the level above, as keys, and their shares.
         strong, shares = np.arange(len(odds)), odds / below.unigrams.sums.sum()
         parents, symbols, was = np.array([0]), np.array([-1]), np.array([0])
-        masses, first, above = np.array([weights.sum(dtype=np.float64)]), 0, -1
+        masses, first, above = np.array([held.weights.sum(dtype=np.float64)]), 0, -1
         nodes, entries = [], []
         for level in range(deepest + 1):
             firsts = np.searchsorted(strong >> 32, np.arange(parents[-1] + 2))
@@ -182,7 +202,7 @@ class NgramCounts:
             old_children = owners << 32 | old.symbols[children]
             back = level // 2 if level < 2 * old.shaped else level - old.shaped
             names = shapes if level < 2 * old.shaped and level % 2 == 0 else np.arange(size)
-            earlier = np.empty(len(held.places) * (level < deepest), np.int32)
+            earlier = earlier[: len(held.places) * (level < deepest)]
             in_parallel(_read_back, len(earlier), text.inputs, held.places, back, names, earlier)
             jobs = [
                 (held.tokens, held.weights, held.edges, np.union1d(lowered, old_keys), shapes),
@@ -206,10 +226,9 @@ class NgramCounts:
             if not kept.any():
                 break
             keys, masses, was, edges = keys[kept], masses[kept], was[kept], np.cumsum(counts[kept])
-            places, tokens = np.empty((2, edges[-1]), np.int32)
-            into = _Positions(places, tokens, np.empty(edges[-1], np.float32), np.append(0, edges))
-            _split(held, earlier, keys, into, len(shapes))
-            held, above, first = into, first, first + len(parents)
+            into = _Positions(*(part[: edges[-1]] for part in spare[:3]), np.append(0, edges))
+            in_parallel(_split, held.edges, held, earlier, keys, into, len(shapes))
+            held, spare, above, first = into, held, first, first + len(parents)
             parents, symbols = keys >> 32, keys & _LOW
         parents, symbols, levels, is_old, masses = map(np.concatenate, zip(*nodes, strict=True))
         owners, targets, before, observed = map(np.concatenate, zip(*entries, strict=True))

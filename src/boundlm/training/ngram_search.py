@@ -10,7 +10,7 @@ from boundlm.codec.v2.tree_code import Style
 from boundlm.models.context_tree import UNIT_NATS, Symbols, Tree, tree_of
 from boundlm.models.ngrams import NgramTable
 from boundlm.training.counted import CountedText
-from boundlm.training.ngram_counts import NgramCounts
+from boundlm.training.ngram_counts import NgramCounts, mass_at
 from boundlm.training.ngram_sweep import FACTOR, SUMS, Pricing, Sweeping, sweep
 
 _BITS_PER_ENTRY, _DEEPEST = 12, 16
@@ -100,7 +100,6 @@ def count_ngrams(
     text: CountedText, places: Symbols, below: NgramTable, style: Style, price: float
 ) -> NgramCounts:
     """All that could pay at this price, as far as it fits in memory."""
-    mass = float(text.weights.take(places).sum())
-    least = max(least_mass(below, price), mass / _MOST_CONTEXTS)
+    least = max(least_mass(below, price), mass_at(places, text.weights) / _MOST_CONTEXTS)
     below = replace(below, tree=below.tree._replace(shaped=style.shaped))
     return NgramCounts.of(text, places, below, least, _DEEPEST * style.contexts)

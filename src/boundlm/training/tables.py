@@ -26,6 +26,7 @@ SWEEPS = 6
 STYLE = Style(step=5, sharpness=7, shaped=2, contexts=True)
 _FREQUENCY_STYLE = Style(step=12, sharpness=6, shaped=0, contexts=False)
 _WORDS_FROM_VOCABULARY = 1024
+_TOKENS_FOR_ZIPF = 1 << 20
 
 
 def has_words(vocabulary: int) -> bool:
@@ -89,6 +90,7 @@ class Trunk:
 
 def _best_zipf(counted: CountedText, builder: Builder) -> Zipf:
     alphabet, size = table_under(builder, ()).alphabet, builder.given.vocabulary
-    masses = np.bincount(counted.tokens, counted.weights, size)[alphabet.symbol_of]
+    some = slice(_TOKENS_FOR_ZIPF)
+    masses = np.bincount(counted.tokens[some], counted.weights[some], size)[alphabet.symbol_of]
     laws = [Zipf(size, (1 << power) >> 1) for power in range(16)]
     return max(laws, key=lambda law: masses @ law.log_probs)
