@@ -22,7 +22,7 @@ from boundlm.errors import InputError
 from boundlm.models.encoder import TextEncoder, unit
 from boundlm.models.hub import ModelFiles
 from boundlm.models.spelling import Spelling, Word
-from boundlm.models.word_classifier import Dictionary, WordClassifier
+from boundlm.models.word_classifier import WordClassifier
 
 CPU = torch.device("cpu")
 CLASS_WORDS = {"cats": WORDS[3:5], "dogs": WORDS[5:7], "owls": WORDS[7:9]}
@@ -118,24 +118,35 @@ def test_every_token_of_a_long_document_counts(encoder_base):
     assert np.linalg.norm(features[1:] - features[0], axis=1).min() > 1e-3
 
 
-@pytest.mark.parametrize("noise", [3e-7, 0.1], ids=["rounding", "a wild encoder"])
-def test_a_class_depends_on_its_document_alone(noise, encoder_base, monkeypatch):
-    """One document sits on the boundary, and batches shake every feature."""
-    encoder, draw = encoder_of(encoder_base["bert"]), np.random.default_rng(0)
-    documents = list(draw.integers(2, 60, (40, 6)))
+def test_a_class_depends_on_its_document_alone(encoder_base, tmp_path):
+    """Pairs of equal neurons cancel, unless a kernel's last few numbers round another way."""
+    from transformers import AutoModel
+
+    shutil.copytree(encoder_base["bert"], tmp_path, dirs_exist_ok=True)
+    shape = {"hidden_act": "silu", "intermediate_size": 38, "ignore_mismatched_sizes": True}
+    model = AutoModel.from_pretrained(tmp_path, **shape).requires_grad_(False)
+    layer, draw = model.encoder.layer[0], np.random.default_rng(0)
+    up, down = layer.intermediate.dense.weight, layer.output.dense.weight
+    up.copy_(torch.tensor(draw.normal(size=(19, 32))).repeat(2, 1))
+    down[:, :19] = torch.tensor(draw.normal(size=(32, 19))) * 2**30
+    down[:, 19:] = -down[:, :19]
+    model.save_pretrained(tmp_path)
+    encoder = encoder_of(tmp_path)
+    documents = [draw.integers(2, 60, size) for size in [1, 2, 5] * 12 + [3 * CONTEXT + 1]]
+    alone = np.concatenate([encoder.features([ids], alone=True) for ids in documents])
+    assert np.array_equal(encoder.features(documents, alone=True), alone)
     classifier = WordClassifier(encoder, Spelling(False, 0, (Word(1, 9, False, 0),), (0, 0), 0), {})
-    vector = Dictionary(encoder).vectors(np.array([9]))[0]
-    classifier._biases = np.array([encoder.features(documents[:1])[0] @ vector, 0])
-    alone = [classifier.classes(Batch.of([ids], 64))[0] for ids in documents]
-    assert len(set(alone)) == 2
+    classes = [classifier.classes(Batch.of([ids], 64))[0] for ids in documents]
+    assert len(set(classes)) == 2
+    assert classifier.classes(Batch.of(documents, 64)).tolist() == classes
 
-    def shaken(some, features=encoder.features):
-        return features(some) + (len(some) > 1) * noise * draw.normal(size=(len(some), 32))
 
-    monkeypatch.setattr(encoder, "features", shaken)
-    order = [1, *[0] * 30, *range(40)]
-    found = classifier.classes(Batch.of([documents[index] for index in order], 64))
-    assert found.tolist() == [alone[index] for index in order]
+def test_an_encoder_that_remembers_earlier_calls_is_refused(encoder_base, tmp_path):
+    shutil.copytree(encoder_base["bert"], tmp_path, dirs_exist_ok=True)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": "big_bird"}))
+    with pytest.raises(InputError, match="each document by itself"):
+        encoder_of(tmp_path)
 
 
 def test_ties_go_to_the_first_label(encoder_base):

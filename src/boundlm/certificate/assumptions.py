@@ -132,7 +132,13 @@ def about_the_model(model: ModelSummary, is_enforced: bool, handicaps: tuple[str
         yield "other-base", sentence
     if handicaps:
         yield "handicapped-base", handicapped(handicaps)
-    if not is_enforced:
+    if not is_enforced and model.labels:
+        sentence = (
+            "Warning: boundlm cannot hold this family of models to reading each document by "
+            "itself. The claim trusts that it keeps nothing from one to the next."
+        )
+        yield "stateless-on-trust", sentence
+    elif not is_enforced:
         yield (
             "causal-on-trust",
             (

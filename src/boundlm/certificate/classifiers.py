@@ -20,15 +20,13 @@ from boundlm.errors import InputError
 
 
 class LabelSubject(Subject):
-    # A classifier may read its whole document, so there is no order to enforce.
-    is_enforced = True
-
     def __init__(self, model: Decoded) -> None:
         assert model.classifier is not None
         self._file, self._labeller, self._name = model.file, model.classifier, model.names[0]
         given, self.sha256 = model.file.given, model.file.sha256
         self.tokenizer, self.tokenizer_sha256 = given.tokenizer, given.tokenizer_sha256
         self.vocabulary, self._labels = given.vocabulary, given.labels
+        self.is_enforced = self._labeller.is_enforced
         self.pins, self.first_format = pins_of(model.file), model.file.version
 
     def check_fit(self, corpus: Corpus, asked: Asked) -> None:

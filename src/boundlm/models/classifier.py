@@ -46,6 +46,11 @@ class Labeller(ABC):
         """About how long a token takes on two CPU cores."""
 
     @property
+    def is_enforced(self) -> bool:
+        """Whether boundlm knows that the model's code keeps nothing between documents."""
+        return True
+
+    @property
     def spelling(self) -> SignedWords:
         """Each label's words, with their signed sizes. Empty unless it is spelled in words."""
         return {}
@@ -70,6 +75,10 @@ class ClassifierRung(Labeller):
 
     def nominal_seconds(self) -> float:
         return self.network.nominal_seconds(ranked=False)
+
+    @property
+    def is_enforced(self) -> bool:
+        return self.network.is_enforced
 
 
 class Classifier:

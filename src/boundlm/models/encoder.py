@@ -14,12 +14,18 @@ import torch
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.devices import exact_float32
+from boundlm.devices import on_all_cores
 from boundlm.errors import InputError
+from boundlm.models.families import freeze_rotary
 from boundlm.models.hub import ModelFiles
 from boundlm.models.pretrained import load_model
 from boundlm.models.product import product
 
+STATELESS = (
+    *("albert", "bert", "camembert", "deberta", "deberta-v2", "distilbert", "electra", "eurobert"),
+    *("mobilebert", "modernbert", "mpnet", "nomic_bert", "roberta", "xlm-roberta"),
+)
+"""Their code draws nothing at random and keeps nothing between calls. BigBird's, for one, does."""
 _LONGEST_WINDOW = 256
 _SPARE_POSITIONS = 2
 """RoBERTa and MPNet count positions from 2."""
@@ -27,6 +33,7 @@ _OPENERS = {"[SEP]": ["[CLS]"], "</s>": ["<s>"], "<eos>": ["<bos>", "<cls>"]}
 """By the name of end-of-text, which closes a window."""
 _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 1024, 16384
 _MULTIPLICATIONS_PER_SECOND = 1e11
+_SLOWDOWN_ALONE = 2.5
 
 
 def unit(vectors: Floats) -> Floats:
@@ -42,6 +49,11 @@ def _load(files: ModelFiles) -> Any:
 
     if not files.is_encoder:
         raise InputError(f"{files.name} is not an encoder, such as BERT or a sentence encoder.")
+    if files.config["model_type"] not in STATELESS:
+        raise InputError(
+            f"boundlm cannot make sure that {files.name} reads each document by itself. Use an "
+            f"encoder of one of these types: {', '.join(STATELESS)}."
+        )
     model, missing = load_model(files, AutoModel)
     # transformers fills a missing weight at random. Only the pooler's, never used here, may be.
     if missing := [key for key in missing if not key.startswith("pooler.")]:
@@ -49,6 +61,7 @@ def _load(files: ModelFiles) -> Any:
     for layer in model.modules():
         if type(layer) is torch.nn.Linear:
             layer.forward = partial(_linear, layer)  # type: ignore[method-assign]
+    freeze_rotary(model)
     return model.requires_grad_(False).eval()
 
 
@@ -65,32 +78,28 @@ class TextEncoder:
         positions = getattr(self._model.config, "max_position_embeddings", None) or 1 << 30
         self.window_tokens = max(1, min(_LONGEST_WINDOW, positions - _SPARE_POSITIONS) - 2)
         self.body_size = self._model.num_parameters(exclude_embeddings=True)
-        probe = [np.full(self.window_tokens, tokenizer.size - 1)]
         try:
-            is_steady = np.array_equal(self.features(probe), self.features(probe))
+            self.features([np.full(self.window_tokens, tokenizer.size - 1)])
         except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
             raise InputError(
                 f"{files.name} cannot read the tokens of {tokenizer.name}. Use a text encoder, "
                 "with its own tokenizer."
             ) from None
-        if not is_steady:
-            raise InputError(f"{files.name} gives one text different features. Use another base.")
 
-    def nominal_seconds(self) -> float:
+    def nominal_seconds(self, alone: bool = False) -> float:
         """About how long a token takes on two CPU cores."""
-        return float(self.body_size / _MULTIPLICATIONS_PER_SECOND)
+        return float(self.body_size / _MULTIPLICATIONS_PER_SECOND) * _SLOWDOWN_ALONE**alone
 
     def _pooled(self, windows: Ints) -> Floats:
         """From [windows, tokens] without padding, so no mask is needed."""
         ends = (0, 0), (self._opening, self._closing)
         ids = torch.from_numpy(np.pad(windows, ((0, 0), (1, 1)), constant_values=ends))
-        with exact_float32(self.device):
-            hidden = self._model(input_ids=ids.to(self.device), return_dict=True).last_hidden_state
+        hidden = self._model(input_ids=ids.to(self.device), return_dict=True).last_hidden_state
         pooled = hidden[:, 0] if self._first_token_pools else hidden.mean(1)
         return np.asarray(pooled.cpu(), np.float64)
 
-    def features(self, documents: Sequence[Ints]) -> Floats:
-        """[documents, width]. The last digits of a row depend on the other documents.
+    def features(self, documents: Sequence[Ints], alone: bool = False) -> Floats:
+        """[documents, width]. Unless each is read `alone`, rounding depends on the others.
 
         A long document is cut into the fewest windows of even length, and their features averaged.
         """
@@ -99,12 +108,16 @@ class TextEncoder:
             for window in np.array_split(ids, max(1, -(-len(ids) // self.window_tokens))):
                 by_length.setdefault(len(window), []).append((row, window))
         tokens = _CPU_PASS_TOKENS if self.device.type == "cpu" else _GPU_PASS_TOKENS
-        sums: list[Any] = [0.0] * len(documents)
-        for length, windows in by_length.items():
-            for start in range(0, len(windows), count := max(1, tokens // (length + 2))):
-                rows, group = zip(*windows[start : start + count], strict=True)
-                for row, pooled in zip(rows, self._pooled(np.stack(group)), strict=True):
-                    sums[row] = sums[row] + pooled
+        rows, passes = [], []
+        # Longer windows first: the order of a document's sum must not follow the batch.
+        for length, windows in sorted(by_length.items(), reverse=True):
+            count = 1 if alone else max(1, tokens // (length + 2))
+            rows += [row for row, _ in windows]
+            stacked = np.stack([window for _, window in windows])
+            passes += np.split(stacked, range(count, len(windows), count))
+        pooled = np.concatenate(on_all_cores(self.device, self._pooled, passes))
+        sums = np.zeros((len(documents), pooled.shape[1]))
+        np.add.at(sums, rows, pooled)
         if not np.isfinite(sums).all():
             raise InputError("The encoder gives a feature that is not finite.")
-        return unit(np.array(sums))
+        return unit(sums)

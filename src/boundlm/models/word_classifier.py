@@ -10,8 +10,6 @@ from boundlm.models.spelling import SignedWords, Spelling
 
 _CENTRING_WORDS = 1024
 _CONSTANT_SECONDS = 1e-7
-_DRIFT = 1e-4
-"""Far more than float32's rounding moves a unit feature from one batch to another."""
 
 
 def documents_of(batch: Batch) -> list[Ints]:
@@ -55,26 +53,11 @@ class WordClassifier(Labeller):
         return self._shown
 
     def classes(self, batch: Batch) -> Ints:
-        """A document's class is the one that it gets when encoded alone; ties go to the first.
-
-        That is slow, so the batch is encoded together, and settles every document that rounding
-        could not carry over a boundary.
-        """
-        matrix, documents = self._matrix, documents_of(batch)
-        if matrix is None:
-            return np.full(len(documents), self._biases.argmax())
-        together = self._encoder.features(documents)
-        logits = together @ matrix.T + self._biases
-        second, first = np.sort(logits)[:, -2:].T
-        unsure = first - second <= 2 * _DRIFT * np.linalg.norm(matrix, axis=1).max()
-        # The first and last test whether this encoder rounds as mildly as `_DRIFT` supposes.
-        unsure[[0, -1]] = True
-        alone = {row: self._encoder.features([documents[row]])[0] for row in np.flatnonzero(unsure)}
-        if any(np.linalg.norm(alone[row] - together[row]) > _DRIFT / 10 for row in alone):
-            alone |= {r: self._encoder.features([documents[r]])[0] for r in np.flatnonzero(~unsure)}
-        for row, feature in alone.items():
-            logits[row] = (matrix * feature).sum(1) + self._biases
-        return logits.argmax(1)
+        """Ties go to the first. Weights could turn a batch's rounding into any class at all."""
+        if self._matrix is None:
+            return np.full(len(batch.lengths), self._biases.argmax())
+        features = self._encoder.features(documents_of(batch), alone=True)
+        return np.array([((self._matrix * x).sum(1) + self._biases).argmax() for x in features])
 
     def nominal_seconds(self) -> float:
-        return _CONSTANT_SECONDS if self._matrix is None else self._encoder.nominal_seconds()
+        return _CONSTANT_SECONDS if self._matrix is None else self._encoder.nominal_seconds(True)

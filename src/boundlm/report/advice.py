@@ -72,7 +72,9 @@ def advice(certificate: Certificate, name: str, yardsticks: Mapping[str, float])
             + _a_better_model(certificate)
         )
     elif line.held_out is not None and any(line.held_out >= value for value in missed.values()):
-        points.append("A baseline is missed on held-out documents too: the model may have memorised.")
+        points.append(
+            "A baseline is missed on held-out documents too: the model may have memorised."
+        )
     points += _remedies(certificate, name)
     if certificate.inequality == "hoeffding":
         points.append("Leave out --inequality hoeffding: the default is tighter on most corpora.")

@@ -110,7 +110,8 @@ def _budget(
 ) -> _Budget:
     token_seconds = encoder.nominal_seconds() / _SPEED_UP[encoder.device.type]
     document_seconds = token_seconds * (data.lengths.mean() + 1) / processes
-    scoring_seconds = scored_documents * document_seconds
+    slowdown = encoder.nominal_seconds(alone=True) / encoder.nominal_seconds()
+    scoring_seconds = scored_documents * document_seconds * slowdown
     if scoring_seconds > seconds / 2:
         remark(
             f"The run may overrun its minutes: scoring needs about {scoring_seconds:.0f} s. "
@@ -141,7 +142,7 @@ def fit_words(
     work, seconds, pools = checkpoint.work, 60 * recipe.minutes, _first_token_pools(builder.base)
     encoder = TextEncoder(builder.base, builder.tokenizer, pools, builder.device)
     job = data, question, seconds / 60, scored_documents
-    scored_documents = documents_to_score(*job, encoder.nominal_seconds())
+    scored_documents = documents_to_score(*job, encoder.nominal_seconds(alone=True))
     budget = _budget(data, encoder, seconds, scored_documents, work.processes.count)
     documents = data.random(0, 2).permutation(data.documents)[: budget.documents]
 
