@@ -131,8 +131,9 @@ def test_an_expert_that_could_overflow_is_refused_before_any_text_reaches_it():
     file = expert_file(range(20))
     table = table_under(BUILDER, text_rungs(BUILDER, file.sections))
     cuts, sections = Router.of(table, 9).cuts[:2], []
+    letter = int(ALPHABET.token_of[0])
     for _ in range(2):
-        changes = tree_for({(97,): 600}, ALPHABET, 1)
+        changes = tree_for({(*[letter] * back, 97): 256 for back in range(3)}, ALPHABET, 1)
         section, table = encode_expert_rung(changes, table, STYLE, cuts)
         sections.append(section)
     ladders = (CodedExpert(tuple(sections), (1, 0)), *file.experts.ladders[1:])

@@ -65,6 +65,15 @@ def test_a_classifier_learns_and_predicts_as_certified(columns, settings, base, 
     assert boundlm.verify(run, corpus).bounds["error"].bound == pytest.approx(error.bound)
 
 
+@pytest.mark.parametrize(("family", "is_warned"), [("gpt2", False), ("openai-gpt", True)])
+def test_a_classifier_on_an_unenforced_family_says_what_it_trusts(
+    family, is_warned, base, tmp_path
+):
+    options = {"text": "second", "label": "topic", "steps": 1, "holdout": 0}
+    found = boundlm.run(list(rows())[:30], tmp_path, base=base(family), **options)
+    assert ("stateless-on-trust" in found.assumption_codes) == is_warned
+
+
 def test_the_gradient_does_not_depend_on_how_a_batch_is_divided(base):
     tokenizer, files = load_tokenizer(str(base())), ModelFiles.find(str(base()))
     corpus = open_corpus(list(rows())[:60], tokenizer, Reading(text=("second",), label="topic"))

@@ -10,6 +10,12 @@ from boundlm.corpus.reading import Reading
 Assumed = Iterator[tuple[str | None, str]]
 """Pairs of a code and a sentence. What depends on how a file was saved has no code."""
 
+ON_TRUST = {
+    "causal-on-trust": "Warning: boundlm cannot hold this family of models to reading only earlier "
+    "tokens. The claim trusts that its weights were not built to look ahead.",
+    "stateless-on-trust": "Warning: boundlm cannot hold this family of models to reading each "
+    "document by itself. The claim trusts that it keeps nothing from one to the next.",
+}
 _LISTED_LABELS = 20
 
 
@@ -132,20 +138,9 @@ def about_the_model(model: ModelSummary, is_enforced: bool, handicaps: tuple[str
         yield "other-base", sentence
     if handicaps:
         yield "handicapped-base", handicapped(handicaps)
-    if not is_enforced and model.labels:
-        sentence = (
-            "Warning: boundlm cannot hold this family of models to reading each document by "
-            "itself. The claim trusts that it keeps nothing from one to the next."
-        )
-        yield "stateless-on-trust", sentence
-    elif not is_enforced:
-        yield (
-            "causal-on-trust",
-            (
-                "Warning: boundlm cannot hold this family of models to reading only earlier "
-                "tokens. The claim trusts that its weights were not built to look ahead."
-            ),
-        )
+    if not is_enforced:
+        code = "stateless-on-trust" if model.labels else "causal-on-trust"
+        yield code, ON_TRUST[code]
     if model.label_bits:
         yield (
             "labels-charged",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from boundlm.certificate.assumptions import handicapped, is_local
+from boundlm.certificate.assumptions import ON_TRUST, handicapped, is_local
 from boundlm.certificate.fields import Part
 from boundlm.certificate.plan import Plan
 from boundlm.certificate.record import Certificate
@@ -95,8 +95,7 @@ def as_written(found: Certificate) -> Certificate:
 def corrected(found: Certificate, classes: int, handicaps: tuple[str, ...]) -> Certificate:
     """`as_written`, with what format 1 left unsaid. `classes` is how many occur in the corpus."""
     written, warnings = as_written(found), []
-    if "causal-on-trust" in (found.assumption_codes or ()):
-        warnings += [line for line in found.assumptions if "look ahead" in line]
+    warnings += [line for line in found.assumptions if line in ON_TRUST.values()]
     if written.improvement and handicaps:
         written = written.changed(improvement=written.improvement.changed(limits=handicaps))
     warnings += [handicapped(handicaps)] if handicaps else []

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from boundlm.certificate.question import Question
@@ -65,7 +66,7 @@ class Fitting:
             file = self._language_model(planned)
         return ModelFile.from_bytes(processes.from_leader(file.to_bytes()))
 
-    @property
+    @cached_property
     def _timetable(self) -> Timetable:
         job = self.data, self.question, self.checkpoint, self.recipe.minutes
         return Timetable(*job, will_score=self.scored_documents > 0)
@@ -224,7 +225,7 @@ class Fitting:
             checkpoint.log(stage="done", bits=file.size_bits, bound=bounds[-1])
         if checkpoint.notes.get("is_exhausted") and self.recipe.training.steps is None:
             model = decode(file, self.builder)
-            deadline = self._timetable.deadline(Mixture(file.charges, model.rungs, model.experts))
+            deadline = self._timetable.deadline(model.mixture)
             if checkpoint.seconds < deadline - _LEEWAY * 60 * self.recipe.minutes:
                 remark("The bound has stopped improving, so more time would not help.")
         return file

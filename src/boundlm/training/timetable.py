@@ -1,16 +1,18 @@
 """When training must end, for the certificate to be ready within the minutes."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from boundlm.certificate.plan import Cost, choose_plan
 from boundlm.certificate.question import Question
 from boundlm.certificate.scoring import text_costs
 from boundlm.claims.units import UNITS
 from boundlm.models.mixture import Mixture
+from boundlm.models.predictor import Text
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.sampling import TrainingData
 
-_SECONDS_BESIDES_SCORING = 5
+_SECONDS_BESIDES_SCORING, _TIMED_SECONDS = 5, 0.2
 
 
 @dataclass(frozen=True)
@@ -20,14 +22,29 @@ class Timetable:
     checkpoint: Checkpoint
     minutes: float
     will_score: bool
+    _slowdowns: dict[int, float] = field(default_factory=dict)
+
+    def _slowdown(self, mixture: Mixture) -> float:
+        """How many times its nominal seconds scoring takes here, timed once for each shape."""
+        if (shape := len(mixture.predictors)) not in self._slowdowns:
+            nominal = mixture.nominal_seconds(ranked=False)
+            batch, times = self.data.sample(int(_TIMED_SECONDS / nominal) + 1, purpose=3), []
+            # The first pass may also load compiled loops.
+            for _ in range(2):
+                began = time.monotonic()
+                mixture.score(Text(batch), ranked=False)
+                times.append(time.monotonic() - began)
+            self._slowdowns[shape] = min(times) / (nominal * len(batch.tokens))
+        return self._slowdowns[shape]
 
     def scoring_seconds(self, mixture: Mixture) -> float:
-        """A forecast for one process, from nominal speeds."""
+        """A forecast for one process."""
         data, documents = self.data, len(self.data.documents)
         costs = text_costs(mixture, UNITS[self.question.unit], data.tokens / documents)
         held_out = costs[0].seconds(len(data.corpus) - documents, data.tokens / documents)
         plan = choose_plan(self.question, *costs, documents, data.tokens, self.minutes)
-        return self.will_score * (plan.seconds + held_out)
+        nominal = self.will_score * (plan.seconds + held_out)
+        return nominal * self._slowdown(mixture) if nominal > _SECONDS_BESIDES_SCORING else nominal
 
     def deadline(self, mixture: Mixture) -> float:
         """On the checkpoint's clock. However long scoring takes, training gets a third."""
