@@ -34,12 +34,18 @@ def check_next_token(predictor, vocabulary, prefix, end_of_text=None, seed=0):
 
 
 def check_independence(predictor, vocabulary, document, end_of_text=None, seed=0):
-    """No bit depends on later tokens, the length, the other documents or the place among them."""
-    end = vocabulary - 1 if end_of_text is None else end_of_text
-    random, others = np.random.default_rng(seed), np.delete(np.arange(vocabulary), end)
+    """No bit depends on later tokens, the length, the other documents or the place among them.
+
+    End-of-text may stand inside a document. Here it does, amid a copy of the document's two ends.
+    """
+    end, random = (
+        vocabulary - 1 if end_of_text is None else end_of_text,
+        np.random.default_rng(seed),
+    )
+    document = [*document[:3], *document[-2:], end, *document]
     (alone,) = _scores(predictor, [document], end)
     cuts = random.permutation(len(document) + 1)[:24]
-    rests = [random.choice(others, random.integers(len(document) + 1)) for _ in cuts]
+    rests = [random.integers(vocabulary, size=random.integers(len(document) + 1)) for _ in cuts]
     mixed = [[*document[:cut], *rest] for cut, rest in zip(cuts, rests, strict=True)]
     for cut, score in zip(cuts, _scores(predictor, mixed, end), strict=True):
         np.testing.assert_array_equal(score[:cut], alone[:cut])

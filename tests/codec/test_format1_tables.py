@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from brute_force import check_independence
 from format1_tables import phrase_table_of, weights_of
 from handmade import all_documents, integers, random_phrases
 from second_decoder import last_repeat, table_logits
@@ -18,7 +19,8 @@ VOCABULARY, END = 4, 3
 def documents(seed):
     random = np.random.default_rng(seed)
     drawn = [random.integers(END, size=length) for length in (0, 1, 2, 40, 0, 9, 40)]
-    return [*drawn, drawn[-1], np.tile([0, 1, 1], 8), np.zeros(14, int)]
+    marked = np.array([1, 2, 0, END, 1, 2, 1, 0])
+    return [*drawn, drawn[-1], np.tile([0, 1, 1], 8), np.zeros(14, int), marked, marked]
 
 
 def histories(texts):
@@ -76,6 +78,13 @@ def test_next_tokens_never_sum_to_more_than_one_even_when_normalisers_cancel(see
     )
     # Adding and taking off a bonus of up to 24 nats rounds at 24 times float64's epsilon.
     assert 0.999 < totals.max() <= 1 + 24 * np.finfo(float).eps
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_table_reads_nothing_but_its_own_documents_earlier_tokens(seed):
+    coefficients = integers(seed, 16, 30).reshape(8, 2)
+    table = phrase_table_of(random_phrases(seed, VOCABULARY, 60), VOCABULARY, coefficients)
+    check_independence(table, VOCABULARY, list(integers(seed, 30, 1) + 1), seed=seed)
 
 
 def test_a_logit_that_could_overflow_is_refused():

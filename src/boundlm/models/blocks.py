@@ -103,7 +103,8 @@ class Block:
             self._masks[reach] = [torch.where(x, -math.inf, 0.0).to(query) for x in hidden]
         query = torch.cat([query[: len(self._positions)], torch.zeros_like(query[:1])])
         key, value = self._joined(key), self._joined(value)
-        self._norms += [torch.linalg.vector_norm(x) for x in (query, key, value)]
+        norms = [torch.linalg.vector_norm(x) for x in (query, key, value)]
+        self._norms += [*norms, norms[0] * abs(scale or 1)]
         if (sharing := query.shape[1] // key.shape[1]) > 1:
             key, value = key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1)
         results = []

@@ -26,8 +26,11 @@ class Repeats:
         alphabet = int(batch.inputs.max()) + 1
         places = np.arange(size)
         groups = batch.owners
+        reach = places - batch.starts[groups] + 1
         for length in range(1, LONGEST_MATCH + 1):
-            # A run that reaches the opening end-of-text is unique, and drops out of `places`.
+            # End-of-text may recur inside a document, so only its start stops a run.
+            inside = reach[places] >= length
+            places, groups = places[inside], groups[inside]
             keys = groups * alphabet + batch.inputs[places - (length - 1)]
             order = np.argsort(keys, kind="stable")
             places, keys = places[order], keys[order]
