@@ -35,10 +35,16 @@ from boundlm.progress import remark
 from boundlm.requirements import gated
 
 COMPARED_FILES = ("a.blm", "b.blm")
+_BESIDE_THE_CLAIM = ("report.html", "scores.npz", "training.json", "training.jsonl")
 
 
 def read_claim(run: str | Path) -> tuple[Path, Certificate | Comparison]:
-    folder = Path(run).parent if Path(run).is_file() else Path(run)
+    if (folder := Path(run)).is_file():
+        if folder.name not in (CERTIFICATE, MODEL, *COMPARED_FILES, *_BESIDE_THE_CLAIM):
+            raise InputError(
+                f"{folder} is not a file of a run. Give the folder, whose {CERTIFICATE} is checked."
+            )
+        folder = folder.parent
     refuse_unsettled(folder)
     if not (path := folder / CERTIFICATE).is_file():
         raise InputError(f"{folder} has no {CERTIFICATE}. Give the folder that boundlm wrote.")

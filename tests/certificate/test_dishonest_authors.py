@@ -1,6 +1,7 @@
 """Ways to mislead a verifier without breaking any bound."""
 
 import json
+import random
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -25,9 +26,10 @@ from boundlm.codec.v2.sections import encode_memory, encode_network
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.models.external import load_external
 from boundlm.models.hub import ModelFiles
-from boundlm.models.interpolation import Memory
+from boundlm.models.interpolation import COLUMNS, Memory
 from boundlm.models.pretrained import Pretrained
 from boundlm.models.specs import base_spec
+from boundlm.models.zipf import Zipf, bands_of
 from boundlm.options import Copies
 from boundlm.report.explanation import Explanation
 
@@ -263,3 +265,28 @@ def test_a_base_that_is_read_past_the_rules_window_gives_no_improvement(tmp_path
     (tmp_path / "model.blm").write_bytes(file.to_bytes())
     found = boundlm.certify(tmp_path, word_documents(2))
     assert found.improvement is None and "handicapped-base" in found.assumption_codes
+
+
+def test_a_huge_figure_does_not_widen_the_tolerance_of_another(tmp_path):
+    blank = Memory.blank(257)
+    numbers = list(blank.numbers)
+    numbers[2] = numbers[len(blank.linear) - len(COLUMNS) + 2] = 64 * 64
+    steps = (24 * 64, -48 * 64, *[0] * (int(bands_of(257)[-1]) - 1))
+    hopeless = encode_memory(Memory(257, tuple(numbers)), blank, Zipf(257, 0, steps))
+    file = file_of([encode_memory(blank, blank), hopeless], (6, 0, 15))
+    texts = ["".join(random.Random(i).choices("abcdefghijklmnop", k=30)) for i in range(200)]
+    line = write_run(tmp_path, file, texts).bounds["perplexity"]
+    assert line.pooled > 1e4 * line.bound
+    boundlm.verify(tmp_path, texts)
+    rewrite(tmp_path / "certificate.json", lambda x: x["bounds"]["perplexity"].update(bound=1.5))
+    with pytest.raises(VerificationError, match=r"perplexity\.bound"):
+        boundlm.verify(tmp_path, texts)
+
+
+@pytest.mark.parametrize("name", ["claim.json", "better.blm"])
+def test_a_file_does_not_pass_on_the_strength_of_its_neighbour(tmp_path, name):
+    write_run(tmp_path, word_model(), TEXTS)
+    boundlm.verify(tmp_path / "certificate.json", TEXTS)
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(InputError, match="not a file of a run"):
+        boundlm.verify(tmp_path / name, TEXTS)

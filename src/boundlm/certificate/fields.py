@@ -32,8 +32,8 @@ class Part(Record):
         fields = type(self).model_fields
         return {k: v for k, v in write(self).items() if v is not None or fields[k].is_required()}
 
-    def scale(self, place: str) -> float:
-        """What the tolerance of its figures is relative to."""
+    def scale(self, place: str, name: str) -> float:
+        """What the tolerance of this field is relative to."""
         return 1.0
 
     @classmethod
@@ -49,10 +49,10 @@ def _shown(value: Any) -> str:
 def differences(stated: Any, found: Any, place: str = "", room: float = TOLERANCE) -> Iterator[str]:
     """A sentence for each field in which a stated record departs from the recomputed one."""
     if isinstance(stated, Part) and isinstance(found, Part):
-        room *= found.scale(place)
         for name, value in found:
             if (role := found.role(name)) is not Role.INFORMATIVE:
-                inner = f"{place}.{name}".lstrip("."), room * (role is Role.PROVED)
+                allowed = found.scale(place, name) * room * (role is Role.PROVED)
+                inner = f"{place}.{name}".lstrip("."), allowed
                 yield from differences(getattr(stated, name), value, *inner)
     elif isinstance(stated, dict) and isinstance(found, dict):
         for key in {**found, **stated}:

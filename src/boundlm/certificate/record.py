@@ -169,9 +169,10 @@ class Bound(Part):
     """The same without the end markers, as most other tools count it."""
     by_class: Proved[dict[str, ClassBound] | None] = None
 
-    def scale(self, place: str) -> float:
-        figures = self.bound, self.empirical, self.held_out, self.pooled, self.pooled_without_end
-        return max(x or 1 for x in figures) if place.endswith("perplexity") else 1.0
+    def scale(self, place: str, name: str) -> float:
+        """A perplexity's own size, never another figure's, which the author can make huge."""
+        figure = max(self.bound, self.empirical) if name == "gap" else getattr(self, name)
+        return figure if place.endswith("perplexity") and isinstance(figure, float) else 1.0
 
 
 class Improvement(Part):
