@@ -11,6 +11,7 @@ import boundlm
 from boundlm import InputError
 from boundlm.codec.container import ModelFile
 from boundlm.models.weights import mixture_weights
+from boundlm.training import checkpoints, loop
 
 DOCUMENTS = word_documents(600)
 RECIPE = {
@@ -48,6 +49,31 @@ def test_a_short_default_run_on_few_documents_still_proves_its_gain(base, tmp_pa
     assert mixture_weights(file.halvings)[1] >= 1 / 16 and file.size_bits < 1000
     improvement = boundlm.certify(tmp_path, word_documents(1500)).improvement
     assert improvement.bound > improvement.empirical / 2 > 0.3
+
+
+def test_a_small_tune_is_a_rung_of_its_own_and_survives_interruptions(base, tmp_path, monkeypatch):
+    recipe = {"extends": "default", "small_tune": {"dimension": 32, "share": 0.4}}
+    recipe |= {"training": {"epochs": 2, "batch_tokens": 256}, "minutes": 1e4}
+    documents, asked = word_documents(1500), {"base": base(), "recipe": recipe}
+    whole = boundlm.run(documents, tmp_path / "whole", **asked)
+    _, _, small, main = whole.model.rungs
+    assert small.bits < main.bits - small.bits and min(small.net_gain, main.net_gain) > 0
+    assert boundlm.verify(tmp_path / "whole", documents).improvement.bound > small.net_gain
+
+    step, stops = loop.Trainer.step, {("small", 5), ("network", 0), ("network", 5)}
+
+    def interrupted(trainer, number, *rest):
+        if (trainer.stage, number) in stops:
+            stops.remove((trainer.stage, number))
+            raise KeyboardInterrupt
+        return step(trainer, number, *rest)
+
+    monkeypatch.setattr(checkpoints, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(loop.Trainer, "step", interrupted)
+    while stops:
+        with pytest.raises(KeyboardInterrupt):
+            boundlm.run(documents, tmp_path / "broken", resume=True, **asked)
+    assert boundlm.run(documents, tmp_path / "broken", resume=True, **asked) == whole
 
 
 def test_verify_accepts_a_moved_copy_of_the_base(moved):

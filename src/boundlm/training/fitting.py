@@ -35,6 +35,8 @@ from boundlm.training.word_fitting import fit_words
 _PROBE_MULTIPLICATIONS = 8e10
 _PROBE_TOKENS = range(2048, 100_000)
 _LEEWAY = 0.1
+_LEAST_SPARE = 0.3
+"""The share of the minutes that must be left for training, if a third network is to be scored."""
 
 
 @dataclass(frozen=True)
@@ -134,14 +136,14 @@ class Fitting:
         trainer = Trainer(task, settings, checkpoint)
         if settings.steps is not None:
             return trainer.run(Schedule(settings.steps, None))
-        windows = self.data.tokens / self.data.lengths.clip(max=task.spec.context).mean()
-        steps = math.ceil(settings.epochs * windows / trainer.documents)
         if "deadline" not in checkpoint.notes:
-            checkpoint.notes["deadline"] = self._deadline(task, sample, passes, tables_seconds)
-        return trainer.run(Schedule(steps, checkpoint.notes["deadline"]))
+            scoring = self._scoring_seconds(task, sample, passes, tables_seconds)
+            checkpoint.notes["deadline"] = self._deadline(scoring)
+        return trainer.run(Schedule(trainer.most_steps, checkpoint.notes["deadline"]))
 
-    def _deadline(self, task: Task, sample: Batch, passes: int, tables_seconds: float) -> float:
-        """When training must end, for scoring to finish within the minutes."""
+    def _scoring_seconds(
+        self, task: Task, sample: Batch, passes: int, tables_seconds: float = 0
+    ) -> float:
         once = task.scoring_seconds(sample)
         nominal = passes * task.rung(task.unchanged()).nominal_seconds(ranked=True)
         job = self.data, self.question, self.recipe.minutes, self.scored_documents
@@ -149,10 +151,13 @@ class Fitting:
         scoring = passes * once * tokens / len(sample.tokens)
         if self.scored_documents:
             scoring += tables_seconds
-        scoring = 2 * once + scoring / self.checkpoint.work.processes.count
+        return float(2 * once + scoring / self.checkpoint.work.processes.count)
+
+    def _deadline(self, scoring: float) -> float:
+        """When training must end, for scoring to finish within the minutes."""
         now, total = self.checkpoint.seconds, self.recipe.minutes * 60
         if total - scoring - now >= total / 5:
-            return float(0.98 * total - scoring)
+            return 0.98 * total - scoring
         remark(
             f"The run may overrun its minutes: {now:.0f} s are spent, and scoring needs about "
             f"{scoring:.0f} s. Raise --minutes, or lower --samples."
@@ -185,13 +190,42 @@ class Fitting:
             objective = objective.with_experts(model.experts, file.experts)
         return objective, Mixture(file.charges, model.rungs, model.experts)
 
+    def _with_small_tune(self, base: ModelFile, spec: NetworkSpec, sample: Batch) -> ModelFile:
+        small, settings, checkpoint = self.recipe.small_tune, self.recipe.training, self.checkpoint
+        notes, agree = checkpoint.notes, checkpoint.work.processes.agree
+        is_smaller = 0 < 2 * small.dimension <= spec.parameterisation.dimension
+        if not is_smaller or settings.steps is not None or self.question.inequality != "ladder":
+            return base
+        if "small_tune" not in notes:
+            below, file = self._scored(base, sample)[0], base
+            form = spec.parameterisation.changed(dimension=small.dimension)
+            spec = spec.changed(parameterisation=form)
+            task = TextTask(below, spec, self.builder.backbone(spec), None)
+            if "small_deadline" not in notes:
+                now, total = checkpoint.seconds, 60 * self.recipe.minutes
+                spare = total - now - self._scoring_seconds(task, sample, passes=3)
+                has_time = agree(spare > _LEAST_SPARE * total)
+                notes["small_deadline"] = now + small.share * spare if has_time else None
+            if notes["small_deadline"] is not None:
+                trainer = Trainer(task, settings.changed(price=small.price), checkpoint, "small")
+                steps = math.ceil(small.share * trainer.most_steps)
+                tuned = task.objective(trainer.run(Schedule(steps, notes["small_deadline"])))
+                if agree(tuned.bound < below.bound - NETWORK_GAIN):
+                    file = tuned.file(base.given)
+                trainer.forget()
+            notes["small_tune"] = file.to_bytes().hex()
+        return ModelFile.from_bytes(bytes.fromhex(notes["small_tune"]))
+
     def _with_network(
         self, files: list[ModelFile], spec: NetworkSpec, backbone: Backbone
     ) -> ModelFile:
         sample = self._probe_sample(backbone)
         under = files[0 if self._is_optional else -1] if files else None
+        table, passes, seconds = None, 1, 0.0
+        if under is not None and spec.start == "base":
+            under = self._with_small_tune(under, spec, sample)
+            passes += len(under.sections)
         objective, mixture = self._scored(under, sample)
-        table, passes, seconds = None, 1 + (spec.start == "base"), 0.0
         if mixture is not None and spec.start != "base":
             table, seconds = mixture.predictors[-1], self._timetable.scoring_seconds(mixture)
         remembers = False

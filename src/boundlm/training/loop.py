@@ -62,8 +62,10 @@ def _restore(numbers: Numbers, arrays: dict[str, np.ndarray]) -> None:
 
 
 class Trainer:
-    def __init__(self, task: Task, settings: Training, checkpoint: Checkpoint) -> None:
-        self.task, self.settings, self.checkpoint = task, settings, checkpoint
+    def __init__(
+        self, task: Task, settings: Training, checkpoint: Checkpoint, stage: str = "network"
+    ) -> None:
+        self.task, self.settings, self.checkpoint, self.stage = task, settings, checkpoint, stage
         self.processes = checkpoint.work.processes
         self.documents = task.data.batch_documents(settings.batch_tokens, task.spec.context)
         if 0 < 2 * settings.shortlist < task.data.vocabulary:
@@ -76,6 +78,18 @@ class Trainer:
             self.numbers = RateAware(task.sizes, steps, settings, task.device, task.first_price)
         if "loop" in checkpoint.notes:
             _restore(self.numbers, checkpoint.arrays)
+
+    @property
+    def most_steps(self) -> int:
+        """As many as the recipe's epochs take."""
+        data, context = self.task.data, self.task.spec.context
+        windows = data.tokens / data.lengths.clip(max=context).mean()
+        return math.ceil(self.settings.epochs * windows / self.documents)
+
+    def forget(self) -> None:
+        """Clear the checkpoint for another network."""
+        self.checkpoint.notes.pop("loop", None)
+        self.checkpoint.arrays = {}
 
     def step(self, step: int, progress: float, price: float, clock: float) -> Tensor:
         """One update. Gives the loss, and the leader's `clock` for all processes to follow.
@@ -106,7 +120,7 @@ class Trainer:
 
     def _log(self, state: dict[str, float], losses: list[Tensor], **extra: float) -> None:
         loss = _finite(torch.stack(losses).mean())
-        entry = {"stage": "network", "step": state["step"], "loss": loss, **extra}
+        entry = {"stage": self.stage, "step": state["step"], "loss": loss, **extra}
         if (bits := self.numbers.estimated_bits()) is not None:
             entry["estimated_bits"] = round(bits + encode_network(self.task.spec).size_bits)
         self.checkpoint.log(**entry)

@@ -80,6 +80,20 @@ class Training(Record):
     """For `levels`: AdamW's."""
 
 
+class SmallTune(Record):
+    """With --base: a far smaller fine-tune, as a rung between the base and the main one.
+
+    The bound discounts a rung's gain by its bits, so the first part of the gain is best had cheaply.
+    """
+
+    dimension: int = Field(default=0, ge=0)
+    """Of its subspace; 0 for no such rung. It is also left out with --steps, or too few minutes."""
+    share: float = Field(default=0.2, gt=0, lt=1)
+    """Of the time for training."""
+    price: float = Field(default=1.0, ge=0)
+    """In place of `training.price`."""
+
+
 class Recipe(Record):
     minutes: float = Field(default=3.0, ge=1e-5, le=1e7)
     """The default for --minutes."""
@@ -91,6 +105,7 @@ class Recipe(Record):
     network: Network = Network()
     parameterisation: Parameterisation = Parameterisation()
     training: Training = Training()
+    small_tune: SmallTune = SmallTune()
 
 
 def recipe_names() -> list[str]:
