@@ -1,8 +1,10 @@
 """A pretrained model, run by boundlm, is the function that transformers computes."""
 
+import json
+
 import pytest
 import torch
-from tiny_bases import PLAIN_FAMILIES, RESCALING_FAMILIES, VOCABULARY, tiny_model
+from tiny_bases import PLAIN_FAMILIES, RESCALING_FAMILIES, VOCABULARY, tiny_base, tiny_model
 
 import boundlm
 from boundlm.models.backbone import Adapted
@@ -19,6 +21,46 @@ IDS = torch.arange(24).view(2, 12)
 @pytest.mark.parametrize("family", ENFORCED)
 def test_log_probabilities_are_the_models_own(family, base, random_file, disagreement):
     assert disagreement(random_file(base(family), {}), tiny_model(family)) < 1e-5
+
+
+SLIDING = {"sliding_window": 4, "layer_types": ["full_attention", "sliding_attention"]}
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("gemma2", {"attn_logit_softcapping": 0.05, "query_pre_attn_scalar": 2, **SLIDING}),
+        ("gemma3_text", {"attn_logit_softcapping": 0.05, "final_logit_softcapping": 1.0}),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "scale_attn_weights": False}),
+        ("gpt2", {"reorder_and_upcast_attn": True}),
+        ("granite", {"attention_multiplier": 3.0, "residual_multiplier": 2.0}),
+        ("llama", SLIDING),
+        ("phi3", SLIDING),
+        *[(x, {**SLIDING, "use_sliding_window": True}) for x in ("qwen2", "qwen3", "smollm3")],
+    ],
+)
+def test_settings_of_attention_are_followed(family, settings, tmp_path, random_file, disagreement):
+    model = tiny_model(family, **settings)
+    model.set_attn_implementation("eager")
+    assert disagreement(random_file(tiny_base(tmp_path, family, **settings), {}), model) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "cause"),
+    [
+        ("cohere", {"attribute_map": {"model_type": "x"}, "x": "llama"}, "attribute_map"),
+        ("llama", {"__dict__": {"model_type": "granite"}}, "__dict__"),
+        ("llama", {"text_config": {"quantization_config": {}}}, "quantization_config"),
+        ("llama", {"is_causal": False}, "look ahead"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "look ahead"),
+        ("smollm3", SLIDING, "use_sliding_window"),
+    ],
+)
+def test_settings_that_would_make_it_another_model_are_refused(family, settings, cause, tmp_path):
+    path = tiny_base(tmp_path, family) / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+    with pytest.raises(boundlm.InputError, match=cause):
+        load_pretrained(ModelFiles.find(str(tmp_path)))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

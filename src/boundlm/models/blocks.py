@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from boundlm.corpus.batches import Ints
 from boundlm.devices import to_device
@@ -28,6 +29,15 @@ def bands(rows: int, length: int) -> Iterator[tuple[int, int, int]]:
         high = low + (32 if low < 64 else 64 if low < 256 else 128)
         yield low, high, max(1, rows // (2 * high))
         low = high
+
+
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None, cap: float | None
+) -> Tensor:
+    if cap is None:
+        return functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
+    scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    return ((scores / cap).tanh() * cap + mask).softmax(-1) @ value
 
 
 class _Band(NamedTuple):
@@ -94,7 +104,13 @@ class Block:
         return plan, self.padded(results[carried:-1])
 
     def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, scale: float | None, reach: int | None
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float | None,
+        reach: int | None,
+        cap: float | None = None,
     ) -> Tensor:
         """[rows, heads, head width] each. A query sees `reach` keys at most, up to its own."""
         plan, order = self._plan
@@ -113,10 +129,8 @@ class Block:
                 x.index_select(0, rows.flatten()).unflatten(0, rows.shape).transpose(2, 3)
                 for x, rows in ((query, band.queries), (key, band.keys), (value, band.keys))
             )
-            for call in zip(*operands, strict=True):
-                attended = torch.nn.functional.scaled_dot_product_attention(
-                    call[0], call[1], call[2], mask, scale=scale
-                )
+            for queries, keys, values in zip(*operands, strict=True):
+                attended = _attention(queries, keys, values, mask, scale, cap)
                 results.append(attended.transpose(1, 2).flatten(0, 1))
         return torch.cat(results).index_select(0, order)
 

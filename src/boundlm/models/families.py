@@ -37,11 +37,11 @@ def _attend(
     block: Block,
     scaling: float | None = None,
     sliding_window: int | None = None,
+    softcap: float | None = None,
     **_others: Any,
 ) -> tuple[Tensor, None]:
-    """Like transformers' default, `sdpa`, it leaves out Gemma 2's cap on attention scores."""
     query, key, value = (x[0].transpose(0, 1) for x in (query, key, value))
-    return block.attend(query, key, value, scaling, sliding_window)[None], None
+    return block.attend(query, key, value, scaling, sliding_window, softcap)[None], None
 
 
 def attend_in_blocks(model: Any) -> None:
@@ -60,10 +60,23 @@ def freeze_rotary(model: Any) -> None:
             layer.rope_type = "default"
 
 
+def family_of(config: Any) -> str:
+    """That of the code that runs. A config.json can make the attribute say otherwise."""
+    return str(type(config).model_type)
+
+
 def check_settings(config: Any) -> None:
-    """The limits that boundlm reads must be those that the model uses."""
-    if config.model_type not in ENFORCED:
+    """What boundlm reads must be what the model uses, and its masks those that ours stand for."""
+    if config.attribute_map != type(config).attribute_map:
+        raise InputError("The model's config.json renames settings with attribute_map. Remove it.")
+    if family_of(config) not in ENFORCED:
         return
+    is_causal = getattr(config, "is_causal", True)
+    if not is_causal or getattr(config, "use_bidirectional_attention", False):
+        raise InputError("The model's config.json lets it look ahead, so it is not causal.")
+    slides = "sliding_attention" in (getattr(config, "layer_types", None) or ())
+    if slides and family_of(config) == "smollm3" and not config.use_sliding_window:
+        raise InputError("The model's config.json has sliding layers but no use_sliding_window.")
     if config.get_text_config() is not config:
         raise InputError("The model's config.json holds a second configuration. Remove it.")
     window = getattr(config, "sliding_window", None)

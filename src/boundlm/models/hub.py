@@ -83,9 +83,9 @@ def _check_config(name: str, config: dict[str, Any], encoders: bool) -> None:
 
     if not isinstance(config.get("text_config", {}), dict):
         raise InputError(f"{name} has a text_config in config.json that is not an object.")
-    for key in [*config, *config.get("text_config", {})]:
-        picks_code = key.endswith("_implementation") and key != "cache_implementation"
-        if (key in _REFUSED_KEYS or picks_code) and config[key] is not None:
+    for key, value in [*config.items(), *config.get("text_config", {}).items()]:
+        picks_code = "_implementation" in key and key != "cache_implementation"
+        if (key in _REFUSED_KEYS or picks_code or key.startswith("__")) and value is not None:
             raise InputError(f"{name} sets {key} in config.json, which is not supported.")
     if encoders and _is_encoder(config):
         return

@@ -122,7 +122,7 @@ class Pretrained(Backbone):
         families.check_settings(model.config)
         self._list_sites()
         self.longest_context = self._longest_context()
-        self.is_enforced = model.config.model_type in families.ENFORCED
+        self.is_enforced = families.family_of(model.config) in families.ENFORCED
         self.requires_grad_(False).eval()
 
     def _list_sites(self) -> None:
@@ -224,10 +224,10 @@ class Pretrained(Backbone):
         families.freeze_rotary(self.model)
 
     def rescaled(self, products: Tensor) -> Tensor:
-        config = self.model.config
-        if config.model_type == "granite":
+        family = families.family_of(config := self.model.config)
+        if family == "granite":
             return products.div_(config.logits_scaling)
-        if config.model_type in ("gemma2", "gemma3_text") and config.final_logit_softcapping:
+        if family in ("gemma2", "gemma3_text") and config.final_logit_softcapping:
             cap = config.final_logit_softcapping
             return products.div_(cap).tanh_().mul_(cap)
         return products
