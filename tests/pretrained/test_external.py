@@ -17,6 +17,7 @@ from boundlm.codec.loading import text_rungs
 from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.models import families
 from boundlm.models.external import load_external
 from boundlm.models.hub import ModelFiles
 from boundlm.models.predictor import Text
@@ -148,6 +149,8 @@ ADAPTERS = {
     "pissa": lora(init_lora_weights="pissa"),
     "tied head": lora(target_modules=["lm_head"]),
     "whole head": lora(modules_to_save=["lm_head"]),
+    "whole attention": lora(modules_to_save=["layers.1.self_attn"]),
+    "whole layer": lora(modules_to_save=["layers.1"]),
     "ia3": peft.IA3Config(
         target_modules=["k_proj", "down_proj"], feedforward_modules=["down_proj"]
     ),
@@ -163,6 +166,25 @@ def test_an_adapter_scores_as_in_peft(kind, base, tmp_path):
     assert gap(model.network, theirs) < 1e-4 < gap(model.base.network, theirs) / 100
     assert gap(model.base.network, tiny_model("qwen2")) < 1e-5
     assert model.network.is_enforced and model.sha256 != model.base.sha256
+
+
+def test_a_saved_attention_layer_cannot_look_ahead(base, tmp_path):
+    """Gemma 2 attends in both directions if it is left to itself with no mask."""
+    config = lora(modules_to_save=["layers.1.self_attn"])
+    theirs = trained(tiny_model("gemma2"), config, tmp_path)
+    assert gap(load_external(str(tmp_path), CPU, str(base("gemma2"))).network, theirs) < 1e-4
+
+
+def test_a_layer_that_attends_by_itself_is_refused(base, monkeypatch):
+    def all_but_the_last(model, attend_in_blocks=families.attend_in_blocks):
+        layers, last = attend_in_blocks(model), model.model.layers[1:]
+        for layer in last:
+            layer.self_attn.config = tiny_model("llama").config
+        return layers
+
+    monkeypatch.setattr(families, "attend_in_blocks", all_but_the_last)
+    with pytest.raises(InputError, match="ignores our attention"):
+        gap(load_external(str(base("llama")), CPU).network, tiny_model("llama"))
 
 
 def test_an_adapter_trained_without_the_head(base, tmp_path):
@@ -204,6 +226,7 @@ def test_an_adapter_whose_weights_do_not_all_load_is_refused(edit, message, base
     [
         (peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2), "learned prompt"),
         (lora(task_type="CAUSAL_LM", alora_invocation_tokens=[3]), "merg"),
+        (lora(layer_replication=[(0, 2), (1, 2)]), "adds or replaces layers"),
     ],
 )
 def test_an_adapter_that_cannot_be_merged_is_refused(config, message, base, tmp_path):

@@ -57,10 +57,15 @@ def _untie(model: nn.Module) -> None:
             seen.add(id(layer.weight))
 
 
+def _layout(model: nn.Module) -> dict[str, type]:
+    return {path: type(layer) for path, layer in model.named_modules(remove_duplicate=False)}
+
+
 def _merged(name: str, config: Any, tensors: dict[str, Tensor], model: Any, ids: Tensor) -> Any:
     from peft import PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
 
     _make_room(model, tensors)
+    layout = _layout(model)
     wrapped = PeftModel(model, config).eval()
     needed = get_peft_model_state_dict(wrapped, save_embedding_layers=False)
     # peft itself only warns of a missing weight, and goes on with the base's scores.
@@ -74,6 +79,8 @@ def _merged(name: str, config: Any, tensors: dict[str, Tensor], model: Any, ids:
         raise InputError(f"{name} has a weight that is not finite, or a new token without one.")
     _untie(wrapped)
     merged = wrapped.merge_and_unload()
+    if _layout(merged) != layout:
+        raise InputError(f"{name} adds or replaces layers of its base. {_UNMERGEABLE}")
     gaps = merged(input_ids=ids).logits.softmax(-1) - apart.softmax(-1)
     if not gaps.abs().sum(-1).max() < 0.05:
         raise InputError(f"{name} predicts otherwise once it is merged. {_UNMERGEABLE}")

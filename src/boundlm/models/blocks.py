@@ -58,6 +58,7 @@ class Block:
         self._blank = self._carried + len(positions)
         self._earlier = iter(before._kept if before else ())
         self._kept: list[Tensor] = []
+        self.attentions = 0
         self._norms: list[Tensor] = []
         self._masks: dict[int | None, list[Tensor]] = {}
 
@@ -114,6 +115,7 @@ class Block:
     ) -> Tensor:
         """[rows, heads, head width] each. A query sees `reach` keys at most, up to its own."""
         plan, order = self._plan
+        self.attentions += 1
         if reach not in self._masks:
             hidden = [(x.distances < 0) | (x.distances >= (reach or math.inf)) for x in plan]
             self._masks[reach] = [torch.where(x, -math.inf, 0.0).to(query) for x in hidden]
@@ -135,8 +137,6 @@ class Block:
         return torch.cat(results).index_select(0, order)
 
     def check(self) -> None:
-        if not self._norms:
-            raise InputError("This version of transformers ignores our attention. Install another.")
         if not torch.stack(self._norms).max() < _LARGEST_NORM:
             raise InputError(
                 "The network's numbers are huge or not finite, so it cannot be scored."

@@ -44,11 +44,17 @@ def _attend(
     return block.attend(query, key, value, scaling, sliding_window, softcap)[None], None
 
 
-def attend_in_blocks(model: Any) -> None:
+def attend_in_blocks(model: Any) -> int:
+    """Returns how many layers must then call our attention."""
     from transformers import AttentionInterface
 
     AttentionInterface.register("boundlm", _attend)
     model.config._attn_implementation = "boundlm"
+    layers = [x for x in model.modules() if type(x).__name__.endswith("Attention")]
+    for layer in layers:
+        # A layer that peft saved whole is a deep copy, with a configuration of its own.
+        layer.config = model.config
+    return len(layers)
 
 
 def freeze_rotary(model: Any) -> None:

@@ -220,7 +220,7 @@ class Pretrained(Backbone):
         return self.model(input_ids=ids, use_cache=False, return_dict=True).logits
 
     def attend_in_blocks(self) -> None:
-        families.attend_in_blocks(self.model)
+        self._attention_layers = families.attend_in_blocks(self.model)
         families.freeze_rotary(self.model)
 
     def rescaled(self, products: Tensor) -> Tensor:
@@ -235,5 +235,9 @@ class Pretrained(Backbone):
     def forward(self, ids: Tensor, block: Block | None = None) -> Tensor:
         if block is not None:
             given = {"position_ids": block.positions, "block": block}
-            return self.model.base_model(ids, use_cache=False, return_dict=True, **given)[0]
+            features = self.model.base_model(ids, use_cache=False, return_dict=True, **given)[0]
+            # A layer that attended by itself had no mask, and read the whole block.
+            if not 0 < block.attentions == self._attention_layers:
+                raise InputError("A layer ignores our attention. Install another transformers.")
+            return features
         return self._hidden(ids) if self.plain_head else self._logits(ids)
