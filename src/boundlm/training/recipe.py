@@ -83,7 +83,7 @@ class Training(Record):
 class SmallTune(Record):
     """With --base: a far smaller fine-tune, as a rung between the base and the main one.
 
-    The bound discounts a rung's gain by its bits, so the first part of the gain is best had cheaply.
+    The bound discounts a rung's gain by its bits, so the first of the gain is best had cheaply.
     """
 
     dimension: int = Field(default=0, ge=0)
