@@ -210,6 +210,30 @@ def test_rotary_frequencies_cannot_follow_the_windows_length(tmp_path, monkeypat
         load_external(str(folder), CPU)
 
 
+def test_a_bases_configuration_cannot_cut_its_context_in_silence(base, tmp_path):
+    unused = tiny_base(tmp_path / "unused", "llama", original_max_position_embeddings=2)
+    assert load_external(str(unused), CPU).network.spec.context == CONTEXT
+
+    factors = dict.fromkeys(("short_factor", "long_factor"), [1.0] * 4)
+    rotary = {"rope_type": "longrope", "original_max_position_embeddings": 2, **factors}
+    for settings in ({"rope_parameters": rotary}, {"max_position_embeddings": 1}):
+        with pytest.raises(InputError, match="cuts its context"):
+            load_external(str(tiny_base(tmp_path / "cut", "llama", **settings)), CPU)
+
+    short = tiny_base(tmp_path / "short", "llama", max_position_embeddings=2)
+    (limit,) = boundlm.evaluate(unused, word_documents(3), base=short).improvement.limits
+    assert "reads 2 tokens at a time" in limit
+
+
+def test_a_cap_of_zero_is_not_taken_for_no_cap(tmp_path, monkeypatch):
+    folder = str(tiny_base(tmp_path, "gemma2", final_logit_softcapping=0.0))
+    with pytest.raises(InputError, match="must be positive"):
+        load_external(folder, CPU)
+    monkeypatch.setattr("boundlm.models.families.check_settings", lambda _: None)
+    with pytest.raises(InputError, match="changes its logits"):
+        load_external(folder, CPU)
+
+
 def test_a_copy_does_not_let_the_author_rename_the_tokenizer(base, tmp_path):
     model, texts = shutil.copytree(base, tmp_path / "model"), word_documents(3)
     boundlm.evaluate(model, texts, tmp_path / "out", base=base)

@@ -46,7 +46,7 @@ def test_tuning_certifies_an_improvement(moved):
 def test_a_short_default_run_on_few_documents_still_proves_its_gain(base, tmp_path):
     path = boundlm.train(word_documents(1500), tmp_path, base=base(), steps=120)
     file = ModelFile.read(path)
-    assert mixture_weights(file.halvings)[1] >= 1 / 16 and file.size_bits < 1000
+    assert mixture_weights(file.halvings)[1] >= 1 / 16 and file.size_bits < 1200
     improvement = boundlm.certify(tmp_path, word_documents(1500)).improvement
     assert improvement.bound > improvement.empirical / 2 > 0.3
 

@@ -76,9 +76,10 @@ def test_a_model_that_is_not_causal_is_refused_before_any_work(base, hub, tmp_pa
     assert asked == ["adapter_config.json", "config.json"]
 
 
-def test_looking_ahead_is_caught_whatever_the_configuration_says(tmp_path):
+def test_looking_ahead_is_caught_whatever_the_configuration_says(tmp_path, monkeypatch):
     folder = tiny_base(tmp_path, "llama")
     configure(folder, is_causal=False)
+    monkeypatch.setattr("boundlm.models.families.check_settings", lambda _: None)
     with pytest.raises(InputError, match="not a causal language model"):
         load_pretrained(ModelFiles.find(str(folder)))
 

@@ -27,6 +27,7 @@ from boundlm.models.external import External
 from boundlm.models.mixture import Mixture
 from boundlm.models.network import Network
 from boundlm.models.predictor import Predictor, Text
+from boundlm.models.specs import FAIR_CONTEXT
 
 _LINES = {1: v1.text_lines, 2: current.text_lines}
 
@@ -94,6 +95,8 @@ class TextSubject(Subject):
             context, longest = self.base.spec.context, self.base.longest_context
             if not limits and context < longest:
                 limits = [f"reads {context:,} tokens at a time, of the {longest:,} that it can"]
+            elif not limits and context < FAIR_CONTEXT and setting.format > 1:
+                limits = [f"reads {context:,} tokens at a time, the limit in its configuration"]
             improvement = Improvement(
                 bound=round_down(-lines.over_base.decompose(sample).bound),
                 limits=tuple(limits) or None,

@@ -1,5 +1,6 @@
 """The families of transformers models whose rows meet only in attention, which is then ours."""
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -85,6 +86,9 @@ def check_settings(config: Any) -> None:
         raise InputError("The model's config.json has sliding layers but no use_sliding_window.")
     if config.get_text_config() is not config:
         raise InputError("The model's config.json holds a second configuration. Remove it.")
+    for setting in ("attn_logit_softcapping", "final_logit_softcapping"):
+        if (cap := getattr(config, setting, None)) is not None and not 0 < cap < math.inf:
+            raise InputError(f"The model's {setting} is {cap}. A cap must be positive, or null.")
     window = getattr(config, "sliding_window", None)
     if window is not None and window < 1:
         raise InputError("The model's sliding window is empty, so it has nothing to attend to.")

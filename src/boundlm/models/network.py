@@ -18,12 +18,11 @@ from boundlm.models.body import Body
 from boundlm.models.head import Head
 from boundlm.models.predictor import Predictor, Text
 from boundlm.models.softmax import score_logits
-from boundlm.models.specs import NetworkSpec, base_spec
+from boundlm.models.specs import FAIR_CONTEXT, NetworkSpec, base_spec
 
 _MULTIPLICATIONS_PER_SECOND = 1.2e11
 _FEATURES_PER_CORE = 1 << 23
 _KEPT_FEATURES = 1 << 26
-_FAIR_CONTEXT = 1024
 
 _Features = tuple[Ints, Tensor]
 """Ascending places in a batch, and what the head reads there."""
@@ -64,7 +63,7 @@ class Network(Predictor):
     def handicaps(self) -> list[str]:
         """The ways in which a base is read worse than by `base_spec`, each to follow "it"."""
         context, stride, found = self.spec.context, self.spec.stride, []
-        if context < min(self.longest_context, _FAIR_CONTEXT):
+        if context < min(self.longest_context, FAIR_CONTEXT):
             found.append(f"reads only {context:,} of the {self.longest_context:,} tokens it can")
         if context > (usual := base_spec(self.longest_context).context):
             found.append(f"reads {context:,} tokens at a time, perhaps to its harm, not {usual:,}")

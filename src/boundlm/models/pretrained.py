@@ -16,7 +16,7 @@ from boundlm.models.backbone import Backbone, Site
 from boundlm.models.blocks import Block
 from boundlm.models.hub import ModelFiles, not_causal
 from boundlm.models.seeded import WEIGHTS, Stream
-from boundlm.models.specs import MAX_CONTEXT, MAX_WEIGHTS, Role
+from boundlm.models.specs import FAIR_CONTEXT, MAX_CONTEXT, MAX_WEIGHTS, Role
 
 _LINEAR_ROLES: list[tuple[str, tuple[Role, ...]]] = [
     (r"(c_attn|query_key_value|qkv_proj)$", ("query", "key", "value")),
@@ -157,17 +157,18 @@ class Pretrained(Backbone):
         return min(self.sites[0].shape[0], self.head.shape[0])
 
     def _longest_context(self) -> int:
-        """Past its original length, a scaled rotary embedding depends on the window's length."""
+        """Past its original length, LongRoPE depends on the window's length."""
         config = self.model.config.get_text_config()
+        stated = getattr(config, "max_position_embeddings", None) or 0
+        limits = [min(stated, MAX_CONTEXT) if stated > 0 else MAX_CONTEXT]
         rotary = getattr(config, "rope_parameters", None) or {}
-        rotaries = [rotary, *(value for value in rotary.values() if isinstance(value, dict))]
-        limits = (
-            getattr(config, "max_position_embeddings", None),
-            getattr(config, "original_max_position_embeddings", None),
-            *(each.get("original_max_position_embeddings") for each in rotaries),
-            MAX_CONTEXT,
-        )
-        return min(limit for limit in limits if limit and limit > 0)
+        for each in (rotary, *(value for value in rotary.values() if isinstance(value, dict))):
+            if each.get("rope_type") == "longrope":
+                limits.append(each.get("original_max_position_embeddings") or 0)
+        # A base that had to be read in scraps would inflate any gain over it.
+        if min(limits) < max(2, min(limits[0], FAIR_CONTEXT)):
+            raise InputError(f"The model's config.json cuts its context to {min(limits)} tokens.")
+        return min(limits)
 
     def probe(self) -> Tensor:
         """A short window of arbitrary tokens."""
@@ -185,9 +186,14 @@ class Pretrained(Backbone):
             if not (own - changed)[: count // 2].abs().max() <= 1e-5 * (1 + own.abs().max()):
                 raise not_causal(name)
             hidden, head = self._hidden(ids)[0], self.model.get_output_embeddings()
-            self.plain_head = hidden.shape[1] == head.in_features and torch.allclose(
-                nn.functional.linear(hidden, head.weight, head.bias), own, 1e-6, 1e-6
-            )
+            self.plain_head = hidden.shape[1] == head.in_features
+            if self.plain_head:
+                products = nn.functional.linear(hidden, head.weight, head.bias)
+                self.plain_head = torch.allclose(products, own, 1e-6, 1e-6)
+                if self.is_enforced and not torch.allclose(
+                    self.rescaled(products), own, 1e-4, 1e-4
+                ):
+                    raise InputError(f"{name} changes its logits in a way that is not known here.")
         # A soft cap hides in small logits, and changed weights could make them large.
         if getattr(self.model.config.get_text_config(), "final_logit_softcapping", None):
             self.plain_head = False
