@@ -77,6 +77,7 @@ def test_each_way_of_reading_a_base_badly_is_named(tmp_path):
     for changed, word in (
         ({"spec": spec.changed(context=30, stride=15)}, "only 30 of the 32"),
         ({"spec": spec.changed(stride=17)}, "keeps only 15"),
+        ({"spec": spec.changed(stride=15)}, "only the last 15 positions"),
         ({"opening_token": END_OF_TEXT}, "not its own, 5"),
     ):
         (handicap,) = replace(network, **changed).handicaps

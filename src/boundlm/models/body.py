@@ -1,7 +1,7 @@
 """From windows of tokens to what the head reads at each of their places."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from itertools import chain, pairwise
 
@@ -37,7 +37,16 @@ def _copy(
             if layer and len(site.shape) == 2 and site.roles[0] not in ("embedding", "head"):
                 matrix = layer.weight.T if site.transposed else layer.weight
                 copy.model.set_submodule(path, Product(matrix, layer.bias))
+        _fuse_gelus(modules.values())
     return copy
+
+
+def _fuse_gelus(layers: Iterable[nn.Module]) -> None:
+    """In the MLPs of GPT-2 and Pythia. On its own, torch's GELU takes a twentieth of the time."""
+    for layer in layers:
+        first = getattr(layer, "c_fc", None) or getattr(layer, "dense_h_to_4h", None)
+        if isinstance(first, Product) and isinstance(layer.act, nn.GELU):
+            first.gelu, layer.act = layer.act.approximate, nn.Identity()
 
 
 def _block_rows(backbone: Backbone) -> int:

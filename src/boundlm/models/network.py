@@ -69,6 +69,9 @@ class Network(Predictor):
             found.append(f"reads {context:,} tokens at a time, perhaps to its harm, not {usual:,}")
         if stride > -(-context // 2):
             found.append(f"keeps only {context - stride:,} tokens from one window to the next")
+        elif stride < context // 2:
+            # GPT-2's last positions can be all but untrained.
+            found.append(f"predicts from only the last {stride:,} positions of a later window")
         own = opening_token(self.backbone, self.vocabulary, self.opening_token)
         if own != self.opening_token:
             found.append(f"opens documents with token {self.opening_token}, not its own, {own}")

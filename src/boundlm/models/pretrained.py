@@ -111,7 +111,7 @@ class Pretrained(Backbone):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        from transformers.activations import NewGELUActivation
+        from transformers.activations import GELUActivation, NewGELUActivation
 
         self.model = model
         for layer in list(model.modules()):
@@ -119,6 +119,8 @@ class Pretrained(Backbone):
                 if isinstance(child, NewGELUActivation):
                     # The same function in one kernel.
                     setattr(layer, name, nn.GELU(approximate="tanh"))
+                elif type(child) is GELUActivation:
+                    setattr(layer, name, nn.GELU())
         families.check_settings(model.config)
         self._list_sites()
         self.longest_context = self._longest_context()

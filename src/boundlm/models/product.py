@@ -12,11 +12,15 @@ def has_onednn(device: torch.device) -> bool:
     return device.type == "cpu" and on_x86 and torch.backends.mkldnn.is_available()
 
 
-def product(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ matrix.T + bias`, with no gradient."""
+def product(
+    x: Tensor, matrix: Tensor, bias: Tensor | None = None, gelu: str | None = None
+) -> Tensor:
+    """`x @ matrix.T + bias`, with no gradient. `gelu` applies one, of that `approximate` kind."""
     if has_onednn(x.device):
-        return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, "none", [], "")
-    return nn.functional.linear(x, matrix, bias)
+        after = ("gelu", [], gelu) if gelu else ("none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, *after)
+    result = nn.functional.linear(x, matrix, bias)
+    return nn.functional.gelu(result, approximate=gelu) if gelu else result
 
 
 class Product(nn.Module):
@@ -24,12 +28,13 @@ class Product(nn.Module):
         """With `rows`, it keeps a copy of the matrix that is laid out for so many rows."""
         super().__init__()
         self.matrix = matrix.detach().contiguous()
+        self.gelu: str | None = None
         self.offsets = None if bias is None else bias.detach().contiguous()
         if rows and has_onednn(matrix.device):
             self.matrix = torch.ops.mkldnn._reorder_linear_weight(self.matrix, rows)
 
     def forward(self, x: Tensor) -> Tensor:
-        return product(x, self.matrix, self.offsets)
+        return product(x, self.matrix, self.offsets, self.gelu)
 
 
 def noise(shape: Sequence[int], scale: float, device: torch.device) -> Tensor:
