@@ -53,7 +53,7 @@ def _block_rows(backbone: Backbone) -> int:
     """On a CPU, about as many as keep a layer's activations in a core's cache."""
     if backbone.device.type != "cpu":
         return 4096
-    return min(_MOST_ROWS, max(256, (1 << 16) >> (backbone.head.shape[1] - 1).bit_length()))
+    return min(_MOST_ROWS, max(256, (1 << 17) >> (backbone.head.shape[1] - 1).bit_length()))
 
 
 def _in_blocks(copy: Backbone, ids: Ints, lengths: Ints, packed: bool) -> Tensor:
