@@ -12,6 +12,7 @@ from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.errors import InputError
 from boundlm.ingest.prepare import open_corpus
+from boundlm.ingest.sandbox import Sandbox, TemplateRefusalError
 
 START, END, STOP = 257, 258, 259
 NAMES = {256: b"\na", START: b"[start]", END: b"[end]", STOP: b"[stop]"}
@@ -163,6 +164,14 @@ def test_a_template_is_stopped_at_its_limits(greedy, chat_tokenizer, monkeypatch
     rows = [chat("a", "b"), chat("c", "d"), chat("a", "b", "c", "d")]
     with pytest.raises(InputError, match="stopped at its limit"):
         shown(rows, tokenizer, score="assistant", skip_bad_rows=True)
+
+
+def test_a_template_keeps_no_notes_between_conversations():
+    sandbox = Sandbox()
+    assert sandbox.render("{% set c = cycler(1, 2) %}{{ c.next() }}{{ c.next() }}", {}) == "12"
+    for note in ("cycler.reset(lipsum)", "cycler['reset'](joiner)", "dict.update({}, a=1)"):
+        with pytest.raises(TemplateRefusalError, match="unsafe"):
+            sandbox.render("{{ " + note + " }}", {})
 
 
 def test_what_a_template_omits_is_named(chat_tokenizer):

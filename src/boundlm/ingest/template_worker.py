@@ -10,6 +10,7 @@ import signal
 import sys
 from datetime import datetime
 from functools import cache
+from types import FunctionType
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, ext, nodes
@@ -30,6 +31,14 @@ class _GenerationTag(ext.Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
+class _Forgetful(ImmutableSandboxedEnvironment):
+    """Only classes and functions outlive a rendering, so a template could keep notes on them."""
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        is_shared = isinstance(obj, type | FunctionType)
+        return not is_shared and super().is_safe_attribute(obj, attr, value)
+
+
 def _raise(message: str) -> NoReturn:
     raise TemplateError(message)
 
@@ -40,7 +49,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 @cache
 def _compiled(source: str) -> Template:
-    environment = ImmutableSandboxedEnvironment(
+    environment = _Forgetful(
         trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, ext.loopcontrols]
     )
     environment.filters["tojson"] = _to_json
