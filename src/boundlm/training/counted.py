@@ -16,6 +16,7 @@ from boundlm.models.experts import Router, places_by_expert
 from boundlm.models.memory import WithMemory, plain
 from boundlm.models.ngrams import input_symbols
 from boundlm.models.predictor import Predictor, Text
+from boundlm.models.threads import in_threads
 from boundlm.training.sampling import TrainingData
 
 Weights = NDArray[np.float32]
@@ -30,7 +31,7 @@ class CountedText:
     data: TrainingData
     chosen: Ints
     lengths: Ints
-    inputs: Symbols
+    inputs: np.ndarray
     tokens: Symbols
     weights: Weights
     units: float
@@ -38,19 +39,28 @@ class CountedText:
     @classmethod
     def draw(cls, data: TrainingData, alphabet: Alphabet, most_tokens: int) -> Self:
         chosen, lengths = data.drawn(most_tokens, purpose=0)
-        inputs, tokens = np.empty((2, lengths.sum()), np.int32)
-        counted = cls(data, chosen, lengths, inputs, tokens, np.empty(len(tokens), np.float32), 0)
-        for places, text in counted._pieces():
+        # Counting reads the inputs at random, so it helps that more of them fit in the cache.
+        size, small = lengths.sum(), len(alphabet.token_of) <= 1 << 16
+        inputs, tokens = np.empty(size, np.uint16 if small else np.int32), np.empty(size, np.int32)
+        counted = cls(data, chosen, lengths, inputs, tokens, np.empty(size, np.float32), 0)
+
+        def fill(part: slice, places: slice) -> None:
+            text = counted._text(part)
             counted.inputs[places] = input_symbols(text, alphabet)
             counted.tokens[places] = alphabet.symbol_of[text.batch.tokens]
             counted.weights[places] = data.weights(text.batch)
+
+        in_threads(fill, *zip(*counted._pieces(), strict=True))
         return replace(counted, units=float(counted.weights.sum(dtype=np.float64)))
 
-    def _pieces(self) -> Iterator[tuple[slice, Text]]:
-        start = 0
+    def _pieces(self) -> Iterator[tuple[slice, slice]]:
+        """Runs of the chosen documents, and their places."""
+        edges = np.append(0, np.cumsum(self.lengths))
         for part in chunks(self.lengths, _CHUNK_TOKENS):
-            batch = self.data.batch(self.chosen[part], self.lengths[part])
-            yield slice(start, start := start + len(batch.tokens)), Text(batch)
+            yield part, slice(edges[part.start], edges[part.stop])
+
+    def _text(self, part: slice) -> Text:
+        return Text(self.data.batch(self.chosen[part], self.lengths[part]))
 
     def under(
         self, rung: Predictor, emphasis: Callable[[Text, Floats], Floats] | None = None
@@ -60,7 +70,8 @@ class CountedText:
         `emphasis` gives a further factor for each token, from the rung's log-probabilities.
         """
         weights = np.empty_like(self.weights)
-        for places, text in self._pieces():
+        for part, places in self._pieces():
+            text = self._text(part)
             own = probs = np.exp(plain(rung).score(text, ranked=False)[0].clip(min=-600))
             if isinstance(rung, WithMemory):
                 added, kept = rung.linear_parts(text)
@@ -71,13 +82,10 @@ class CountedText:
         return replace(self, weights=weights)
 
     def places_by_expert(self, router: Router) -> list[Symbols]:
-        pieces, edges = [], np.append(0, np.cumsum(self.lengths))
-        for part in chunks(self.lengths, _CHUNK_TOKENS):
-            start, stop = edges[part.start], edges[part.stop]
-            places = places_by_expert(
-                router.of_inputs(self.inputs[start:stop]), len(router.cuts) - 1
-            )
-            pieces.append([(own + start).astype(np.int32) for own in places])
+        pieces = []
+        for _, run in self._pieces():
+            places = places_by_expert(router.of_inputs(self.inputs[run]), len(router.cuts) - 1)
+            pieces.append([(own + run.start).astype(np.int32) for own in places])
         return [np.concatenate(own) for own in zip(*pieces, strict=True)]
 
     def price(self, multiple: float) -> float:

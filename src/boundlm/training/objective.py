@@ -31,7 +31,7 @@ from boundlm.models.predictor import Predictor, Text
 from boundlm.models.weights import LARGEST_HALVINGS, REST, default_halvings, mixture_weights
 from boundlm.training.sampling import TrainingData
 
-_TOKEN_UNITS = 10_000
+_TOKEN_UNITS, _UNITS_FOR_WEIGHTS = 10_000, 1000
 # A rung that gains nothing yet would otherwise get its bits for free.
 _LEAST_PRICE = 0.1
 
@@ -118,9 +118,9 @@ class Objective:
     def _weighted(self, halvings: tuple[int, ...]) -> Charges:
         return replace(self.charges, weights=mixture_weights(halvings))
 
-    def _rungs_bound(self, halvings: tuple[int, ...]) -> float:
+    def _rungs_bound(self, halvings: tuple[int, ...], sample: Sample) -> float:
         """The part of the ladder's bound that these weights decide, and of the one over a base."""
-        loss, sample = self._loss("ladder", self._weighted(halvings)), self._ladder_sample
+        loss = self._loss("ladder", self._weighted(halvings))
         assert isinstance(loss, Ladder)
         return sum(
             loss.entry_fee(sample, loss.charges.weights[rung]).bound
@@ -131,13 +131,16 @@ class Objective:
     @cached_property
     def halvings(self) -> tuple[int, ...]:
         """The best mixture weights that a local search finds."""
-        best = default_halvings(len(self.sections))
-        bound, start = self._rungs_bound(best), None
+        best, scores = default_halvings(len(self.sections)), self._ladder_sample.scores
+        step = 1 + len(scores.lengths) // _UNITS_FOR_WEIGHTS
+        some = Scores.of({name: rows[::step] for name, rows in scores.arrays().items()})
+        sample = replace(self._ladder_sample, scores=some)
+        bound, start = self._rungs_bound(best, sample), None
         while best != start:
             start = best
             for rung in range(len(best)):
                 for candidate in _neighbours(best, rung):
-                    if (value := self._rungs_bound(candidate)) < bound - 1e-4:
+                    if (value := self._rungs_bound(candidate, sample)) < bound - 1e-4:
                         best, bound = candidate, value
         return best
 
