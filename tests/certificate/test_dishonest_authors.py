@@ -24,6 +24,7 @@ from boundlm import InputError, VerificationError, verifying
 from boundlm.codec.builder import given_by
 from boundlm.codec.v2.sections import encode_memory, encode_network
 from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.models.body import Body
 from boundlm.models.external import load_external
 from boundlm.models.hub import ModelFiles
 from boundlm.models.interpolation import COLUMNS, Memory
@@ -223,6 +224,11 @@ def test_a_bases_configuration_cannot_cut_its_context_in_silence(base, tmp_path)
     short = tiny_base(tmp_path / "short", "llama", max_position_embeddings=2)
     (limit,) = boundlm.evaluate(unused, word_documents(3), base=short).improvement.limits
     assert "reads 2 tokens at a time" in limit
+
+
+def test_a_configuration_cannot_blind_the_test_of_the_kernels(tmp_path):
+    blinded = tiny_base(tmp_path, layer_norm_epsilon=1e30)
+    assert not Body(load_external(str(blinded), CPU).network.adapted).is_packed
 
 
 def test_a_cap_of_zero_is_not_taken_for_no_cap(tmp_path, monkeypatch):

@@ -169,7 +169,7 @@ def test_a_template_is_stopped_at_its_limits(greedy, chat_tokenizer, monkeypatch
 def test_a_template_keeps_no_notes_between_conversations():
     sandbox = Sandbox()
     assert sandbox.render("{% set c = cycler(1, 2) %}{{ c.next() }}{{ c.next() }}", {}) == "12"
-    for note in ("cycler.reset(lipsum)", "cycler['reset'](joiner)", "dict.update({}, a=1)"):
+    for note in ("cycler.reset(lipsum)", "cycler['reset'](joiner)", "dict[0].update({}, a=1)"):
         with pytest.raises(TemplateRefusalError, match="unsafe"):
             sandbox.render("{{ " + note + " }}", {})
 

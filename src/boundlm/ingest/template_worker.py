@@ -10,7 +10,7 @@ import signal
 import sys
 from datetime import datetime
 from functools import cache
-from types import FunctionType
+from types import FunctionType, GenericAlias
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, ext, nodes
@@ -35,7 +35,7 @@ class _Forgetful(ImmutableSandboxedEnvironment):
     """Only classes and functions outlive a rendering, so a template could keep notes on them."""
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        is_shared = isinstance(obj, type | FunctionType)
+        is_shared = isinstance(obj, type | FunctionType | GenericAlias)
         return not is_shared and super().is_safe_attribute(obj, attr, value)
 
 

@@ -86,7 +86,9 @@ def _slots_agree(backbone: Backbone) -> bool:
     positions = ranges(np.zeros_like(lengths), lengths)
     ids = positions % backbone.sites[0].shape[0]
     features = _in_blocks(copy, ids, lengths, packed=True)
-    return torch.equal(features, features[-int(lengths[-1]) :][positions])
+    last = features[-int(lengths[-1]) :]
+    # A configuration that flattens every row, as a huge epsilon does, would pass unseen.
+    return len(last.unique(dim=0)) == len(last) and torch.equal(features, last[positions])
 
 
 class Body:
