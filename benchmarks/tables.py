@@ -1,8 +1,7 @@
 """Fitting and coding n-gram tables, against release 1 on the same prepared corpus.
 
 Both count the same number of tokens and fit tables at the same prices, with no memory, experts or
-network. The ratio is by training's own log, which leaves out opening the corpus and its tokenizer.
-`git worktree add FOLDER c958a40` gives release 1's source tree.
+network. `git worktree add FOLDER c958a40` gives release 1's source tree.
 """
 
 import argparse
@@ -19,13 +18,14 @@ RECIPE = {"minutes": 4, "tables": {"phrase_prices": [8, 1.8, 0.45]}, "network": 
 PREPARE = "import boundlm, sys; boundlm.prepare(sys.argv[1], sys.argv[2], tokenizer=sys.argv[3])"
 TRAIN = f"""
 import boundlm, json, sys, time
-store, out = sys.argv[1:]
+store, out, tokenizer = sys.argv[1:]
 # Imports and compiled loops are loaded first, on a corpus of a few words.
 boundlm.train(["a few words"] * 40, out, recipe={RECIPE}, steps=0, force=True)
-began = time.perf_counter()
-boundlm.train(store, out, recipe={RECIPE}, steps=0, force=True)
+wall, cpu = time.perf_counter(), time.process_time()
+boundlm.train(store, out, tokenizer=tokenizer, recipe={RECIPE}, steps=0, force=True)
 last = json.loads(open(out + "/training.jsonl").readlines()[-1])
-print(json.dumps([last["seconds"], time.perf_counter() - began, last["bits"], last["bound"]]))
+wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+print(json.dumps([wall, cpu, last["bits"], last["bound"]]))
 """
 
 
@@ -42,11 +42,9 @@ def compare(released: Path, corpus: str, tokenizer: str, scratch: Path) -> None:
     run_in(released, PREPARE, corpus, scratch / "store", tokenizer)
     walls = []
     for name, source in (("release 1", released), ("now", Path(boundlm.__file__).parents[1])):
-        printed = run_in(source, TRAIN, scratch / "store", scratch / name)
-        wall, whole, bits, bound = json.loads(printed)
-        print(
-            f"{name}: {wall:.1f} s ({whole:.1f} s in all), {bits:,} bits, bound about {bound:.3f}"
-        )
+        printed = run_in(source, TRAIN, scratch / "store", scratch / name, tokenizer)
+        wall, cpu, bits, bound = json.loads(printed)
+        print(f"{name}: {wall:.1f} s ({cpu:.1f} s of CPU), {bits:,} bits, bound about {bound:.3f}")
         walls.append(wall)
     print(f"{walls[0] / walls[1]:.1f}x as fast")
 

@@ -17,8 +17,8 @@ def product(
 ) -> Tensor:
     """`x @ matrix.T + bias`, with no gradient. `gelu` applies one, of that `approximate` kind."""
     if has_onednn(x.device):
-        after = ("gelu", [], gelu) if gelu else ("none", [], "")
-        return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, *after)
+        after = "gelu" if gelu else "none"
+        return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, after, [], gelu or "")
     result = nn.functional.linear(x, matrix, bias)
     return nn.functional.gelu(result, approximate=gelu) if gelu else result
 

@@ -226,7 +226,8 @@ class NgramCounts:
             if not kept.any():
                 break
             keys, masses, was, edges = keys[kept], masses[kept], was[kept], np.cumsum(counts[kept])
-            into = _Positions(*(part[: edges[-1]] for part in spare[:3]), np.append(0, edges))
+            used, edges = slice(edges[-1]), np.append(0, edges)
+            into = _Positions(spare.places[used], spare.tokens[used], spare.weights[used], edges)
             in_parallel(_split, held.edges, held, earlier, keys, into, len(shapes))
             held, spare, above, first = into, held, first, first + len(parents)
             parents, symbols = keys >> 32, keys & _LOW

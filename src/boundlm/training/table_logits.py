@@ -52,20 +52,23 @@ class SparseLogits:
     @classmethod
     def _of_tables(cls, tables: list[tuple[NgramTable, Ints]], text: Text, places: Ints) -> Self:
         """Each serves some rows. All have the same unigrams."""
-        alphabet, plain, cells = tables[0][0].alphabet, tables[0][0].unigrams.logits, []
+        alphabet, plain = tables[0][0].alphabet, tables[0][0].unigrams.logits
+        cells: list[_Cells] = []
         shifts = np.zeros((len(places), alphabet.shapes))
         for table, rows in tables:
             tree, nodes = table.tree, table.nodes(text, places[rows])
             while len(nodes):
                 counts = tree.first_entry[nodes + 1] - tree.first_entry[nodes]
                 entries, owners = ranges(tree.first_entry[nodes], counts), rows.repeat(counts)
-                symbols, nats = tree.targets[entries], tree.weights[entries] * UNIT_NATS
+                symbols, nats = tree.targets[entries], np.multiply(tree.weights[entries], UNIT_NATS)
                 whole = symbols >= len(plain)
                 shifts[owners[whole], symbols[whole] - len(plain)] += nats[whole]
                 cells.append((owners[~whole], alphabet.token_of[symbols[~whole]], nats[~whole]))
                 rows, nodes = rows[nodes > 0], tree.parents[nodes[nodes > 0]]
         symbols = alphabet.symbol_of
-        return cls(plain[symbols] * UNIT_NATS, alphabet.shape_of[symbols], shifts, cells)
+        return cls(
+            np.multiply(plain[symbols], UNIT_NATS), alphabet.shape_of[symbols], shifts, cells
+        )
 
 
 class TableLogits:
