@@ -180,7 +180,7 @@ def test_other_families_are_scored_as_they_are_and_never_tuned(family, tmp_path)
 
 
 def test_a_kernel_that_rounds_by_row_is_found_and_worked_around(monkeypatch):
-    def by_row(x, matrix, bias):
+    def by_row(x, matrix, bias, _gelu):
         result = torch.nn.functional.linear(x, matrix, bias)
         result[..., 77, :] = result[..., 77, :].nextafter(torch.tensor(np.inf))
         return result

@@ -46,14 +46,14 @@ def test_tuning_certifies_an_improvement(moved):
 def test_a_short_default_run_on_few_documents_still_proves_its_gain(base, tmp_path):
     path = boundlm.train(word_documents(1500), tmp_path, base=base(), steps=120)
     file = ModelFile.read(path)
-    assert mixture_weights(file.halvings)[1] >= 1 / 16 and file.size_bits < 1200
+    assert mixture_weights(file.halvings)[1] >= 1 / 16 and file.size_bits < 1000
     improvement = boundlm.certify(tmp_path, word_documents(1500)).improvement
-    assert improvement.bound > 0.4
+    assert improvement.bound > improvement.empirical / 2 > 0.3
 
 
 def test_a_small_tune_is_a_rung_of_its_own_and_survives_interruptions(base, tmp_path, monkeypatch):
-    recipe = {"extends": "default", "small_tune": {"dimension": 32, "share": 0.4}}
-    recipe |= {"training": {"epochs": 2, "batch_tokens": 256}, "minutes": 1e4}
+    recipe = {"extends": "default", "small_tune": {"dimension": 32, "share": 0.5}}
+    recipe |= {"training": {"epochs": 1, "batch_tokens": 256}, "minutes": 1e4}
     documents, asked = word_documents(1500), {"base": base(), "recipe": recipe}
     whole = boundlm.run(documents, tmp_path / "whole", **asked)
     _, _, small, main = whole.model.rungs

@@ -26,7 +26,7 @@ from boundlm.training.loop import Schedule, Trainer
 from boundlm.training.memory_fit import with_memory
 from boundlm.training.objective import Objective
 from boundlm.training.planner import LEAST_GAIN, NETWORK_GAIN, Planner
-from boundlm.training.recipe import Recipe
+from boundlm.training.recipe import Recipe, Training
 from boundlm.training.sampling import TrainingData
 from boundlm.training.tasks import Task, TextTask
 from boundlm.training.timetable import Timetable, documents_to_score
@@ -61,7 +61,8 @@ class Fitting:
             assert planned is not None
             sample, asked = self._probe_sample(planned[1]), (self.data, self.question)
             task = label_task(*asked, *planned, sample, self.checkpoint.work, self._budget())
-            section = encode_network(task.spec, self._train(task, sample, passes=1))
+            tensors = self._train(task, self.recipe.training, sample, passes=1)
+            section = encode_network(task.spec, tensors)
             self.checkpoint.log(stage="done", bits=section.size_bits)
             file = ModelFile(given, (section,))
         else:
@@ -129,10 +130,10 @@ class Fitting:
         return self.data.sample(tokens, purpose=3)
 
     def _train(
-        self, task: Task, sample: Batch, passes: int, tables_seconds: float = 0
+        self, task: Task, settings: Training, sample: Batch, passes: int, tables_seconds: float = 0
     ) -> list[Quantised]:
         """`passes` networks will be scored afterwards, and tables for `tables_seconds`."""
-        settings, checkpoint = self.recipe.training, self.checkpoint
+        checkpoint = self.checkpoint
         trainer = Trainer(task, settings, checkpoint)
         if settings.steps is not None:
             return trainer.run(Schedule(settings.steps, None))
@@ -190,8 +191,19 @@ class Fitting:
             objective = objective.with_experts(model.experts, file.experts)
         return objective, Mixture(file.charges, model.rungs, model.experts)
 
+    @property
+    def _in_two_sizes(self) -> Training:
+        small = self.recipe.small_tune
+        return self.recipe.training.changed(price=small.price, first_step=small.first_step)
+
+    def _grown(self, spec: NetworkSpec, backbone: Backbone) -> NetworkSpec:
+        form, growth = spec.parameterisation, self.recipe.small_tune.growth
+        form = form.changed(rank=round(growth * form.rank))
+        dimension = min(round(growth * form.dimension), factor_count(backbone, form))
+        return spec.changed(parameterisation=form.changed(dimension=dimension))
+
     def _with_small_tune(self, base: ModelFile, spec: NetworkSpec, sample: Batch) -> ModelFile:
-        small, settings, checkpoint = self.recipe.small_tune, self.recipe.training, self.checkpoint
+        small, settings, checkpoint = self.recipe.small_tune, self._in_two_sizes, self.checkpoint
         notes, agree = checkpoint.notes, checkpoint.work.processes.agree
         is_smaller = 0 < 2 * small.dimension <= spec.parameterisation.dimension
         if not is_smaller or settings.steps is not None or self.question.inequality != "ladder":
@@ -207,7 +219,7 @@ class Fitting:
                 has_time = agree(spare > _LEAST_SPARE * total)
                 notes["small_deadline"] = now + small.share * spare if has_time else None
             if notes["small_deadline"] is not None:
-                trainer = Trainer(task, settings.changed(price=small.price), checkpoint, "small")
+                trainer = Trainer(task, settings, checkpoint, "small")
                 steps = math.ceil(small.share * trainer.most_steps)
                 tuned = task.objective(trainer.run(Schedule(steps, notes["small_deadline"])))
                 if agree(tuned.bound < below.bound - NETWORK_GAIN):
@@ -221,10 +233,12 @@ class Fitting:
     ) -> ModelFile:
         sample = self._probe_sample(backbone)
         under = files[0 if self._is_optional else -1] if files else None
-        table, passes, seconds = None, 1, 0.0
+        table, passes, seconds, settings = None, 1, 0.0, self.recipe.training
         if under is not None and spec.start == "base":
             under = self._with_small_tune(under, spec, sample)
             passes += len(under.sections)
+            if len(under.sections) > 1:
+                spec, settings = self._grown(spec, backbone), self._in_two_sizes
         objective, mixture = self._scored(under, sample)
         if mixture is not None and spec.start != "base":
             table, seconds = mixture.predictors[-1], self._timetable.scoring_seconds(mixture)
@@ -233,7 +247,7 @@ class Fitting:
             remembers = with_memory(objective, mixture.rungs[0]) is not objective
             remembers = self.checkpoint.work.processes.agree(remembers)
         task = TextTask(objective, spec, backbone, table)
-        tensors = self._train(task, sample, passes + remembers, seconds)
+        tensors = self._train(task, settings, sample, passes + remembers, seconds)
         network = task.rung(tensors, task.table)
         topped = objective.with_rung(network, encode_network(spec, tensors))
         if remembers:

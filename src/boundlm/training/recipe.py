@@ -91,7 +91,10 @@ class SmallTune(Record):
     share: float = Field(default=0.2, gt=0, lt=1)
     """Of the time for training."""
     price: float = Field(default=1.0, ge=0)
-    """In place of `training.price`."""
+    first_step: float = Field(default=0.6, gt=0)
+    """These two replace `training`'s for it and, if it is kept, for the main one."""
+    growth: float = Field(default=1.0, ge=1, le=16)
+    """If it is kept, the main one's rank and dimension are multiplied by this."""
 
 
 class Recipe(Record):
