@@ -212,7 +212,7 @@ def test_the_start_of_a_document_is_shown(read, tmp_path, capsys):
 @pytest.mark.parametrize("blank", [None, ""])
 def test_a_column_that_is_filled_late_is_seen(blank, saved, read):
     bodies = [blank] * 300 + [LONG] * 300
-    with pytest.raises(InputError, match="'title', 'body'|'body', 'title'"):
+    with pytest.raises(InputError, match=r"'title', 'body'|'body', 'title'"):
         read(saved([{"title": "Sea", "body": body} for body in bodies]))
     notes = read(saved([{"text": "Sea", "body": body} for body in bodies])).info.notes
     assert notes[-1] == "not read, with about 89% of the text: 'body'"
