@@ -14,6 +14,8 @@ from pathlib import Path
 
 import boundlm
 
+REPEATS = 3
+"""The two take turns, each time in a new process, and the best time of each counts."""
 RECIPE = {"minutes": 4, "tables": {"phrase_prices": [8, 1.8, 0.45]}, "network": {"use": "never"}}
 PREPARE = "import boundlm, sys; boundlm.prepare(sys.argv[1], sys.argv[2], tokenizer=sys.argv[3])"
 TRAIN = f"""
@@ -40,10 +42,17 @@ def run_in(source: Path, script: str, *arguments: object) -> str:
 
 def compare(released: Path, corpus: str, tokenizer: str, scratch: Path) -> None:
     run_in(released, PREPARE, corpus, scratch / "store", tokenizer)
+    sources = {"release 1": released, "now": Path(boundlm.__file__).parents[1]}
+    rounds = [
+        {
+            name: json.loads(run_in(source, TRAIN, scratch / "store", scratch / name, tokenizer))
+            for name, source in sources.items()
+        }
+        for _ in range(REPEATS)
+    ]
     walls = []
-    for name, source in (("release 1", released), ("now", Path(boundlm.__file__).parents[1])):
-        printed = run_in(source, TRAIN, scratch / "store", scratch / name, tokenizer)
-        wall, cpu, bits, bound = json.loads(printed)
+    for name in sources:
+        wall, cpu, bits, bound = min(found[name] for found in rounds)
         print(f"{name}: {wall:.1f} s ({cpu:.1f} s of CPU), {bits:,} bits, bound about {bound:.3f}")
         walls.append(wall)
     print(f"{walls[0] / walls[1]:.1f}x as fast")

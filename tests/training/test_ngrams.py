@@ -45,7 +45,8 @@ def unigrams_of(text):
 
 
 @pytest.mark.parametrize("shaped", [0, 2])
-def test_counts_equal_brute_force_and_miss_nothing_common(shaped):
+@pytest.mark.parametrize("listed", [False, True])
+def test_counts_equal_brute_force_and_miss_nothing_common(shaped, listed):
     text, least = counted_text(0), 6.0
     places, masses, observed = np.arange(len(text.tokens), dtype=np.int32), Counter(), Counter()
     for place, (token, weight) in enumerate(zip(text.tokens, text.weights, strict=True)):
@@ -56,7 +57,7 @@ def test_counts_equal_brute_force_and_miss_nothing_common(shaped):
                 observed[path[:end], target] += weight
     below = unigrams_of(text)
     below = NgramTable(ALPHABET, below.unigrams, below.tree._replace(shaped=shaped))
-    counts = ngram_counts.NgramCounts.of(text, places, below, least, deepest=5)
+    counts = ngram_counts.NgramCounts.of(text, places if listed else None, below, least, deepest=5)
     found = plain.as_dictionary(counts.tree, counts.observed)
     assert counts.masses == pytest.approx([masses[path] for path in found], rel=1e-4)
     for path, entries in found.items():

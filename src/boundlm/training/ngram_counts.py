@@ -21,6 +21,9 @@ _SETTLED = 0.98
 _DRAWS_PER_ENTRY = 24
 _LOW = 0xFFFFFFFF
 
+Places = Symbols | None
+"""None is every place: listing them all takes longer than reading them."""
+
 
 class _Positions(NamedTuple):
     """Those of one level, in a stretch per node."""
@@ -32,19 +35,21 @@ class _Positions(NamedTuple):
 
 
 @njit(cache=True, nogil=True)
-def mass_at(places: Symbols, weights: Weights) -> float:
+def mass_at(places: Places, weights: Weights) -> float:
     total = 0.0
-    for place in places:
-        total += weights[place]
+    for index in range(len(weights) if places is None else len(places)):
+        total += weights[index if places is None else places[index]]
     return total
 
 
 @njit(cache=True, nogil=True)
-def _thinned(places: Symbols, tokens: Symbols, weights: Weights, floor: float) -> _Positions:
+def _thinned(places: Places, tokens: Symbols, weights: Weights, floor: float) -> _Positions:
     """Positions lighter than `floor` are kept in proportion to their weight."""
-    kept, count = np.empty_like(places), 0
-    kept_tokens, kept_weights = np.empty_like(places), np.empty(len(places), np.float32)
-    for place in places:
+    size, count = len(tokens) if places is None else len(places), 0
+    kept, kept_tokens = np.empty(size, np.int32), np.empty(size, np.int32)
+    kept_weights = np.empty(size, np.float32)
+    for index in range(size):
+        place = index if places is None else places[index]
         kept[count], kept_tokens[count] = place, tokens[place]
         kept_weights[count] = max(weights[place], np.float32(floor))
         count += (place * 0x9E3779B1 & _LOW) * floor < weights[place] * 2.0**32
@@ -136,8 +141,12 @@ def _links(parents: Ints, first_entry: Ints, targets: Ints) -> Ints:
 def _read_back(
     start: int, stop: int, inputs: Symbols, places: Symbols, back: int, names: Ints, out: Symbols
 ) -> None:
-    for index in range(start, stop):
-        out[index] = names[inputs[places[index] - back]]
+    # A loop that only fetches keeps more reads in flight.
+    some, found = places[start:stop], out[start:stop]
+    for index in range(len(some)):
+        found[index] = inputs[some[index] - back]
+    for index in range(len(found)):
+        found[index] = names[np.uint32(found[index])]
 
 
 def _tallied(arrays: tuple[Any, Any, Any, Any, Any], least: float) -> tuple[Ints, Floats, Ints]:
@@ -176,7 +185,7 @@ class NgramCounts:
 
     @classmethod
     def of(
-        cls, text: CountedText, places: Symbols, below: NgramTable, least: float, deepest: int
+        cls, text: CountedText, places: Places, below: NgramTable, least: float, deepest: int
     ) -> Self:
         """Level by level, each node's positions are sorted by the next symbol back."""
         alphabet, old, floor = below.alphabet, below.tree, least / _DRAWS_PER_ENTRY

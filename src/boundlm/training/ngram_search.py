@@ -7,10 +7,10 @@ import numpy as np
 
 from boundlm.bounds.betting import Floats
 from boundlm.codec.v2.tree_code import Style
-from boundlm.models.context_tree import UNIT_NATS, Symbols, Tree, tree_of
+from boundlm.models.context_tree import UNIT_NATS, Tree, tree_of
 from boundlm.models.ngrams import NgramTable
 from boundlm.training.counted import CountedText
-from boundlm.training.ngram_counts import NgramCounts, mass_at
+from boundlm.training.ngram_counts import NgramCounts, Places, mass_at
 from boundlm.training.ngram_sweep import FACTOR, SUMS, Pricing, Sweeping, sweep
 
 _BITS_PER_ENTRY, _DEEPEST = 12, 16
@@ -97,7 +97,7 @@ class NgramSearch:
 
 
 def count_ngrams(
-    text: CountedText, places: Symbols, below: NgramTable, style: Style, price: float
+    text: CountedText, places: Places, below: NgramTable, style: Style, price: float
 ) -> NgramCounts:
     """All that could pay at this price, as far as it fits in memory."""
     least = max(least_mass(below, price), mass_at(places, text.weights) / _MOST_CONTEXTS)

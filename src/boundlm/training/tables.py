@@ -66,8 +66,7 @@ class Trunk:
     def _searched(self, counted: CountedText, heading: Heading, multiple: float) -> Tree:
         below = table_under(self.builder, [heading.zipf] if heading.zipf else self.rungs)
         style, price = heading.style, counted.price(multiple)
-        places = np.arange(len(counted.tokens), dtype=np.int32)
-        search = NgramSearch(count_ngrams(counted, places, below, style, price), below, style)
+        search = NgramSearch(count_ngrams(counted, None, below, style, price), below, style)
         if style.contexts:
             search.improve(4 * price, price, SWEEPS)
         else:
