@@ -53,7 +53,9 @@ def main(folder: Path) -> None:
         print(f"prepare, {size:,} tokens: {taken:.1f} s, {memory:.2f} GB")
     for name, recipe in MODELS.items():
         model = boundlm.train("demo", folder / name, recipe=recipe, steps=20)
-        small, large = (measured("certify", model, folder / str(size)) for size in SIZES)
+        small, large = (
+            measured("certify", model, folder / str(size), "--samples", 10_000) for size in SIZES
+        )
         print(f"certify {name}: {small[0]:.1f} s and {large[0]:.1f} s", end=", ")
         print(f"{large[0] / small[0]:.2f}x; {small[1]:.2f} GB and {large[1]:.2f} GB")
 

@@ -17,7 +17,7 @@ def main() -> None:
         bounds = certify(given.model, given.corpus, samples=samples).bounds
         taken = time.perf_counter() - start
         baseline = baseline or taken
-        figures = ", ".join(f"{name} {line.bound:.4f}" for name, line in bounds.items())
+        figures = ", ".join(f"{name} {(x.best or x).bound:.4f}" for name, x in bounds.items())
         print(f"--samples {samples}: {taken:.1f} s, {baseline / taken:.1f}x; {figures}")
 
 

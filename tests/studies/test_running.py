@@ -130,6 +130,16 @@ def test_the_pretraining_preset_compares_two_starts_of_one_base(tmp_path):
     assert any(note.startswith("Warning: the base") for note in result.notes)
 
 
+def test_methods_gives_the_error_of_the_best_part_and_names_it(tmp_path):
+    result = boundlm.study("methods", TEXTS, tmp_path, grid={**GRID, "rows": GRID["rows"][1:]})
+    ((headings, cells, *_),) = result.tables.values()
+    line = result.rows[0].certificate.bounds["top100_error"]
+    figure, part = cells[headings.index("top-100 error")].split("% ")
+    assert float(figure) / 100 == pytest.approx(line.best.bound, abs=1e-4)
+    assert line.best.bound < line.bound - 0.01
+    assert part == f"(part {line.best.rung})"
+
+
 def test_the_command_prints_a_table_per_inequality_and_force_starts_again(tmp_path, capsys):
     corpus, grid, out = (tmp_path / name for name in ("corpus.txt", "grid.toml", "out"))
     corpus.write_text("\n".join(TEXTS))

@@ -36,6 +36,13 @@ def _part(best: Best) -> str:
     return f"part {best.rung}" if best.tier is None else f"experts' tier {best.tier}"
 
 
+def tightest(name: str, line: Bound) -> str:
+    """A line's best bound, with the part that it is about unless that is the last."""
+    if line.best is None or not _is_another_part(line):
+        return at_most(line.bound, name)
+    return f"{at_most(line.best.bound, name)} ({_part(line.best)})"
+
+
 def line_table(certificate: Certificate) -> Table:
     model, table = certificate.model, [["", "at most", "measured", "held-out", "random guess"]]
     for name, line in shown_lines(certificate).items():

@@ -4,7 +4,8 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
-from boundlm.report.figures import Table, at_most, measured, title
+from boundlm.report.figures import Table, measured, title
+from boundlm.report.lines import tightest
 from boundlm.studies.plan import Plan
 from boundlm.studies.results import Outcome, by_claim
 from boundlm.studies.views import COLUMNS, Column, Rows, plot_bars, table_of
@@ -18,7 +19,7 @@ _BASELINES = {
 
 
 def _bound(name: str, row: Outcome) -> str:
-    return at_most(row.certificate.bounds[name].bound, name)
+    return tightest(name, row.certificate.bounds[name])
 
 
 def _table(rows: Rows) -> Table:
