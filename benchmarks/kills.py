@@ -74,7 +74,6 @@ def main() -> None:
             seen[f"{name}: {left}{', beside a twin' * is_aside}"] += 1
             boundlm.verify(out, corpus)
             can_resume = (out / "unfinished" / "checkpoint.npz").exists()
-            can_resume &= not (out / ".boundlm-journal").exists()
             run(corpus, out, 100, **{"resume" if can_resume else "force": True})
             assert result(out)["model.blm"] == whole["new"]["model.blm"]
             assert os.listdir(out.parent) == ["run"] and not any(out.glob(".*"))

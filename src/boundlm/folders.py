@@ -1,8 +1,8 @@
 """Folders that one command writes at a time, and whose files change all together or not at all.
 
-New files are written aside. One rename turns them into a journal, which whoever next takes the
-folder's lock carries out. Where the system can exchange two folders in one step, even a reader
-who knows nothing of journals sees the old files or the new ones: see `_behind_a_twin`.
+New files are written to a draft. One rename turns it into a journal, which whoever next takes the
+folder's lock carries out. Where the system can exchange two folders in one step, all that happens
+out of sight, and a reader never meets a journal: see `_behind_a_twin`.
 """
 
 import ctypes
@@ -14,6 +14,7 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -93,11 +94,13 @@ def replacing(folder: Path, stale: Iterable[str] = ()) -> Iterator[Path]:
                 raise InputError(f"{folder / name} is a folder. Move it, or choose another --out.")
         for name in set(stale) - new:
             (draft / _GONE / name).touch()
-        draft.rename(folder / _JOURNAL)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    with _behind_a_twin(folder) as original:
-        _carry_out(original)
+        with _behind_a_twin(folder) as original:
+            (original / _DRAFT).rename(original / _JOURNAL)
+            _carry_out(original)
+    except BaseException:
+        with suppress(OSError):
+            _recover(folder)
+        raise
 
 
 @contextmanager
@@ -162,12 +165,15 @@ def _twin_prefix(folder: Path) -> str:
 
 
 def _recover(folder: Path) -> None:
-    _remove(folder / _DRAFT)
     _carry_out(folder)
     for twin in folder.parent.glob(glob.escape(_twin_prefix(folder)) + "*"):
         if twin.is_dir() and not twin.is_symlink():
+            # One with a draft is the folder that was set aside, so its draft has been published.
+            with suppress(OSError):
+                (twin / _DRAFT).rename(twin / _JOURNAL)
             _carry_out(twin)
             _discard(twin, folder)
+    _remove(folder / _DRAFT)  # Last, since an unused twin links to its files.
 
 
 def _exchange(one: Path, other: Path) -> None:
@@ -193,14 +199,14 @@ def _link_into(twin: Path, like: Path, entries: Iterable[Path], allowed: int) ->
 
 @contextmanager
 def _behind_a_twin(folder: Path) -> Iterator[Path]:
-    """Yield where `folder` is, while a twin that shows the journal's outcome has its name.
+    """Yield where `folder` is, while a twin that shows the draft's outcome has its name.
 
     The twin is complete, so after a kill it simply stays. Otherwise the folder itself returns,
     as a shell or a program may be working in it.
     """
     aside = folder.parent / (_twin_prefix(folder) + uuid.uuid4().hex[:8])
-    new, gone = (_entries(folder / _JOURNAL, part) for part in (_NEW, _GONE))
-    replaced = {_JOURNAL, *(entry.name for entry in (*new, *gone))}
+    new, gone = (_entries(folder / _DRAFT, part) for part in (_NEW, _GONE))
+    replaced = {_DRAFT, *(entry.name for entry in (*new, *gone))}
     kept = [entry for entry in folder.iterdir() if entry.name not in replaced]
     try:
         _link_into(aside, folder, [*kept, *new], _MOST_LINKS)
@@ -215,11 +221,11 @@ def _behind_a_twin(folder: Path) -> Iterator[Path]:
 
 
 def _discard(twin: Path, folder: Path) -> None:
-    """Remove only second links to the folder's files, so that nothing can be lost."""
+    """Remove only second links to the folder's files or its draft's, so that nothing is lost."""
     for inner, _, _ in os.walk(twin, topdown=False):
-        for path in Path(inner).iterdir():
+        for path, home in product(Path(inner).iterdir(), (folder, folder / _DRAFT / _NEW)):
             with suppress(OSError):
-                original = folder / path.relative_to(twin)
+                original = home / path.relative_to(twin)
                 if path.is_dir() and not path.is_symlink():
                     path.rmdir()
                 elif path.name == _LOCK or os.path.samestat(path.lstat(), original.lstat()):

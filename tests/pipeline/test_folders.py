@@ -75,6 +75,8 @@ def test_a_kill_at_any_file_operation_leaves_the_old_or_the_new(tmp_path, way):
         whole = OLD.items() if "old" in at_once.values() else NEW.items()
         assert at_once in (OLD, NEW) if way == "twin" else at_once.items() <= whole | OLD.items()
         assert not {"old", "new"} <= set(at_once.values())
+        if way == "twin":
+            folders.refuse_unsettled(home / "run")
         settle(home / "run")
         outcomes.append(contents(home / "run", hidden=False))
         with locked(home / "run"):
@@ -84,6 +86,21 @@ def test_a_kill_at_any_file_operation_leaves_the_old_or_the_new(tmp_path, way):
     olds = outcomes.count(OLD)
     assert olds > 5 < len(outcomes) - olds
     assert outcomes == [OLD] * olds + [NEW] * (len(outcomes) - olds)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs renameat2")
+@pytest.mark.parametrize(("is_exchanged", "left"), [(False, OLD), (True, NEW)])
+def test_an_interrupt_beside_a_twin_leaves_no_trace(tmp_path, monkeypatch, is_exchanged, left):
+    def exchange(one, other, real=folders._exchange):
+        if is_exchanged:
+            real(one, other)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(folders, "_exchange", exchange)
+    with pytest.raises(KeyboardInterrupt):
+        publish(filled(tmp_path / "run", OLD))
+    assert contents(tmp_path / "run") == left
+    assert os.listdir(tmp_path) == ["run"]
 
 
 def test_the_folder_stays_the_one_that_a_shell_is_in(tmp_path, monkeypatch):
