@@ -52,6 +52,8 @@ def main(folder: Path, count: int, minutes: float) -> None:
     print(f"{corpus['documents']:,} documents, {corpus['tokens']:,} tokens")
     print(f"run: {taken / 60:.1f} of {minutes:g} minutes, {memory:.2f} GB")
     print(f"bound {line['bound']:.3f}, of which subsampling {line['gap']['subsampling']:.3f}")
+    taken, memory = measured("verify", folder / "run", folder / "store")
+    print(f"verified in {taken / 60:.1f} minutes, {memory:.2f} GB")
 
 
 if __name__ == "__main__":
