@@ -21,8 +21,8 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 
-from boundlm.errors import InputError
 from boundlm.ingest.prepare import open_corpus
+from boundlm.support.errors import InputError
 
 CAP_BYTES = 2 * 10**9
 SENTENCE = "The tide went out, and left the boats on the sand. "

@@ -11,22 +11,22 @@ import torch
 from timing import LEADS, arguments, best_seconds
 from transformers import AutoModelForCausalLM
 
-from boundlm.certificate.scoring import score_text
-from boundlm.claims.scores import TOP_K
-from boundlm.claims.units import UNITS
-from boundlm.codec.builder import Builder, given_by
 from boundlm.codec.container import ModelFile
-from boundlm.codec.loading import Decoded, decode
-from boundlm.codec.v2.sections import encode_network
+from boundlm.codec.weights import default_halvings
+from boundlm.core.claims.scores import TOP_K
+from boundlm.core.claims.units import UNITS
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.devices import pick_device
 from boundlm.ingest.prepare import open_corpus
-from boundlm.models.hub import ModelFiles
-from boundlm.models.product import product
-from boundlm.models.specs import base_spec
-from boundlm.models.weights import default_halvings
+from boundlm.predictors.builder import Builder, given_by
+from boundlm.predictors.devices import pick_device
+from boundlm.predictors.kinds import encode_network
+from boundlm.predictors.loading import Decoded, decode
+from boundlm.predictors.network.product import product
+from boundlm.predictors.network.specs import base_spec
+from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.predictors.scoring import score_text
 
 DOCUMENTS = 600
 SLOW_DOCUMENTS = 60

@@ -10,21 +10,21 @@ from peft import LoraConfig, get_peft_model
 from timing import LEADS, arguments, best_seconds
 from transformers import AutoModelForCausalLM
 
-from boundlm.certificate.question import Question
-from boundlm.certificate.sharing import SharedWork
-from boundlm.codec.builder import Builder, given_by
+from boundlm.core.certificate.question import Question
+from boundlm.core.certificate.sharing import SharedWork
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.devices import Processes, pick_device
 from boundlm.ingest.prepare import open_corpus
-from boundlm.models.hub import ModelFiles
-from boundlm.models.specs import NetworkSpec
+from boundlm.predictors.builder import Builder, given_by
+from boundlm.predictors.devices import TorchProcesses, pick_device
+from boundlm.predictors.network.specs import NetworkSpec
+from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.training.checkpoints import Checkpoint
-from boundlm.training.loop import Trainer
+from boundlm.training.network.loop import Trainer
+from boundlm.training.network.tasks import TextTask
 from boundlm.training.objective import Objective
 from boundlm.training.recipe import load_recipe
 from boundlm.training.sampling import TrainingData
-from boundlm.training.tasks import TextTask
 
 BASE = "EleutherAI/pythia-14m"
 LAYERS = ["query_key_value", "dense", "dense_h_to_4h", "dense_4h_to_h"]
@@ -39,7 +39,7 @@ def our_trainer(data: TrainingData, device: torch.device, folder: Path, mixed: b
     below = Objective.on(data.sample(100, purpose=0), data, Question())
     task = TextTask(below, spec, builder.backbone(spec), None)
     task.fast_bfloat16 &= mixed
-    checkpoint = Checkpoint(SharedWork(Processes(device), folder), folder / "log", "", 0)
+    checkpoint = Checkpoint(SharedWork(TorchProcesses(device), folder), folder / "log", "", 0)
     return Trainer(task, RECIPE.training, checkpoint)
 
 

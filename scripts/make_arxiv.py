@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from make_sample import save_texts
 
-from boundlm.files import write_atomically
+from boundlm.support.files import write_atomically
 
 LEADS, ABSTRACTS, TITLES_PER_TOPIC = 118_022, 20_000, 4000
 MONTHS = ("2503", "2607")

@@ -22,10 +22,10 @@ import pyarrow.parquet
 
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import ByteTokenizer
-from boundlm.errors import InputError
-from boundlm.files import write_atomically
 from boundlm.ingest.intake import Document, Intake
 from boundlm.ingest.sources import origins_of, read_origins
+from boundlm.support.errors import InputError
+from boundlm.support.files import write_atomically
 
 SAMPLES = {
     "openwebtext": ("openwebtext-1k.jsonl.xz", 1000, ()),

@@ -11,8 +11,8 @@ import lzma
 import re
 from pathlib import Path
 
-from boundlm.files import write_atomically
 from boundlm.ingest.sources import BUNDLED
+from boundlm.support.files import write_atomically
 
 PARTS_OF_SPEECH = ("noun", "verb", "adj", "adv")
 ADJECTIVE_POSITION = re.compile(r"\((a|p|ip)\)$")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from boundlm.corpus.batches import Batch
-from boundlm.models.predictor import RANK_CAP, Text
+from boundlm.predictors.predictor import RANK_CAP, Text
 
 
 def _scores(predictor, documents, end_of_text):

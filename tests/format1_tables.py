@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from boundlm.codec.v1.phrase_table import PhraseTable
-from boundlm.codec.v1.trie import Trie
+from boundlm.legacy.format1.phrase_table import PhraseTable
+from boundlm.legacy.format1.trie import Trie
 
 
 def phrase_table_of(weights, vocabulary, repeats=None):

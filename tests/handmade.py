@@ -6,34 +6,34 @@ from itertools import product
 import numpy as np
 import torch
 
-from boundlm.certificate.issuing import issue
-from boundlm.certificate.question import Question
-from boundlm.certificate.record import Holdout
-from boundlm.certificate.sharing import SharedWork, pack
-from boundlm.certificate.verification import subject_of
-from boundlm.claims.charges import Charges
-from boundlm.codec.builder import Builder
 from boundlm.codec.container import MAGIC, VERSION, ModelFile
-from boundlm.codec.loading import decode, text_rungs
 from boundlm.codec.message import Given
 from boundlm.codec.tensors import Quantised
-from boundlm.codec.v2.sections import encode_network, encode_table
-from boundlm.codec.v2.tables import Heading, table_under
-from boundlm.codec.v2.tree_code import Style
+from boundlm.codec.weights import default_halvings
+from boundlm.core.certificate.issuing import issue
+from boundlm.core.certificate.question import Question
+from boundlm.core.certificate.record import Holdout
+from boundlm.core.certificate.sharing import SharedWork, pack
+from boundlm.core.certificate.verification import subject_of
+from boundlm.core.claims.charges import Charges
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.reading import Reading
-from boundlm.devices import Processes
+from boundlm.corpus.seeded import Stream
 from boundlm.ingest.prepare import open_corpus
-from boundlm.models.context_tree import tree_of
-from boundlm.models.interpolation import Memory
-from boundlm.models.layout import tensor_sizes
-from boundlm.models.mixture import Mixture
-from boundlm.models.predictor import Text
-from boundlm.models.seeded import Stream
-from boundlm.models.specs import ROLES, Architecture, NetworkSpec, Parameterisation
-from boundlm.models.transformer import scratch_sites
-from boundlm.models.weights import default_halvings
-from boundlm.models.zipf import Zipf
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.cache.interpolation import Memory
+from boundlm.predictors.cache.zipf import Zipf
+from boundlm.predictors.devices import TorchProcesses
+from boundlm.predictors.kinds import encode_network, encode_table
+from boundlm.predictors.loading import decode, text_rungs
+from boundlm.predictors.mixture import Mixture
+from boundlm.predictors.network.layout import tensor_sizes
+from boundlm.predictors.network.specs import ROLES, Architecture, NetworkSpec, Parameterisation
+from boundlm.predictors.network.transformer import scratch_sites
+from boundlm.predictors.ngram.context_tree import tree_of
+from boundlm.predictors.ngram.section import Heading, table_under
+from boundlm.predictors.ngram.tree_code import Style
+from boundlm.predictors.predictor import Text
 
 CPU = torch.device("cpu")
 WORDS = ("the", "cat", "sat", "on", "a", "mat", "that", "rat")
@@ -176,7 +176,7 @@ def score_rungs(rungs, batch, vocabulary, ranked):
 
 def issued(file, source, holdout=None, label=None, plan=None, **asked):
     """The certificate and its scores."""
-    model, work = decoded(file), SharedWork(Processes(CPU))
+    model, work = decoded(file), SharedWork(TorchProcesses(CPU))
     corpus = open_corpus(source, model.tokenizer, Reading(label=label))
     asked = Question(**asked), holdout or Holdout.counted()
     found = issue(subject_of(model), work, corpus, *asked, plan=plan)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boundlm.claims.charges import Charges, ExpertCharges
-from boundlm.models.experts import Experts
-from boundlm.models.mixture import Mixture
-from boundlm.models.predictor import Predictor
+from boundlm.core.claims.charges import Charges, ExpertCharges
+from boundlm.predictors.mixture import Mixture
+from boundlm.predictors.ngram.experts import Experts
+from boundlm.predictors.predictor import Predictor
 
 WEIGHTS = (1 / 8, 1 / 16, 1 / 4, 9 / 16)
 PARTS = ((1.0,), (1 / 4, 3 / 4), (1 / 2, 1 / 2))

@@ -15,7 +15,7 @@ from sources import write_lines
 from tiny_bases import END_OF_TEXT, WORDS, tiny_base, tiny_model, word_documents
 
 from boundlm.cli import exit_code
-from boundlm.models.families import ENFORCED
+from boundlm.predictors.pretrained.families import ENFORCED
 
 ROOT = Path(__file__).parents[1]
 PAGES = {"README.md": 7, "docs/evaluating.md": 6, "docs/fine-tuning.md": 7, "docs/paper.md": 5}

@@ -22,7 +22,7 @@ def files_of(cell):
 
 def test_the_list_is_all_that_verification_imports():
     graph = grimp.build_graph("boundlm", cache_dir=None)
-    start = "boundlm.certificate.verification"
+    start = "boundlm.core.certificate.verification"
     reached = (
         SOURCE.parent / name.replace(".", "/")
         for name in {start, *graph.find_upstream_modules(start)}

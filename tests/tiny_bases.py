@@ -65,7 +65,7 @@ def tiny_model(family="gpt2", seed=0, **settings):
 
 
 def save_with_tokenizer(model, folder):
-    from boundlm.models.pretrained import quiet_transformers
+    from boundlm.predictors.pretrained.backbone import quiet_transformers
 
     with quiet_transformers():
         model.save_pretrained(folder)

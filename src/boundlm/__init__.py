@@ -7,21 +7,21 @@ importing the package costs nothing and `verify` brings in no training code.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from boundlm.errors import BoundlmError, InputError, VerificationError
+from boundlm.support.errors import BoundlmError, InputError, VerificationError
 
 if TYPE_CHECKING:
-    from boundlm.certificate.comparison import Comparison
-    from boundlm.certificate.record import Certificate
+    from boundlm.api.certify import certify
+    from boundlm.api.certify_scores import certify_scores
+    from boundlm.api.evaluate import compare, evaluate
+    from boundlm.api.load import inspect, load
+    from boundlm.api.prepare import prepare
+    from boundlm.api.run import demo, run, train
+    from boundlm.api.verify import verify
+    from boundlm.core.certificate.comparison import Comparison
+    from boundlm.core.certificate.record import Certificate
     from boundlm.interop.compress import compress
     from boundlm.interop.export import export
-    from boundlm.opening import inspect, load
-    from boundlm.pipeline.certifying import certify
-    from boundlm.pipeline.evaluating import compare, evaluate
-    from boundlm.pipeline.preparing import prepare
-    from boundlm.pipeline.running import demo, run, train
-    from boundlm.scores import certify_scores
     from boundlm.studies.running import study
-    from boundlm.verifying import verify
 
 __all__ = [
     "BoundlmError",
@@ -46,22 +46,22 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Certificate": "certificate.record",
-    "Comparison": "certificate.comparison",
-    "certify": "pipeline.certifying",
-    "certify_scores": "scores",
-    "compare": "pipeline.evaluating",
-    "evaluate": "pipeline.evaluating",
+    "Certificate": "core.certificate.record",
+    "Comparison": "core.certificate.comparison",
+    "certify": "api.certify",
+    "certify_scores": "api.certify_scores",
+    "compare": "api.evaluate",
+    "evaluate": "api.evaluate",
     "compress": "interop.compress",
-    "demo": "pipeline.running",
+    "demo": "api.run",
     "export": "interop.export",
-    "inspect": "opening",
-    "load": "opening",
-    "prepare": "pipeline.preparing",
-    "run": "pipeline.running",
+    "inspect": "api.load",
+    "load": "api.load",
+    "prepare": "api.prepare",
+    "run": "api.run",
     "study": "studies.running",
-    "train": "pipeline.running",
-    "verify": "verifying",
+    "train": "api.run",
+    "verify": "api.verify",
 }
 
 

@@ -12,12 +12,12 @@ from boundlm.bounds import hoeffding_bound, ladder, mean_lower_bound
 from boundlm.bounds.betting import Evidence, softened_sum
 from boundlm.bounds.hoeffding import hoeffding_terms, smoothed_range
 from boundlm.bounds.rounding import round_down, round_up
-from boundlm.claims.charges import Charges
-from boundlm.claims.inequalities import Betting
-from boundlm.claims.lines import Asked, text_lines
-from boundlm.claims.sample import Sample
-from boundlm.claims.scores import Census, Scores
-from boundlm.claims.units import UNITS
+from boundlm.core.claims.charges import Charges
+from boundlm.core.claims.inequalities import Betting
+from boundlm.core.claims.lines import Asked, text_lines
+from boundlm.core.claims.sample import Sample
+from boundlm.core.claims.scores import Census, Scores
+from boundlm.core.claims.units import UNITS
 
 FIVE_VALUES = [0, 1, 1.5, 2, 3] * 2000
 COIN = [1] * 80_000 + [0] * 20_000

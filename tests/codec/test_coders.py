@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from boundlm import InputError
 from boundlm.codec import lanes
 from boundlm.codec.arithmetic import Decoder, Encoder
-from boundlm.codec.network_spec import code_spec
 from boundlm.codec.tensors import LARGEST_INTEGER, Quantised, decode_tensor, encode_tensor
-from boundlm.models.specs import ROLES, Architecture, NetworkSpec, Parameterisation
+from boundlm.predictors.network.spec_code import code_spec
+from boundlm.predictors.network.specs import ROLES, Architecture, NetworkSpec, Parameterisation
 
 repeatable = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 contexts = st.sampled_from([None, "a", "b"])

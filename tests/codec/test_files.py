@@ -21,16 +21,16 @@ from handmade import (
 
 import boundlm
 from boundlm import InputError
-from boundlm.codec import footprint
 from boundlm.codec.arithmetic import Encoder
-from boundlm.codec.builder import Builder
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import CodedExpert, CodedExperts, Given, Section
-from boundlm.codec.v2.sections import encode_network
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import ByteTokenizer
-from boundlm.models.specs import Architecture, NetworkSpec
-from boundlm.models.transformer import Transformer
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.kinds import encode_network
+from boundlm.predictors.network import footprint
+from boundlm.predictors.network.specs import Architecture, NetworkSpec
+from boundlm.predictors.network.transformer import Transformer
 
 FILE = word_model()
 DATA = FILE.to_bytes()

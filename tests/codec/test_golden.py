@@ -13,9 +13,9 @@ from format1_tables import weights_of
 from handmade import decoded, score_rungs
 
 from boundlm.codec.container import ModelFile
-from boundlm.codec.loading import read_blueprints
-from boundlm.codec.network import CodedNetwork
 from boundlm.corpus.batches import Batch
+from boundlm.predictors.loading import read_blueprints
+from boundlm.predictors.network.section import CodedNetwork
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 EXPECTED = json.loads((GOLDEN / "expected.json").read_text(encoding="utf-8"))

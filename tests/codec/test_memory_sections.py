@@ -5,16 +5,16 @@ import pytest
 from handmade import CPU, random_tensors, scratch_spec
 
 from boundlm.codec.arithmetic import Decoder, Encoder
-from boundlm.codec.builder import Builder
-from boundlm.codec.loading import text_rungs
 from boundlm.codec.message import Given, Section
-from boundlm.codec.v2.memory import code_changes
-from boundlm.codec.v2.sections import encode_memory, encode_network
 from boundlm.corpus.batches import Batch
-from boundlm.errors import InputError
-from boundlm.models.interpolation import Memory
-from boundlm.models.predictor import Text
-from boundlm.models.zipf import Zipf
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.cache.interpolation import Memory
+from boundlm.predictors.cache.section import code_changes
+from boundlm.predictors.cache.zipf import Zipf
+from boundlm.predictors.kinds import encode_memory, encode_network
+from boundlm.predictors.loading import text_rungs
+from boundlm.predictors.predictor import Text
+from boundlm.support.errors import InputError
 
 BLANK = Memory.blank(257)
 

@@ -11,22 +11,22 @@ from brute_force import check_promises
 from handmade import CPU, decoded, file_of, integers, random_phrases, sentences, tree_for
 
 from boundlm import InputError
-from boundlm.codec.builder import Builder
-from boundlm.codec.loading import read_blueprints, text_rungs
 from boundlm.codec.message import CodedExpert, CodedExperts, Given, Section
-from boundlm.codec.v2 import table_code
-from boundlm.codec.v2.sections import encode_memory, encode_table
-from boundlm.codec.v2.tables import Heading, encode_expert_rung, encode_router, table_under
-from boundlm.codec.v2.tree_code import Style
 from boundlm.corpus.batches import Batch
-from boundlm.models.alphabet import alphabet_of
-from boundlm.models.experts import Router
-from boundlm.models.interpolation import Memory
-from boundlm.models.memory import WithMemory
-from boundlm.models.ngrams import NgramTable
-from boundlm.models.predictor import RANK_CAP, Text
-from boundlm.models.zipf import Zipf
-from boundlm.training.table_logits import SparseLogits, TableLogits
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.cache.interpolation import Memory
+from boundlm.predictors.cache.model import WithMemory
+from boundlm.predictors.cache.zipf import Zipf
+from boundlm.predictors.kinds import encode_memory, encode_table
+from boundlm.predictors.loading import read_blueprints, text_rungs
+from boundlm.predictors.ngram import table_code
+from boundlm.predictors.ngram.alphabet import alphabet_of
+from boundlm.predictors.ngram.experts import Router
+from boundlm.predictors.ngram.section import Heading, encode_expert_rung, encode_router, table_under
+from boundlm.predictors.ngram.table import NgramTable
+from boundlm.predictors.ngram.tree_code import Style
+from boundlm.predictors.predictor import RANK_CAP, Text
+from boundlm.training.network.table_logits import SparseLogits, TableLogits
 
 BUILDER, BLANK, STYLE = Builder(Given(), CPU), Memory.blank(257), Style(1, 7, 1, True)
 ALPHABET = table_under(BUILDER, ()).alphabet

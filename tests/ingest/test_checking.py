@@ -9,8 +9,8 @@ import pytest
 from boundlm.corpus import store
 from boundlm.corpus.fingerprint import Fingerprint, bytes_sha256
 from boundlm.corpus.reading import Reading
-from boundlm.errors import InputError, VerificationError
 from boundlm.ingest.prepare import open_corpus
+from boundlm.support.errors import InputError, VerificationError
 
 ROWS = [{"q": "q", "text": "Añ"}, {"q": "r", "text": "b"}]
 END = 258

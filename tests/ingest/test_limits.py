@@ -13,9 +13,10 @@ import pytest
 
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.errors import InputError
-from boundlm.ingest import json_values, unpacking
+from boundlm.ingest import unpacking
 from boundlm.ingest.prepare import open_corpus
+from boundlm.ingest.rows import json_values
+from boundlm.support.errors import InputError
 
 
 @pytest.fixture

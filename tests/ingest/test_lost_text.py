@@ -11,8 +11,8 @@ import pytest
 
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.errors import InputError
 from boundlm.ingest.prepare import open_corpus
+from boundlm.support.errors import InputError
 
 LONG = "The tide went out and left the boats on the sand."
 TURNS = [{"role": "user", "content": "Tide?"}, {"role": "assistant", "content": "Out, señor."}]

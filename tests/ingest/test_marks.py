@@ -10,9 +10,9 @@ import pytest
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.errors import InputError
 from boundlm.ingest.prepare import open_corpus
-from boundlm.ingest.sandbox import Sandbox, TemplateRefusalError
+from boundlm.ingest.tokenizing.sandbox import Sandbox, TemplateRefusalError
+from boundlm.support.errors import InputError
 
 START, END, STOP = 257, 258, 259
 NAMES = {256: b"\na", START: b"[start]", END: b"[end]", STOP: b"[stop]"}
@@ -159,7 +159,7 @@ def test_unusable_templates_are_refused(source, message, chat_tokenizer):
     ids=range(4),
 )
 def test_a_template_is_stopped_at_its_limits(greedy, chat_tokenizer, monkeypatch):
-    monkeypatch.setattr("boundlm.ingest.sandbox.MAX_TEMPLATE_SECONDS", 0.3)
+    monkeypatch.setattr("boundlm.ingest.tokenizing.sandbox.MAX_TEMPLATE_SECONDS", 0.3)
     tokenizer = chat_tokenizer(template(before="{% if messages[2] %}" + greedy + "{% endif %}"))
     rows = [chat("a", "b"), chat("c", "d"), chat("a", "b", "c", "d")]
     with pytest.raises(InputError, match="stopped at its limit"):

@@ -6,10 +6,10 @@ import pytest
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.errors import InputError
 from boundlm.ingest import stream
 from boundlm.ingest.formats import text, token_files
 from boundlm.ingest.prepare import open_corpus
+from boundlm.support.errors import InputError
 
 PLAY = "A:\n  one\n\n\nB:\ntwo\n"
 

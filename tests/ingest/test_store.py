@@ -12,9 +12,9 @@ import pytest
 
 from boundlm.corpus import store
 from boundlm.corpus.reading import Reading
-from boundlm.errors import InputError, VerificationError
 from boundlm.ingest import stream
 from boundlm.ingest.prepare import Paths, open_corpus
+from boundlm.support.errors import InputError, VerificationError
 
 PAIRS = [("ab", "y"), ("c", "x"), ("ab", "y")]
 

@@ -12,8 +12,8 @@ import pyarrow.parquet
 import pytest
 
 from boundlm.corpus.reading import Reading
-from boundlm.errors import InputError
 from boundlm.ingest.prepare import open_corpus
+from boundlm.support.errors import InputError
 
 TEXTS = ['She said "hi", then; left', "NA", "007", "two\nlines\tcafé", "a <|endoftext|> b", " x "]
 PAIRS = list(zip(TEXTS, "bababb", strict=True))

@@ -5,7 +5,7 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.errors import InputError
+from boundlm.support.errors import InputError
 
 END = "<|endoftext|>"
 TEXT = f"the cät sat\n\ton the 杜 mat {END} \0 🙂"

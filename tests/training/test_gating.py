@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import boundlm
-from boundlm.codec.v2.sections import encode_memory
 from boundlm.corpus.batches import Batch
-from boundlm.models.interpolation import Memory
-from boundlm.models.memory import WithMemory
-from boundlm.models.predictor import Text
-from boundlm.models.zipf import Zipf
-from boundlm.training.gate_fit import train_gate
-from boundlm.training.memory_fit import fit_memory
-from boundlm.training.memory_sample import Sample
+from boundlm.predictors.cache.interpolation import Memory
+from boundlm.predictors.cache.model import WithMemory
+from boundlm.predictors.cache.zipf import Zipf
+from boundlm.predictors.kinds import encode_memory
+from boundlm.predictors.predictor import Text
+from boundlm.training.cache.fit import fit_memory
+from boundlm.training.cache.gate_fit import train_gate
+from boundlm.training.cache.sample import Sample
 
 BASE = Zipf(257)
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from boundlm.corpus.batches import Batch
-from boundlm.models.interpolation import COLUMNS, Memory
-from boundlm.models.memory import WithMemory
-from boundlm.models.predictor import Text
-from boundlm.models.zipf import Zipf
-from boundlm.training.memory_fit import fit_memory
-from boundlm.training.memory_sample import Sample
+from boundlm.predictors.cache.interpolation import COLUMNS, Memory
+from boundlm.predictors.cache.model import WithMemory
+from boundlm.predictors.cache.zipf import Zipf
+from boundlm.predictors.predictor import Text
+from boundlm.training.cache.fit import fit_memory
+from boundlm.training.cache.sample import Sample
 
 SIZE = 600
 BLANK, BASE = Memory.blank(SIZE), Zipf(SIZE)

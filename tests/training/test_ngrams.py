@@ -9,18 +9,18 @@ import pytest
 from handmade import CPU
 
 from boundlm.codec.arithmetic import Decoder
-from boundlm.codec.builder import Builder
 from boundlm.codec.message import Given
-from boundlm.codec.v2.table_code import DecodedTable, code_table
-from boundlm.codec.v2.tables import encode_expert_rung, table_under
-from boundlm.codec.v2.tree_code import Style
 from boundlm.ingest.prepare import open_corpus
-from boundlm.models.alphabet import alphabet_of
-from boundlm.models.experts import Router
-from boundlm.models.ngrams import NgramTable
-from boundlm.training import ngram_counts
-from boundlm.training.counted import CountedText
-from boundlm.training.ngram_search import NgramSearch, count_ngrams, naming_bits
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.ngram.alphabet import alphabet_of
+from boundlm.predictors.ngram.experts import Router
+from boundlm.predictors.ngram.section import encode_expert_rung, table_under
+from boundlm.predictors.ngram.table import NgramTable
+from boundlm.predictors.ngram.table_code import DecodedTable, code_table
+from boundlm.predictors.ngram.tree_code import Style
+from boundlm.training.ngram import counts as ngram_counts
+from boundlm.training.ngram.counted import CountedText
+from boundlm.training.ngram.search import NgramSearch, count_ngrams, naming_bits
 from boundlm.training.sampling import TrainingData
 
 NAMES = [*"abcdXY12. ", "end"]

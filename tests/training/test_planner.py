@@ -7,7 +7,8 @@ import pytest
 
 import boundlm
 from boundlm.codec.container import ModelFile
-from boundlm.training import checkpoints, expert_search
+from boundlm.training import checkpoints
+from boundlm.training.ngram import expert_search
 
 NO_NETWORK = {"extends": "default", "memory": False, "network": {"use": "never"}}
 LETTERS = list("abcdefghijklmnopqrstuvwx")

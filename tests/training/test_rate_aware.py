@@ -6,16 +6,17 @@ import torch
 from sources import markov, network_only
 
 import boundlm
-from boundlm.codec.builder import Builder
 from boundlm.codec.container import ModelFile
-from boundlm.codec.loading import decode
-from boundlm.codec.v2.sections import encode_network
-from boundlm.models.specs import NetworkSpec
-from boundlm.training import loop, planner
-from boundlm.training.cross_entropy import head_loss
-from boundlm.training.quantisers import RateAware
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.kinds import encode_network
+from boundlm.predictors.loading import decode
+from boundlm.predictors.network.specs import NetworkSpec
+from boundlm.training import planner
+from boundlm.training.network import loop
+from boundlm.training.network.cross_entropy import head_loss
+from boundlm.training.network.quantisers import RateAware
+from boundlm.training.network.sizing import multiplications, size_network
 from boundlm.training.recipe import Training
-from boundlm.training.sizing import multiplications, size_network
 
 CPU = torch.device("cpu")
 TEXTS, _ = markov(3000, seed=0)

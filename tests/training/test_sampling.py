@@ -4,8 +4,8 @@ import pytest
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import split
 from boundlm.ingest.prepare import open_corpus
+from boundlm.training.network.shortlist import Shortlist
 from boundlm.training.sampling import TrainingData
-from boundlm.training.shortlist import Shortlist
 
 
 @pytest.mark.parametrize("per_token", [False, True])

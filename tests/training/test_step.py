@@ -8,15 +8,15 @@ import torch
 from handmade import CPU, scratch_spec, sentences
 
 from boundlm import InputError
-from boundlm.certificate.question import Question
-from boundlm.codec.builder import Builder
 from boundlm.codec.message import Given
-from boundlm.devices import exact_float32
+from boundlm.core.certificate.question import Question
 from boundlm.ingest.prepare import open_corpus
-from boundlm.training import tasks
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.devices import exact_float32
+from boundlm.training.network import tasks
+from boundlm.training.network.shortlist import Shortlist
 from boundlm.training.objective import Objective
 from boundlm.training.sampling import TrainingData
-from boundlm.training.shortlist import Shortlist
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from boundlm.bounds.checks import check_at_least, check_delta
-from boundlm.errors import InputError
+from boundlm.support.errors import InputError
 
 Floats = NDArray[np.float64]
 

@@ -2,7 +2,7 @@
 
 import math
 
-from boundlm.errors import InputError
+from boundlm.support.errors import InputError
 
 
 def check_delta(delta: float) -> None:

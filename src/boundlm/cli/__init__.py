@@ -5,8 +5,8 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from boundlm.errors import InputError, VerificationError
-from boundlm.progress import complain
+from boundlm.support.errors import InputError, VerificationError
+from boundlm.support.progress import complain
 
 
 def _fail(code: int, message: str) -> int:
@@ -18,7 +18,7 @@ def exit_code(arguments: Sequence[str]) -> int:
     from cyclopts import CycloptsError
 
     from boundlm.cli.commands import app
-    from boundlm.requirements import UnmetRequirementError
+    from boundlm.core.gate import UnmetRequirementError
 
     try:
         command, bound, _ = app.parse_args(list(arguments), exit_on_error=False, print_error=False)
@@ -56,7 +56,7 @@ def main() -> None:
         code = exit_code(sys.argv[1:])
     except Exception:  # Python's own exit code, 1, would say that a certificate is false.
         code = _fail(70, f"{traceback.format_exc()}This is a fault in boundlm. Please report it.")
-    if devices := sys.modules.get("boundlm.devices"):
+    if devices := sys.modules.get("boundlm.predictors.devices"):
         devices.leave_processes()
     # Python exits with 120 if it cannot flush these.
     for descriptor, stream in streams.items():

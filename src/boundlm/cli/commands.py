@@ -7,14 +7,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 import boundlm
-from boundlm.certificate.question import Question
-from boundlm.cli import evaluation, interop, study
-from boundlm.cli.options import Corpus, Json, Model, flags
-from boundlm.cli.passing import recheck, say, show, source
-from boundlm.corpus.reading import Reading
-from boundlm.errors import InputError
-from boundlm.keywords import Only
-from boundlm.options import (
+from boundlm.api.options import (
     Aim,
     Copies,
     Device,
@@ -25,8 +18,15 @@ from boundlm.options import (
     Tokenizing,
     Training,
 )
-from boundlm.progress import is_first_process
-from boundlm.requirements import Gate
+from boundlm.cli import evaluation, interop, study
+from boundlm.cli.options import Corpus, Json, Model, flags
+from boundlm.cli.passing import recheck, say, show, source
+from boundlm.core.certificate.question import Question
+from boundlm.core.gate import Gate
+from boundlm.corpus.reading import Reading
+from boundlm.support.errors import InputError
+from boundlm.support.keywords import Only
+from boundlm.support.progress import is_first_process
 
 app = App(
     name="boundlm",
@@ -127,8 +127,8 @@ def verify(
     fresh
         Also issue new bounds, on draws from the system's entropy, and exit 1 if they refute it.
     """
+    from boundlm.api.verify import read_claim
     from boundlm.report.verdict import verdict
-    from boundlm.verifying import read_claim
 
     def describe(found: Any) -> str:
         return verdict(read_claim(folder)[1], found)

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import boundlm
+from boundlm.api.options import Confidence, Execution, Unseen
 from boundlm.cli.options import Corpus, Json, flags
 from boundlm.cli.passing import recheck, show, source
+from boundlm.core.gate import Gate
 from boundlm.corpus.reading import Reading
-from boundlm.options import Confidence, Execution, Unseen
-from boundlm.requirements import Gate
 
 Out = Annotated[
     Path | None, Parameter(help="Write the certificate, the scores and the report to this folder.")

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import boundlm
+from boundlm.api.options import Copies, Force
 from boundlm.cli.options import Corpus, Json, Model, flags
 from boundlm.cli.passing import show, source
 from boundlm.corpus.reading import Reading
-from boundlm.options import Copies, Force
 
 
 @flags(Reading, Force)

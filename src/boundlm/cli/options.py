@@ -10,11 +10,11 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
-from boundlm.certificate.question import Question
+from boundlm.api.options import Copies, HeldOut, ModelCopies, Training, Unseen
+from boundlm.core.certificate.question import Question
+from boundlm.core.gate import Gate
 from boundlm.corpus.reading import Reading
-from boundlm.keywords import OptionGroup, show_parameters
-from boundlm.options import Copies, HeldOut, ModelCopies, Training, Unseen
-from boundlm.requirements import Gate
+from boundlm.support.keywords import OptionGroup, show_parameters
 
 Command = Callable[..., None]
 Corpus = Annotated[

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from boundlm.errors import InputError
-from boundlm.progress import encodable, is_first_process, printable
-from boundlm.requirements import UnmetRequirementError
+from boundlm.core.gate import UnmetRequirementError
+from boundlm.support.errors import InputError
+from boundlm.support.progress import encodable, is_first_process, printable
 
 
 def source(corpus: tuple[str, ...]) -> Any:

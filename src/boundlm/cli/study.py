@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import boundlm
+from boundlm.api.options import Execution, GridClaim, GridHoldout, GridTraining
 from boundlm.cli.options import Corpus, Json, flags
 from boundlm.cli.passing import show, source
 from boundlm.corpus.reading import Reading
-from boundlm.options import Execution, GridClaim, GridHoldout, GridTraining
 
 
 @flags(Reading, Execution)

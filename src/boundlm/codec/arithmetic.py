@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
-from boundlm.errors import InputError
+from boundlm.support.errors import InputError
 
 _FULL = 1 << 48
 _LOW_WATER = 1 << 40

@@ -7,7 +7,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Self
 
-from boundlm.claims.charges import Charges, ExpertCharges
+from boundlm.codec import header as layout_2
 from boundlm.codec.message import (
     MAX_RUNGS,
     CodedExperts,
@@ -18,10 +18,10 @@ from boundlm.codec.message import (
     Written,
     varint,
 )
-from boundlm.codec.v1 import layout as layout_1
-from boundlm.codec.v2 import layout as layout_2
-from boundlm.errors import InputError
-from boundlm.models.weights import REST, mixture_weights
+from boundlm.codec.weights import REST, mixture_weights
+from boundlm.core.claims.charges import Charges, ExpertCharges
+from boundlm.legacy.format1 import header as layout_1
+from boundlm.support.errors import InputError
 
 MODEL = "model.blm"
 MAGIC = b"\x89BLM"

@@ -6,7 +6,7 @@ Symbol i belongs to lane i mod lanes. All lanes share one stream of 32-bit words
 import numpy as np
 
 from boundlm.corpus.batches import Ints
-from boundlm.errors import InputError
+from boundlm.support.errors import InputError
 
 PRECISION_BITS = 20
 _SLOTS = 1 << PRECISION_BITS

@@ -6,8 +6,8 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from boundlm.corpus.limits import MAX_LABELS
-from boundlm.errors import InputError
-from boundlm.records import Record
+from boundlm.support.errors import InputError
+from boundlm.support.records import Record
 
 ALPHAS = (1e-4, 1e-3, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5)
 MAX_RUNGS = 16

@@ -7,7 +7,7 @@ import torch
 
 from boundlm.codec import lanes
 from boundlm.codec.arithmetic import Coder, Decoder, Encoder
-from boundlm.errors import InputError
+from boundlm.support.errors import InputError
 
 STEP_CODE_BITS = 8
 LARGEST_INTEGER = (1 << 15) - 1

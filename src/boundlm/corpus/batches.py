@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boundlm.corpus.store import Corpus
-from boundlm.errors import InputError
+from boundlm.support.errors import InputError
 
 Ints = NDArray[np.int64]
 

@@ -7,8 +7,8 @@ import numpy as np
 from boundlm.corpus.fingerprint import Fingerprint, bytes_sha256
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.errors import VerificationError
-from boundlm.progress import progress_bar
+from boundlm.support.errors import VerificationError
+from boundlm.support.progress import progress_bar
 
 
 def check_content(

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from boundlm.errors import InputError
+from boundlm.support.errors import InputError
 
 
 class Unreachable(InputError):

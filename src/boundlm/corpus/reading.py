@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
-from boundlm.records import Record
+from boundlm.support.records import Record
 
 DEFAULT_SEQUENCE_LENGTH = 1024
 FORMAT_1_FIELDS = {"text", "label", "group", "split", "separator", "sequence_length", "encoding"}

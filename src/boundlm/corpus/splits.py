@@ -3,7 +3,7 @@
 import numpy as np
 
 from boundlm.corpus.batches import Ints
-from boundlm.errors import InputError
+from boundlm.support.errors import InputError
 
 
 def default_holdout(documents: int) -> int:

@@ -13,8 +13,8 @@ from pydantic import Field
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.corpus.reading import Reading
-from boundlm.errors import InputError
-from boundlm.records import Record
+from boundlm.support.errors import InputError
+from boundlm.support.records import Record
 
 Ints = NDArray[np.int64]
 

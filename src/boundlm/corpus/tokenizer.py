@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 from boundlm.corpus import tokenizer_files
 from boundlm.corpus.conventions import Conventions
 from boundlm.corpus.tokenizer_files import Definition, TokenizerFiles
-from boundlm.errors import InputError
-from boundlm.files import write_atomically
+from boundlm.support.errors import InputError
+from boundlm.support.files import write_atomically
 
 
 class Tokenizer(ABC):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from boundlm.corpus.downloads import Unreachable, download
-from boundlm.errors import InputError
+from boundlm.support.errors import InputError
 
 Definition = dict[str, Any]
 """The content of a tokenizer.json."""

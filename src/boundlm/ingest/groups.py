@@ -7,8 +7,8 @@ from contextlib import closing
 from itertools import groupby
 
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
-from boundlm.errors import InputError
 from boundlm.ingest.intake import Document, Intake, Part, Piece, too_long
+from boundlm.support.errors import InputError
 
 _BETWEEN_ROWS = "\n\n"
 _IN_ORDER = """

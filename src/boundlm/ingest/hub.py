@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from boundlm.errors import InputError
-from boundlm.ingest.cells import Row, folded
 from boundlm.ingest.intake import Intake, Part
-from boundlm.ingest.rows import documents_of
+from boundlm.ingest.rows.cells import Row, folded
+from boundlm.ingest.rows.table import documents_of
+from boundlm.support.errors import InputError
 
 PREFIX = "hf:"
 _MEDIA = ("Audio", "Image", "Video", "Pdf", "Nifti")

@@ -17,9 +17,9 @@ import numpy as np
 from boundlm.corpus.limits import MAX_DEPTH, MAX_DOCUMENT_CHARACTERS, MAX_LINE_CHARACTERS
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.errors import InputError
-from boundlm.ingest.sandbox import Sandbox
+from boundlm.ingest.tokenizing.sandbox import Sandbox
 from boundlm.ingest.unpacking import unpacked
+from boundlm.support.errors import InputError
 
 Piece = tuple[str | int, bool]
 """Text that is tokenised by itself, or one token's id; and whether it is scored."""

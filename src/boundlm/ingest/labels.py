@@ -10,9 +10,9 @@ import numpy as np
 
 from boundlm.corpus.limits import MAX_LABELS
 from boundlm.corpus.store import LABEL_TYPE
-from boundlm.errors import InputError
-from boundlm.ingest.cells import listed
 from boundlm.ingest.intake import Intake
+from boundlm.ingest.rows.cells import listed
+from boundlm.support.errors import InputError
 
 _MISSING = re.compile(
     r"n[/.]?a\.?|<na>|nan|null|\\n|unlabell?ed|\?|--?|[\u2013\u2014]|-(1|100|99+)(\.0+)?"

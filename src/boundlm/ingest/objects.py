@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
-from boundlm.errors import InputError
-from boundlm.ingest import chat
-from boundlm.ingest.cells import Row
-from boundlm.ingest.columns import Columns
 from boundlm.ingest.intake import Intake, Part
-from boundlm.ingest.rows import Table, documents_of
+from boundlm.ingest.rows.cells import Row
+from boundlm.ingest.rows.columns import Columns
+from boundlm.ingest.rows.table import Table, documents_of
+from boundlm.ingest.tokenizing import chat
+from boundlm.support.errors import InputError
 
 _SOURCE = "The iterable"
 

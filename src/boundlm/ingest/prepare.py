@@ -13,16 +13,16 @@ from boundlm.corpus.checking import check_content
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
-from boundlm.errors import InputError, VerificationError
-from boundlm.files import refuse_overwrite
-from boundlm.folders import folder_atomically, refuse_unsettled, scratch_folder, settle
 from boundlm.ingest import groups, objects, sources
 from boundlm.ingest.intake import Intake, Part
 from boundlm.ingest.sources import Name, Paths
-from boundlm.ingest.stream import Batch, whole_documents
+from boundlm.ingest.stream import TokenBatch, whole_documents
 from boundlm.ingest.summary import describe
 from boundlm.ingest.writer import copy_store, write_store
-from boundlm.progress import progress_bar, remark
+from boundlm.support.errors import InputError, VerificationError
+from boundlm.support.files import refuse_overwrite
+from boundlm.support.folders import folder_atomically, refuse_unsettled, scratch_folder, settle
+from boundlm.support.progress import progress_bar, remark
 
 __all__ = ["Paths", "Source", "open_corpus"]
 
@@ -103,7 +103,7 @@ def _tokenise(source: Any, names: list[Name] | None, intake: Intake, folder: Pat
     if intake.reading.group is not None:
         parts = groups.joined(parts, intake)
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[TokenBatch]:
         for batch in whole_documents(parts, intake):
             advance(intake.bytes_read())
             yield batch

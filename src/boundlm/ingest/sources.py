@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from boundlm.corpus.store import is_store
-from boundlm.errors import InputError
 from boundlm.ingest import formats, hub
 from boundlm.ingest.formats import text, token_index
 from boundlm.ingest.intake import Document, Intake, Part
+from boundlm.support.errors import InputError
 
 DEMO = "demo"
 BUNDLED = Path(__file__).parent / "bundled" / "wordnet.txt.xz"

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
-from boundlm.errors import InputError
-from boundlm.ingest.doubts import Contents
-from boundlm.ingest.encoding import Batch, Encoder
 from boundlm.ingest.intake import Document, Intake, Part
+from boundlm.ingest.tokenizing.encoding import DocumentEncoder, TokenBatch
+from boundlm.ingest.warnings import Contents
+from boundlm.support.errors import InputError
 
-__all__ = ["Batch", "whole_documents"]
+__all__ = ["TokenBatch", "whole_documents"]
 
 _BATCH_CHARACTERS = 2**19
 _BATCH_DOCUMENTS = 2**13
 
 
-def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
+def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[TokenBatch]:
     """Tokenise, cut into sequences if asked, and end every batch at a document's end."""
     end_of_text, piece_length = intake.tokenizer.end_of_text, intake.reading.piece_length
     if piece_length:
@@ -62,17 +62,17 @@ def _cut(ids: np.ndarray, length: int, end_of_text: int) -> np.ndarray:
     return np.insert(ids, np.concatenate(cuts), end_of_text) if cuts else ids
 
 
-def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
-    encoder, contents = Encoder(intake), Contents(intake)
+def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[TokenBatch]:
+    encoder, contents = DocumentEncoder(intake), Contents(intake)
     is_watching = not intake.reading.special_tokens and intake.reading.score != "assistant"
     # The tokenizer spreads a batch over all cores, without the GIL. Further batches keep the
     # cores busy while one waits for its longest document, and while this thread reads and writes.
     threads = max(2, (os.cpu_count() or 1) // 4)
     with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[Batch]] = deque()
+        running: deque[Future[TokenBatch]] = deque()
         for batch in _gathered(parts):
             if isinstance(batch, np.ndarray):
-                running.append(pool.submit(Batch, batch))
+                running.append(pool.submit(TokenBatch, batch))
             else:
                 running.append(pool.submit(encoder.encode, batch))
                 if intake.name is not None:  # A program that passes objects knows what they are.
@@ -87,7 +87,7 @@ def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[Batch]:
     contents.tell()
 
 
-def _names_a_token(documents: list[Document], encoder: Encoder, intake: Intake) -> bool:
+def _names_a_token(documents: list[Document], encoder: DocumentEncoder, intake: Intake) -> bool:
     found = encoder.specials.pattern.search("\n".join([each.text for each in documents]))
     if found:
         intake.note(

@@ -6,9 +6,9 @@ import numpy as np
 
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.ingest.cells import listed
 from boundlm.ingest.intake import Intake
-from boundlm.progress import remark
+from boundlm.ingest.rows.cells import listed
+from boundlm.support.progress import remark
 
 _SHOWN_TOKENS = 2000
 _SHOWN_CHARACTERS = 200

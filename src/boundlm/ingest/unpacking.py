@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from boundlm.corpus.limits import FREE_EXPANSION_BYTES, MAX_EXPANSION
-from boundlm.errors import InputError
+from boundlm.support.errors import InputError
 
 _BUFFER_BYTES = 2**18
 _SMALL_FILE_BYTES = 2**17

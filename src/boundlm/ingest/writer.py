@@ -9,15 +9,15 @@ import numpy as np
 
 from boundlm.corpus import store
 from boundlm.corpus.fingerprint import Fingerprint, bytes_sha256
-from boundlm.errors import InputError
-from boundlm.files import write_atomically
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.labels import Classes
-from boundlm.ingest.stream import Batch
+from boundlm.ingest.stream import TokenBatch
 from boundlm.ingest.summary import unread_note
+from boundlm.support.errors import InputError
+from boundlm.support.files import write_atomically
 
 
-def write_store(folder: Path, batches: Iterable[Batch], intake: Intake) -> None:
+def write_store(folder: Path, batches: Iterable[TokenBatch], intake: Intake) -> None:
     """Write batches of whole documents into an empty folder."""
     tokenizer, found, classes = intake.tokenizer, Fingerprint(), Classes()
     measures = [np.empty(0, store.BYTES_TYPE)]

@@ -6,12 +6,17 @@ from typing import Any
 
 from torch import Tensor
 
-from boundlm.errors import InputError
 from boundlm.interop.differences import difference, weight_of, without_inherited
-from boundlm.models.adapter_keys import ADAPTER_WEIGHTS, PREFIX, mended_key, read_tensors
-from boundlm.models.backbone import Changes, LowRank, Site, dense
-from boundlm.models.hub import ADAPTER_CONFIG, fetch, only_pickled, read_json
-from boundlm.models.pretrained import Pretrained
+from boundlm.predictors.network.backbone import Changes, LowRank, Site, dense
+from boundlm.predictors.pretrained.adapter_keys import (
+    ADAPTER_WEIGHTS,
+    PREFIX,
+    mended_key,
+    read_tensors,
+)
+from boundlm.predictors.pretrained.backbone import Pretrained
+from boundlm.predictors.pretrained.files import ADAPTER_CONFIG, fetch, only_pickled, read_json
+from boundlm.support.errors import InputError
 
 # With any of these, a layer computes something other than its base plus a scaled product.
 _VARIANTS = (

@@ -6,10 +6,10 @@ from pathlib import Path
 from safetensors.torch import save_file
 from torch import Tensor
 
-from boundlm.models.adapter_keys import ADAPTER_WEIGHTS, PREFIX
-from boundlm.models.backbone import LowRank, Site, tensors_of
-from boundlm.models.hub import ADAPTER_CONFIG
-from boundlm.models.network import Network
+from boundlm.predictors.network.backbone import LowRank, Site, tensors_of
+from boundlm.predictors.network.model import Network
+from boundlm.predictors.pretrained.adapter_keys import ADAPTER_WEIGHTS, PREFIX
+from boundlm.predictors.pretrained.files import ADAPTER_CONFIG
 
 
 def _layer(site: Site) -> str:

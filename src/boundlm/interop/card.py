@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from boundlm.certificate.record import Certificate
-from boundlm.progress import printable
+from boundlm.core.certificate.record import Certificate
 from boundlm.report.explanation import Explanation
+from boundlm.support.progress import printable
 
 _SEAL = "<!-- Written by boundlm export: "
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")

@@ -6,34 +6,34 @@ from typing import Any, Literal
 
 import torch
 
-from boundlm.certificate.record import CorpusSummary
-from boundlm.codec.builder import Builder, given_by
 from boundlm.codec.container import ModelFile
-from boundlm.codec.loading import decode
+from boundlm.codec.header import header_bits
 from boundlm.codec.message import Section
 from boundlm.codec.tensors import Quantised
-from boundlm.codec.v2.layout import header_bits
-from boundlm.codec.v2.sections import encode_network
+from boundlm.codec.weights import REST
+from boundlm.core.certificate.record import CorpusSummary
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
-from boundlm.errors import InputError
-from boundlm.files import refuse_overwrite, write_atomically
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.interop.adapter_reading import adapter_settings, read_adapter
 from boundlm.interop.differences import full_fine_tune, in_one_form, whole_checkpoint
-from boundlm.interop.needs import Need, assumed_needs, measured_need
 from boundlm.interop.rounding import Numbers, choose_step_codes
+from boundlm.interop.sample_size import Need, assumed_needs, measured_need
 from boundlm.interop.sensitivity import sensitivities
-from boundlm.keywords import public
-from boundlm.models.backbone import Changes, tensors_of
-from boundlm.models.families import cannot_tune
-from boundlm.models.hub import ADAPTER_CONFIG, ModelFiles, fetch
-from boundlm.models.layout import Layout
-from boundlm.models.pretrained import Pretrained, load_pretrained
-from boundlm.models.specs import NetworkSpec, base_spec
-from boundlm.models.weights import REST
-from boundlm.progress import progress_bar, remark
-from boundlm.records import Record
+from boundlm.predictors.builder import Builder, given_by
+from boundlm.predictors.kinds import encode_network
+from boundlm.predictors.loading import decode
+from boundlm.predictors.network.backbone import Changes, tensors_of
+from boundlm.predictors.network.layout import Layout
+from boundlm.predictors.network.specs import NetworkSpec, base_spec
+from boundlm.predictors.pretrained.backbone import Pretrained, load_pretrained
+from boundlm.predictors.pretrained.families import cannot_tune
+from boundlm.predictors.pretrained.files import ADAPTER_CONFIG, ModelFiles, fetch
+from boundlm.support.errors import InputError
+from boundlm.support.files import refuse_overwrite, write_atomically
+from boundlm.support.keywords import public
+from boundlm.support.progress import progress_bar, remark
+from boundlm.support.records import Record
 
 _MOST_BITS = 12
 _TOLERANCE = 0.01

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from boundlm.certificate.record import CERTIFICATE
 from boundlm.codec.container import MODEL
-from boundlm.errors import InputError
-from boundlm.files import refuse_overwrite
+from boundlm.core.certificate.record import CERTIFICATE
 from boundlm.interop.card import is_untouched_card, was_a_card
-from boundlm.models.adapter_keys import ADAPTER_WEIGHTS
-from boundlm.models.hub import ADAPTER_CONFIG
+from boundlm.predictors.pretrained.adapter_keys import ADAPTER_WEIGHTS
+from boundlm.predictors.pretrained.files import ADAPTER_CONFIG
+from boundlm.support.errors import InputError
+from boundlm.support.files import refuse_overwrite
 
 _CARDS = ("README.md", "CERTIFIED.md")
 """The second serves where the first is the user's."""

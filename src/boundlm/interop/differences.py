@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from boundlm.errors import InputError
-from boundlm.models.backbone import Backbone, Changes, LowRank, Site, dense
-from boundlm.models.checkpoint import describe_checkpoint, empty_checkpoint
-from boundlm.models.pretrained import Pretrained
-from boundlm.models.specs import ROLES, Parameterisation
+from boundlm.predictors.network.backbone import Backbone, Changes, LowRank, Site, dense
+from boundlm.predictors.network.specs import ROLES, Parameterisation
+from boundlm.predictors.pretrained.backbone import Pretrained
+from boundlm.predictors.pretrained.checkpoint import describe_checkpoint, empty_checkpoint
+from boundlm.support.errors import InputError
 
 _MAX_RANK = 1024
 _NEGLIGIBLE = 1e-5

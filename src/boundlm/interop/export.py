@@ -5,23 +5,23 @@ from typing import Literal
 
 import torch
 
-from boundlm.certificate.record import CERTIFICATE, Certificate
-from boundlm.codec.builder import Builder
 from boundlm.codec.container import MODEL, ModelFile
-from boundlm.codec.loading import read_blueprints
-from boundlm.codec.network import CodedNetwork
-from boundlm.codec.v2.memory import CodedMemory
+from boundlm.core.certificate.record import CERTIFICATE, Certificate
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.errors import InputError
-from boundlm.folders import folder_atomically, settle
 from boundlm.interop.adapter_writing import low_rank_layers, whole_layers, write_adapter
 from boundlm.interop.card import model_card
 from boundlm.interop.destination import Destination
 from boundlm.interop.folder_writing import write_folder
-from boundlm.keywords import public
-from boundlm.models.hub import read_json
-from boundlm.models.network import Network
-from boundlm.records import Record
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.cache.section import CodedMemory
+from boundlm.predictors.loading import read_blueprints
+from boundlm.predictors.network.model import Network
+from boundlm.predictors.network.section import CodedNetwork
+from boundlm.predictors.pretrained.files import read_json
+from boundlm.support.errors import InputError
+from boundlm.support.folders import folder_atomically, settle
+from boundlm.support.keywords import public
+from boundlm.support.records import Record
 
 
 class Exported(Record):

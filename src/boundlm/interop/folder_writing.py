@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boundlm.models.network import Network
-from boundlm.models.pretrained import Pretrained, quiet_transformers
+from boundlm.predictors.network.model import Network
+from boundlm.predictors.pretrained.backbone import Pretrained, quiet_transformers
 
 _GPT2_LAYERS = {
     "ln_1": ["attention_norm"],

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from boundlm.models.backbone import Changes, LowRank, Site
-from boundlm.models.pretrained import Pretrained, quiet_transformers
+from boundlm.predictors.network.backbone import Changes, LowRank, Site
+from boundlm.predictors.pretrained.backbone import Pretrained, quiet_transformers
 
 _TEXTS, _TOKENS = 8, 64
 

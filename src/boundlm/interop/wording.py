@@ -6,7 +6,7 @@ import textwrap
 
 from boundlm.interop.compress import Compressed
 from boundlm.interop.export import Exported
-from boundlm.interop.needs import DOCUMENT_TOKENS, Need
+from boundlm.interop.sample_size import DOCUMENT_TOKENS, Need
 
 _WIDTH = 96
 _RETRAIN = "`boundlm run CORPUS --base NAME` trains a fine-tune that fits what the corpus can pay."

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from boundlm.certificate.record import Certificate
+from boundlm.core.certificate.record import Certificate
 from boundlm.report.figures import measured
 from boundlm.report.summary import Section
 from boundlm.report.wording import listed

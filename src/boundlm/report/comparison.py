@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from boundlm.certificate.outcome import Outcome, Side
+from boundlm.core.certificate.outcome import Outcome, Side
 from boundlm.report import wording
 from boundlm.report.figures import at_least, at_most, confidence, least_share, measured, title
 from boundlm.report.summary import Bar, Picture, Section, Summary
 
 if TYPE_CHECKING:
-    from boundlm.certificate.comparison import Comparison
+    from boundlm.core.certificate.comparison import Comparison
 
 _OTHER: dict[Side, Side] = {"A": "B", "B": "A"}
 

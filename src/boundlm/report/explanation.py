@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from boundlm.certificate.record import Bound, Certificate
+from boundlm.core.certificate.record import Bound, Certificate
 from boundlm.report import wording
 from boundlm.report.advice import advice
 from boundlm.report.figures import Table, at_least, at_most, confidence, measured, size

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 
 from boundlm.bounds.rounding import round_down, round_up
-from boundlm.progress import printable
+from boundlm.support.progress import printable
 
 WIDTH = 100
 _LONGEST_NUMBER = 1e9

@@ -1,6 +1,6 @@
 """A certificate's lines as a table, and what a reader of that table must know."""
 
-from boundlm.certificate.record import Best, Bound, Certificate, ModelSummary
+from boundlm.core.certificate.record import Best, Bound, Certificate, ModelSummary
 from boundlm.report.figures import Table, at_most, measured, title
 from boundlm.report.summary import Section
 from boundlm.report.wording import listed, loss_unit, reads_bytes

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from boundlm.certificate.record import CorpusSummary
+from boundlm.core.certificate.record import CorpusSummary
 from boundlm.corpus.reading import Reading
 from boundlm.report.figures import one_line
 from boundlm.report.terminal import commands

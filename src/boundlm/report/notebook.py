@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from boundlm.certificate.record import Certificate
+from boundlm.core.certificate.record import Certificate
 from boundlm.report.results import summary_of
 from boundlm.report.templating import render
 from boundlm.report.terminal import drawn
 
 if TYPE_CHECKING:
-    from boundlm.certificate.comparison import Comparison
+    from boundlm.core.certificate.comparison import Comparison
 
 
 def as_table(result: "Certificate | Comparison") -> str:

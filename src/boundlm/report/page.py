@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from boundlm.certificate.record import Certificate
+from boundlm.core.certificate.record import Certificate
 from boundlm.report.charts import Bars, Curve
 from boundlm.report.results import summary_of
 from boundlm.report.templating import render
 from boundlm.report.wording import loss_unit
 
 if TYPE_CHECKING:
-    from boundlm.certificate.comparison import Comparison
+    from boundlm.core.certificate.comparison import Comparison
 
 SAMPLE_TEMPERATURE = 0.8
 _MOST_POINTS = 500

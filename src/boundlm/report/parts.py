@@ -1,6 +1,6 @@
 """What each part of a model costs, and what it is proved to gain."""
 
-from boundlm.certificate.record import ExpertsSummary, ModelSummary, RungSummary
+from boundlm.core.certificate.record import ExpertsSummary, ModelSummary, RungSummary
 from boundlm.report.figures import at_least, measured
 from boundlm.report.summary import Section
 

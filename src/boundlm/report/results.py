@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from boundlm.certificate.record import Certificate
+from boundlm.core.certificate.record import Certificate
 from boundlm.report.comparison import comparison_summary
 from boundlm.report.explanation import Explanation
 from boundlm.report.summary import Summary
 
 if TYPE_CHECKING:
-    from boundlm.certificate.comparison import Comparison
+    from boundlm.core.certificate.comparison import Comparison
 
 
 def summary_of(result: "Certificate | Comparison") -> Summary:

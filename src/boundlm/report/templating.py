@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from boundlm.progress import printable
+from boundlm.support.progress import printable
 
 _COMMAND = re.compile(r"`((?:boundlm|generate) [a-z0-9 -]*)`")
 

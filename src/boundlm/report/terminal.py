@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from boundlm.certificate.record import Claim, CorpusSummary
+from boundlm.core.certificate.record import Claim, CorpusSummary
 from boundlm.report.figures import Table, aligned, one_line, size, wrapped
-from boundlm.report.prospects import prospects
 from boundlm.report.results import summary_of
+from boundlm.report.sample_size import prospects
 from boundlm.report.summary import Picture, Section, Summary
 from boundlm.report.wording import spelled
 
 if TYPE_CHECKING:
-    from boundlm.certificate.comparison import Comparison
-    from boundlm.certificate.record import Certificate
-    from boundlm.opening import Contents
+    from boundlm.api.load import Contents
+    from boundlm.core.certificate.comparison import Comparison
+    from boundlm.core.certificate.record import Certificate
 
 _LISTED_LABELS = 12
 _BAR_CELLS = 50

@@ -1,7 +1,7 @@
 """What `verify` says. Every figure that it presents as found was computed by the verifier."""
 
-from boundlm.certificate.comparison import Comparison
-from boundlm.certificate.record import Certificate
+from boundlm.core.certificate.comparison import Comparison
+from boundlm.core.certificate.record import Certificate
 from boundlm.report.figures import aligned, at_least, at_most, least_share, wrapped
 from boundlm.report.lines import line_title, shown_lines
 from boundlm.report.results import summary_of

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from boundlm.certificate.record import Claim, CorpusSummary, ModelSummary
+from boundlm.core.certificate.record import Claim, CorpusSummary, ModelSummary
 from boundlm.report.summary import Section
 
 _WARNING = "Warning: "

@@ -8,14 +8,14 @@ import numpy as np
 
 from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
 from boundlm.corpus.reading import Reading
+from boundlm.corpus.seeded import Stream
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.errors import InputError
-from boundlm.folders import folder_atomically
 from boundlm.ingest.intake import Intake
-from boundlm.ingest.stream import Batch as Written
+from boundlm.ingest.stream import TokenBatch as Written
 from boundlm.ingest.writer import copy_store, write_store
-from boundlm.models.seeded import Stream
+from boundlm.support.errors import InputError
+from boundlm.support.folders import folder_atomically
 
 Variant = Literal["given", "text", "shuffled-words", "noise", "labelled", "shuffled-labels"]
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from boundlm.errors import InputError
-from boundlm.files import refuse_overwrite, write_atomically
-from boundlm.folders import replacing
 from boundlm.studies.outputs import FILES, RESULT
 from boundlm.studies.plan import Plan
+from boundlm.support.errors import InputError
+from boundlm.support.files import refuse_overwrite, write_atomically
+from boundlm.support.folders import replacing
 
 PLAN = "plan.json"
 _SUBFOLDERS = ("rows", "corpora")

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from boundlm.certificate.question import Inequality, Unit
-from boundlm.errors import InputError
-from boundlm.records import Record
+from boundlm.core.certificate.question import Inequality, Unit
 from boundlm.studies.corpora import Variant
+from boundlm.support.errors import InputError
+from boundlm.support.records import Record
 from boundlm.training.recipe import merged, read_toml, refuse_deep_nesting
 
 PRESETS = ("laptop", "paper")

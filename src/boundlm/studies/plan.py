@@ -6,12 +6,12 @@ from collections import Counter
 from itertools import product
 from typing import Any
 
-from boundlm.certificate.question import Question
+from boundlm.core.certificate.question import Question
 from boundlm.corpus.store import Corpus
-from boundlm.errors import InputError
-from boundlm.records import Record
 from boundlm.studies.corpora import Variant, has_labels
 from boundlm.studies.grid import Grid, Row
+from boundlm.support.errors import InputError
+from boundlm.support.records import Record
 from boundlm.training.recipe import Recipe, load_recipe, merged
 
 _MOST_HELD_OUT = 5  # One document in so many.

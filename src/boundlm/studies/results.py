@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Literal, TypeVar
 
-from boundlm.certificate.record import Bound, Certificate
-from boundlm.records import Record
+from boundlm.core.certificate.record import Bound, Certificate
 from boundlm.report.explanation import Explanation
 from boundlm.report.figures import Table, at_most, confidence, measured
 from boundlm.studies.plan import Plan, Trial
+from boundlm.support.records import Record
 
 Key = TypeVar("Key", bound=Hashable)
 

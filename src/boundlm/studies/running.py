@@ -3,20 +3,15 @@
 from functools import partial
 from pathlib import Path
 
-from boundlm.certificate.record import CERTIFICATE, Certificate
+from boundlm.api.options import Execution, GridClaim, GridHoldout, GridTraining
+from boundlm.api.run import run
+from boundlm.api.run_folder import RunFolder
+from boundlm.core.certificate.record import CERTIFICATE, Certificate
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.devices import Processes, pick_device
-from boundlm.errors import InputError
-from boundlm.files import write_atomically
-from boundlm.folders import replacing, settle
 from boundlm.ingest.prepare import Source, open_corpus
-from boundlm.keywords import public
-from boundlm.models.hub import ModelFiles
-from boundlm.options import Execution, GridClaim, GridHoldout, GridTraining
-from boundlm.pipeline.folder import RunFolder
-from boundlm.pipeline.running import run
-from boundlm.progress import remark
+from boundlm.predictors.devices import TorchProcesses, pick_device
+from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.studies.corpora import check_variant, derive
 from boundlm.studies.folder import StudyFolder
 from boundlm.studies.grid import Grid, GridOption, load_grid
@@ -24,6 +19,12 @@ from boundlm.studies.outputs import study_files
 from boundlm.studies.plan import Plan, Trial, make_plan
 from boundlm.studies.questions import STUDIES
 from boundlm.studies.results import StudyResult, notes, outcomes
+from boundlm.support.errors import InputError
+from boundlm.support.files import write_atomically
+from boundlm.support.folders import replacing, settle
+from boundlm.support.keywords import public
+from boundlm.support.processes import Processes
+from boundlm.support.progress import remark
 
 
 def _certificate(
@@ -90,7 +91,7 @@ def study(
     for changes in (training, claim, held_out):
         given |= changes.model_dump(mode="json", exclude_unset=True)
     settings = load_grid(name, preset, grid, given)
-    processes = Processes(pick_device(execution.device))
+    processes = TorchProcesses(pick_device(execution.device))
     with RunFolder(Path(out)).claimed(processes):
         return _study(name, corpus, StudyFolder(Path(out)), settings, reading, execution, processes)
 

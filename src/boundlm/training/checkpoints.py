@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from boundlm.certificate.sharing import SharedWork, pack, unpack
 from boundlm.codec.message import Section
-from boundlm.errors import InputError
-from boundlm.files import write_atomically
+from boundlm.core.certificate.sharing import SharedWork, pack, unpack
+from boundlm.support.errors import InputError
+from boundlm.support.files import write_atomically
 
 CHECKPOINT = "checkpoint.npz"
 SAVE_EVERY_SECONDS = 20

@@ -5,32 +5,32 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from boundlm.certificate.question import Question
-from boundlm.codec.builder import Builder
 from boundlm.codec.container import ModelFile
-from boundlm.codec.loading import decode
 from boundlm.codec.tensors import Quantised
-from boundlm.codec.v2.sections import encode_network
+from boundlm.codec.weights import default_halvings
+from boundlm.core.certificate.question import Question
 from boundlm.corpus.batches import Batch
-from boundlm.errors import InputError
-from boundlm.models.backbone import Backbone
-from boundlm.models.layout import factor_count
-from boundlm.models.mixture import Mixture
-from boundlm.models.specs import NetworkSpec, base_spec
-from boundlm.models.weights import default_halvings
-from boundlm.progress import remark
-from boundlm.training import sizing
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.kinds import encode_network
+from boundlm.predictors.loading import decode
+from boundlm.predictors.mixture import Mixture
+from boundlm.predictors.network.backbone import Backbone
+from boundlm.predictors.network.layout import factor_count
+from boundlm.predictors.network.specs import NetworkSpec, base_spec
+from boundlm.support.errors import InputError
+from boundlm.support.progress import remark
+from boundlm.training.cache.fit import with_memory
 from boundlm.training.checkpoints import Checkpoint
-from boundlm.training.labelling import label_task
-from boundlm.training.loop import Schedule, Trainer
-from boundlm.training.memory_fit import with_memory
+from boundlm.training.classifier.fit import label_task
+from boundlm.training.classifier.word_fitting import fit_words
+from boundlm.training.network import sizing
+from boundlm.training.network.loop import Schedule, Trainer
+from boundlm.training.network.tasks import Task, TextTask
 from boundlm.training.objective import Objective
 from boundlm.training.planner import LEAST_GAIN, NETWORK_GAIN, Planner
 from boundlm.training.recipe import Recipe, Training
 from boundlm.training.sampling import TrainingData
-from boundlm.training.tasks import Task, TextTask
-from boundlm.training.timetable import Timetable, documents_to_score
-from boundlm.training.word_fitting import fit_words
+from boundlm.training.schedule import Timetable, documents_to_score
 
 _PROBE_MULTIPLICATIONS = 8e10
 _PROBE_TOKENS = range(2048, 100_000)

@@ -9,26 +9,26 @@ import numpy as np
 
 from boundlm.bounds import ladder
 from boundlm.bounds.betting import Evidence, Floats, softened_sum
-from boundlm.certificate.question import Question
-from boundlm.certificate.scoring import totals
-from boundlm.claims.charges import Charges
-from boundlm.claims.gains import rung_gains
-from boundlm.claims.inequalities import INEQUALITIES
-from boundlm.claims.ladder import Ladder
-from boundlm.claims.lines import Asked, text_lines
-from boundlm.claims.loss import Loss
-from boundlm.claims.sample import Sample
-from boundlm.claims.scores import Census, Scores
-from boundlm.claims.smoothed import smoothed_log2_probs
-from boundlm.claims.units import UNITS
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import ALPHAS, CodedExperts, Given, Section
+from boundlm.codec.weights import LARGEST_HALVINGS, REST, default_halvings, mixture_weights
+from boundlm.core.certificate.question import Question
+from boundlm.core.claims.charges import Charges
+from boundlm.core.claims.gains import rung_gains
+from boundlm.core.claims.inequalities import INEQUALITIES
+from boundlm.core.claims.ladder import Ladder
+from boundlm.core.claims.lines import Asked, text_lines
+from boundlm.core.claims.loss import Loss
+from boundlm.core.claims.sample import Sample
+from boundlm.core.claims.scores import Census, Scores
+from boundlm.core.claims.smoothed import smoothed_log2_probs
+from boundlm.core.claims.units import UNITS
 from boundlm.corpus.batches import Batch, Ints
-from boundlm.models.experts import Experts
-from boundlm.models.mixture import TokenScores, mixed
-from boundlm.models.network import Network
-from boundlm.models.predictor import Predictor, Text
-from boundlm.models.weights import LARGEST_HALVINGS, REST, default_halvings, mixture_weights
+from boundlm.predictors.mixture import TokenScores, mixed
+from boundlm.predictors.network.model import Network
+from boundlm.predictors.ngram.experts import Experts
+from boundlm.predictors.predictor import Predictor, Text
+from boundlm.predictors.scoring import totals
 from boundlm.training.sampling import TrainingData
 
 _TOKEN_UNITS, _UNITS_FOR_WEIGHTS = 10_000, 1000

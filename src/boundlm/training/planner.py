@@ -4,24 +4,24 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from boundlm.certificate.question import Question
-from boundlm.codec.builder import Builder
 from boundlm.codec.container import ModelFile
-from boundlm.codec.loading import text_rungs
 from boundlm.codec.message import MAX_RUNGS
-from boundlm.codec.v2.tables import table_under
-from boundlm.progress import progress_bar, remark
+from boundlm.core.certificate.question import Question
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.loading import text_rungs
+from boundlm.predictors.ngram.section import table_under
+from boundlm.support.progress import progress_bar, remark
+from boundlm.training.cache.fit import first_rungs
+from boundlm.training.cache.gating import Gating
 from boundlm.training.checkpoints import Checkpoint
-from boundlm.training.counted import CountedText
-from boundlm.training.expert_search import ExpertSearch
-from boundlm.training.experts import Fitted
-from boundlm.training.gating import Gating
-from boundlm.training.memory_fit import first_rungs
+from boundlm.training.ngram.counted import CountedText
+from boundlm.training.ngram.expert_search import ExpertSearch
+from boundlm.training.ngram.experts import Fitted
+from boundlm.training.ngram.tables import Trunk, has_words
 from boundlm.training.objective import Objective
 from boundlm.training.recipe import Recipe
 from boundlm.training.sampling import TrainingData
-from boundlm.training.tables import Trunk, has_words
-from boundlm.training.timetable import Timetable
+from boundlm.training.schedule import Timetable
 
 LEAST_GAIN = 0.002
 """A rung that tightens the bound by less is not worth the time that it takes to score."""

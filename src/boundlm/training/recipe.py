@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from boundlm.errors import InputError
-from boundlm.models.specs import MAX_CONTEXT, Architecture, Parameterisation
-from boundlm.records import Record
+from boundlm.predictors.network.specs import MAX_CONTEXT, Architecture, Parameterisation
+from boundlm.support.errors import InputError
+from boundlm.support.records import Record
 
 CONDITIONS = ("token", "base", "classifier", "hoeffding")
 """The tables `[when.NAME]` that a recipe may have, in the order in which they apply."""
@@ -112,7 +112,7 @@ class Recipe(Record):
 
 
 def recipe_names() -> list[str]:
-    files = resources.files("boundlm").joinpath("recipes").iterdir()
+    files = resources.files("boundlm.training").joinpath("recipes").iterdir()
     return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
 
 
@@ -155,7 +155,9 @@ def _settings(
     if isinstance(recipe, Mapping):
         refuse_deep_nesting(own := dict(recipe), "The recipe")
     elif str(recipe).lower() in recipe_names():
-        packaged = resources.files("boundlm").joinpath("recipes", f"{str(recipe).lower()}.toml")
+        packaged = resources.files("boundlm.training").joinpath(
+            "recipes", f"{str(recipe).lower()}.toml"
+        )
         own = tomllib.loads(packaged.read_text(encoding="utf-8"))
     elif (path := folder / str(recipe)).is_file():
         own, folder = read_toml(path), path.parent

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from boundlm.corpus.limits import MAX_LINE_CHARACTERS, MAX_VALUES
-from boundlm.errors import InputError
-from boundlm.ingest import columns, hub
-from boundlm.ingest.cells import Row, count_text, folded
+from boundlm.ingest import hub
 from boundlm.ingest.intake import Intake, Part
-from boundlm.ingest.rows import Table
+from boundlm.ingest.rows import columns
+from boundlm.ingest.rows.cells import Row, count_text, folded
+from boundlm.ingest.rows.table import Table
 from boundlm.ingest.unpacking import DECOMPRESSORS, check_expansion
+from boundlm.support.errors import InputError
 
 _BATCH_BYTES = 2**24
 _BATCH_ROWS = 1024

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TextIO
 
 from boundlm.corpus.limits import MAX_LINE_CHARACTERS, MAX_VALUES
-from boundlm.errors import InputError
-from boundlm.ingest.cells import Row
-from boundlm.ingest.doubts import Footer
 from boundlm.ingest.formats.table_layout import Layout, find_layout
 from boundlm.ingest.intake import Intake, Part, lines_of
-from boundlm.ingest.rows import documents_of
+from boundlm.ingest.rows.cells import Row
+from boundlm.ingest.rows.table import documents_of
+from boundlm.ingest.warnings import Footer
+from boundlm.support.errors import InputError
 
 _PREVIEW_CHARACTERS = 2**18
 _REPEATED_HEADER = "repeats of the header are not documents"

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TextIO
 
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
-from boundlm.errors import InputError
 from boundlm.ingest.intake import Document, Intake, lines_of, too_long
+from boundlm.support.errors import InputError
 
 
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:

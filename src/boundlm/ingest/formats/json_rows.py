@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from boundlm.corpus.limits import MAX_JSON_CHARACTERS
-from boundlm.errors import InputError
-from boundlm.ingest import chat, json_values
-from boundlm.ingest.cells import Row, count_text, folded, listed
-from boundlm.ingest.columns import TEXT_NAMES
 from boundlm.ingest.intake import Intake, Part, lines_of
-from boundlm.ingest.json_values import BadJson
-from boundlm.ingest.rows import documents_of
+from boundlm.ingest.rows import json_values
+from boundlm.ingest.rows.cells import Row, count_text, folded, listed
+from boundlm.ingest.rows.columns import TEXT_NAMES
+from boundlm.ingest.rows.json_values import BadJson
+from boundlm.ingest.rows.table import documents_of
+from boundlm.ingest.tokenizing import chat
+from boundlm.support.errors import InputError
 
 _BLOCK_CHARACTERS = 2**22
 

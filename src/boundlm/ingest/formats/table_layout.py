@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
-from boundlm.errors import InputError
-from boundlm.ingest.cells import folded, listed
-from boundlm.ingest.columns import COLA, SAMPLE_ROWS, TEXT_NAMES
 from boundlm.ingest.intake import Intake
+from boundlm.ingest.rows.cells import folded, listed
+from boundlm.ingest.rows.columns import COLA, SAMPLE_ROWS, TEXT_NAMES
+from boundlm.support.errors import InputError
 
 _DELIMITERS = "\t,;|"
 _NO_DELIMITER = "\x1f"

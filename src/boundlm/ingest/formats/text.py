@@ -11,9 +11,9 @@ import numpy as np
 
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.corpus.tokenizer_files import END_NAME
-from boundlm.errors import InputError
-from boundlm.ingest.doubts import doubt_plain_text
 from boundlm.ingest.intake import BadRow, Document, Intake, Part, check_text, lines_of, too_long
+from boundlm.ingest.warnings import doubt_plain_text
+from boundlm.support.errors import InputError
 
 _BLOCK_CHARACTERS = 2**20
 _MANY_FILES = 10

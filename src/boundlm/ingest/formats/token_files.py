@@ -10,10 +10,10 @@ import numpy as np
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.corpus.store import id_type
-from boundlm.errors import InputError
-from boundlm.ingest.doubts import doubt_padding, doubt_vocabulary
 from boundlm.ingest.formats import token_index
 from boundlm.ingest.intake import Intake
+from boundlm.ingest.warnings import doubt_padding, doubt_vocabulary
+from boundlm.support.errors import InputError
 
 _BLOCK_BYTES = 2**21
 _HEAD_BYTES = 2**21

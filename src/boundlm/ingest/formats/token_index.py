@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boundlm.errors import InputError
+from boundlm.support.errors import InputError
 
 SUFFIXES = (".idx", ".index")
 _MEGATRON_MAGIC = b"MMIDIDX\0\0"

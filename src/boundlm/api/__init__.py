@@ -1,0 +1,1 @@
+"""One file for each public function, composed from the layers under it."""

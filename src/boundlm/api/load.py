@@ -1,0 +1,135 @@
+"""`load` and `inspect`: a model file for its user."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from boundlm.codec.container import ModelFile
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.classifier.model import Classifier
+from boundlm.predictors.classifier.section import CodedWords
+from boundlm.predictors.classifier.spelling import SignedWords
+from boundlm.predictors.devices import pick_device
+from boundlm.predictors.language_model import LanguageModel
+from boundlm.predictors.loading import decode, read_blueprints
+from boundlm.support.errors import InputError
+from boundlm.support.folders import refuse_unsettled
+from boundlm.support.keywords import public
+from boundlm.support.progress import remark
+from boundlm.support.records import Record
+
+
+class RungContents(Record):
+    name: str
+    description: str
+    weight: float
+    bits: int
+    """The message up to the end of this rung."""
+    own_bits: int
+
+
+class Contents(Record):
+    """Where a model file's bits go."""
+
+    sha256: str
+    bits: int
+    """The whole message, all of which is charged."""
+    header_bits: int
+    preamble_bytes: int
+    """Not charged: what is taken as given, and the checksum."""
+    tokenizer: str
+    vocabulary: int
+    base: str | None
+    labels: tuple[str, ...]
+    alpha: float | None
+    rungs: tuple[RungContents, ...]
+    spelling: SignedWords = Field(default_factory=dict)
+    """For a classifier that is spelled in words: each label's words, with their sizes."""
+    experts: RungContents | None = None
+    """They lie above the rungs whose `bits` are fewer, and take over those rungs' weight."""
+
+
+def whereabouts(model: str | Path) -> Path:
+    """Where the model file is. If a killed command took it away, the error says so."""
+    if not (path := ModelFile.locate(model)).exists():
+        refuse_unsettled(path.parent)
+    return path
+
+
+@public
+def load(
+    model: str | Path,
+    *,
+    base: str | Path | None = None,
+    tokenizer: str | Path | None = None,
+    device: str | None = None,
+    rung: int | None = None,
+    tier: int | None = None,
+) -> LanguageModel | Classifier:
+    """The model in a `.blm` file or a run's folder. `base` and `tokenizer` name local copies.
+
+    With `rung`, and perhaps `tier`, it is the one ranking that a certificate's `best` names.
+    """
+    file = ModelFile.read(whereabouts(model))
+    decoded = decode(file, Builder(file.given, pick_device(device), base, tokenizer))
+    if decoded.classifier is not None:
+        return Classifier(decoded.classifier, file.given.labels, decoded.tokenizer)
+    if rung is None and tier is None:
+        return LanguageModel(decoded.mixture, decoded.tokenizer)
+    rung = file.charges.trunk_rungs if rung is None else rung
+    return LanguageModel.of_ranking(decoded.mixture, decoded.tokenizer, rung, tier)
+
+
+def _spelling(rung: CodedWords) -> SignedWords:
+    try:
+        tokenizer = Builder(rung.given, pick_device("cpu")).tokenizer
+    except InputError as error:
+        remark(f"The words are shown as token ids. {error}")
+        tokenizer = None
+    return rung.spelling.by_label(rung.given.labels, tokenizer)
+
+
+@public
+def inspect(model: str | Path) -> Contents:
+    """Describe a `.blm` file or a run's folder. It needs no base.
+
+    The tokenizer serves only to show a classifier's words, which are ids without it.
+    """
+    file = ModelFile.read(whereabouts(model))
+    given, rungs, weights = file.given, [], [1.0]
+    if not given.labels:
+        uniform, *weights = file.weights
+        rungs.append(
+            RungContents(name="uniform", description="", weight=uniform, bits=0, own_bits=0)
+        )
+    read = read_blueprints(file)
+    for rung, section, weight, bits in zip(
+        read.rungs, file.sections, weights, file.rung_bits, strict=True
+    ):
+        name, text = rung.describe()
+        own = section.size_bits
+        rungs.append(
+            RungContents(name=name, description=text, weight=weight, bits=bits, own_bits=own)
+        )
+    experts = None
+    if read.experts is not None and (charged := file.charges.experts) is not None:
+        bits, lower = charged.tier_bits(charged.tiers), rungs[charged.trunk_rungs]
+        own, weight = bits - lower.bits, sum(file.weights[: charged.trunk_rungs + 1])
+        text = read.experts.describe()
+        experts = RungContents(
+            name="experts", description=text, weight=weight, bits=bits, own_bits=own
+        )
+    return Contents(
+        experts=experts,
+        sha256=file.sha256,
+        bits=file.size_bits,
+        header_bits=file.header_bits,
+        preamble_bytes=len(file.to_bytes()) - file.size_bits // 8,
+        tokenizer=given.tokenizer,
+        vocabulary=given.vocabulary,
+        base=given.base,
+        labels=given.labels,
+        alpha=None if given.labels else file.alpha,
+        rungs=tuple(rungs),
+        spelling=_spelling(read.rungs[0]) if isinstance(read.rungs[0], CodedWords) else {},
+    )

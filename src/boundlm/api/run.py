@@ -1,0 +1,208 @@
+"""`train` and `run`: from a corpus to a model file, and on to its certificate."""
+
+import hashlib
+import json
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from boundlm.api.certify import certificate_files, open_holdout
+from boundlm.api.options import Aim, Execution, Training
+from boundlm.api.run_folder import LOG, TRAINING, Log, RunFolder, TrainingRecord
+from boundlm.codec.container import MODEL, ModelFile
+from boundlm.core.certificate.question import Question
+from boundlm.core.certificate.record import CERTIFICATE, Certificate
+from boundlm.core.certificate.sharing import SharedWork
+from boundlm.core.gate import gated
+from boundlm.corpus.reading import Reading
+from boundlm.corpus.splits import default_holdout, split
+from boundlm.corpus.store import is_store
+from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.ingest.prepare import Source, open_corpus
+from boundlm.ingest.sources import DEMO
+from boundlm.predictors.builder import Builder, given_by
+from boundlm.predictors.devices import TorchProcesses, pick_device
+from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.support.errors import InputError
+from boundlm.support.files import refuse_overwrite
+from boundlm.support.keywords import public
+from boundlm.support.processes import Processes
+from boundlm.support.progress import remark
+from boundlm.training.checkpoints import Checkpoint
+from boundlm.training.fitting import Fitting
+from boundlm.training.recipe import Recipe, load_recipe
+from boundlm.training.sampling import TrainingData
+
+
+def _recipe(training: Training, question: Question, has_labels: bool) -> Recipe:
+    has_base = training.base is not None
+    conditions = [question.unit, question.inequality, "base" * has_base, "classifier" * has_labels]
+    loaded = load_recipe(training.recipe, conditions)
+    if training.minutes is not None:
+        loaded = loaded.changed(minutes=training.minutes)
+    if training.minutes is not None or training.steps is not None:
+        loaded = loaded.changed(training=loaded.training.changed(steps=training.steps))
+    return loaded
+
+
+class _Job:
+    """Everything is opened and checked here, before the folder is touched."""
+
+    def __init__(
+        self,
+        source: Source,
+        folder: RunFolder,
+        training: Training,
+        question: Question,
+        reading: Reading,
+        processes: Processes,
+        device: torch.device,
+    ) -> None:
+        self.started, self.source, self.folder = time.monotonic(), source, folder
+        tokenizer_name, base_name, holdout = training.tokenizer, training.base, training.holdout
+        self.work = SharedWork(processes, folder.unfinished)
+        self.work.processes.meet()
+        # A bad recipe is refused before the corpus is read, which alone tells if it has labels.
+        _recipe(training, question, reading.label is not None)
+        is_raw_file = isinstance(source, str | Path) and not is_store(Path(source))
+        encoders = reading.label is not None or not is_raw_file
+        base = None if base_name is None else ModelFiles.find(str(base_name), encoders=encoders)
+        tokenizer_name = tokenizer_name or (None if base is None else base.name)
+        tokenizer = load_tokenizer(str(tokenizer_name)) if tokenizer_name else None
+        self.corpus = corpus = open_corpus(source, tokenizer, reading)
+        tokenizer = tokenizer or load_tokenizer(corpus.info.tokenizer)
+        self.builder = Builder(given_by(tokenizer, base, corpus.info.labels), device)
+        self.builder.tokenizer = tokenizer
+        if base is not None:
+            self.builder.base = base
+        if corpus.info.labels and question.unit == "token":
+            raise InputError("A classifier labels whole documents. Leave out --unit token.")
+        self.question = question
+        self.recipe = _recipe(training, question, bool(corpus.info.labels))
+        holdout = default_holdout(len(corpus)) if holdout is None else holdout
+        self.holdout = open_holdout(holdout, corpus, tokenizer, unseen=True)
+        certified, _ = split(len(corpus), self.holdout[0].documents)
+        self.data = TrainingData(corpus, certified, question.unit == "token", training.seed)
+        task = (corpus.info.sha256, self.builder.given, self.recipe, training.seed, len(certified))
+        asked = (question.unit, question.inequality)
+        self.identity = hashlib.sha256(repr((task, asked)).encode()).hexdigest()
+
+    def finished_model(self) -> ModelFile | None:
+        """The folder's model, if this very job made it."""
+        content = b""
+        if self.work.processes.leads and (path := self.folder.path / MODEL).exists():
+            record = self.folder.training_record(hashlib.sha256(path.read_bytes()).hexdigest())
+            content = path.read_bytes() if record and record.identity == self.identity else b""
+        content = self.work.processes.from_leader(content)
+        return ModelFile.from_bytes(content) if content else None
+
+    def _scored_documents(self) -> int:
+        """Distinct documents that the certificate will score, about."""
+        certified, held_out = len(self.data.documents), self.holdout[1]
+        draws = self.question.draws(certified)
+        distinct = certified if draws is None else -certified * math.expm1(-draws / certified)
+        return int(distinct) + (len(held_out) if held_out else self.holdout[0].documents)
+
+    def _model(self, resume: bool, certifies: bool) -> tuple[ModelFile, Log]:
+        folder, processes = self.folder, self.work.processes
+        if resume and not processes.agree(folder.has_checkpoint):
+            if finished := self.finished_model():
+                return finished, folder.log()
+            refuse_overwrite(folder.path / MODEL, force=False)
+        if not resume and processes.leads:
+            folder.drop_unfinished()
+        for warning in self.corpus.info.warnings:
+            remark(f"Warning: {warning}")
+        checkpoint = Checkpoint(self.work, folder.log_in_progress, self.identity, self.started)
+        if "model" not in checkpoint.arrays:
+            scored = self._scored_documents() if certifies else 0
+            fitting = Fitting(
+                self.data, self.question, self.recipe, self.builder, checkpoint, scored
+            )
+            checkpoint.finish(fitting.model_file().to_bytes())
+        return ModelFile.from_bytes(checkpoint.arrays["model"].tobytes()), checkpoint.notes["log"]
+
+    def do(self, resume: bool, certifies: bool) -> Certificate | None:
+        (file, log), certificate, folder = self._model(resume, certifies), None, self.folder
+        files: dict[str, bytes | str] = {MODEL: file.to_bytes()}
+        if certifies:
+            asked = self.corpus, self.question, self.holdout
+            report = folder.path, self.source, log
+            certificate, files = certificate_files(
+                file, self.builder, self.work, *asked, report, self.recipe.minutes
+            )
+        # Resuming what is finished must not take its certificate away.
+        if self.work.processes.leads and (certifies or folder.has_checkpoint):
+            record = TrainingRecord(
+                identity=self.identity,
+                model_sha256=file.sha256,
+                corpus_sha256=self.corpus.info.sha256,
+                held_out=self.holdout[0].documents,
+                recipe=self.recipe.model_dump(),
+                reading=self.corpus.info.reading,
+            )
+            files[LOG] = "".join(f"{json.dumps(entry)}\n" for entry in log)
+            folder.publish({**files, TRAINING: record.model_dump_json(indent=2)})
+        self.work.processes.meet()
+        return certificate
+
+
+@contextmanager
+def _job(
+    corpus: Source, out: str | Path, execution: Execution, asked: tuple[Training, Question, Reading]
+) -> Iterator[_Job]:
+    folder, device = RunFolder(Path(out)), pick_device(execution.device)
+    processes = TorchProcesses(device)
+    with folder.claimed(processes):
+        folder.check_free(CERTIFICATE, MODEL, force=execution.force, resume=execution.resume)
+        yield _Job(corpus, folder, *asked, processes, device)
+
+
+@gated
+@public
+def run(
+    corpus: Source,
+    out: str | Path,
+    *,
+    training: Training,
+    question: Question,
+    reading: Reading,
+    execution: Execution,
+) -> Certificate:
+    """Prepare, train, write `out/model.blm`, certify what it decodes to, and write the report."""
+    with _job(corpus, out, execution, (training, question, reading)) as job:
+        folder = job.folder
+        is_done = (folder.path / CERTIFICATE).exists() and not folder.unfinished.exists()
+        if execution.resume and job.work.processes.agree(is_done):
+            if job.finished_model():
+                raise InputError(f"The run in {out} is finished. Check it with `boundlm verify`.")
+            raise InputError(f"{out} holds another finished run. Replace it with --force.")
+        certificate = job.do(execution.resume, certifies=True)
+    assert certificate is not None
+    return certificate
+
+
+def demo(out: str | Path = "runs/demo", **options: Any) -> Certificate:
+    """`run` on the bundled corpus, offline."""
+    return run(DEMO, out, **options)
+
+
+@public
+def train(
+    corpus: Source,
+    out: str | Path,
+    *,
+    training: Training,
+    question: Aim,
+    reading: Reading,
+    execution: Execution,
+) -> Path:
+    """`run` as far as the model file, whose path it returns. It aims at the bound named."""
+    with _job(corpus, out, execution, (training, question, reading)) as job:
+        job.do(execution.resume, certifies=False)
+    return job.folder.path / MODEL

@@ -1,0 +1,113 @@
+"""A run's folder. Work in progress stays in a subfolder until it can replace what was there."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from boundlm.codec.container import MODEL
+from boundlm.core.certificate.record import CERTIFICATE
+from boundlm.corpus.reading import Reading
+from boundlm.support.errors import InputError
+from boundlm.support.files import refuse_overwrite, write_atomically
+from boundlm.support.folders import FolderInUseError, locked, replacing
+from boundlm.support.processes import Processes
+from boundlm.support.records import Record
+from boundlm.training.checkpoints import CHECKPOINT
+
+SCORES, REPORT, LOG, TRAINING = "scores.npz", "report.html", "training.jsonl", "training.json"
+Log = list[dict[str, Any]]
+_OF_A_CERTIFICATE = (CERTIFICATE, SCORES, REPORT)
+
+
+class TrainingRecord(Record):
+    """How a model file came about. No bound depends on it."""
+
+    format: Literal[1] = 1
+    identity: str
+    """A hash of the corpus, the recipe and the options."""
+    model_sha256: str
+    corpus_sha256: str
+    held_out: int
+    recipe: dict[str, Any]
+    reading: Reading | None = None
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def unfinished(self) -> Path:
+        return self.path / "unfinished"
+
+    @property
+    def has_checkpoint(self) -> bool:
+        """Whether the unfinished work is training's, and not only a certificate's."""
+        return (self.unfinished / CHECKPOINT).exists()
+
+    @property
+    def log_in_progress(self) -> Path:
+        """Where a user will look for it, unless that is beside an older model."""
+        return (self.unfinished if (self.path / MODEL).exists() else self.path) / LOG
+
+    @contextmanager
+    def claimed(self, processes: Processes) -> Iterator[None]:
+        """Keep other commands out. The leader holds the lock, and all share its answer."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file, but the output is a folder. Change --out.")
+        with ExitStack() as held:
+            is_ours = True
+            if processes.leads:
+                try:
+                    held.enter_context(locked(self.path))
+                except FolderInUseError:
+                    is_ours = False
+            if not processes.agree(is_ours):
+                raise FolderInUseError(self.path)
+            yield
+
+    def check_free(self, *names: str, force: bool, resume: bool) -> None:
+        """Refuse to start where one of `names`, or unfinished work, would be lost unasked."""
+        if resume and force:
+            raise InputError("--resume continues and --force starts again. Give one of them.")
+        if resume:
+            return
+        if self.unfinished.exists() and not force:
+            raise InputError(
+                f"{self.path} holds an unfinished run. Continue it with --resume, "
+                "or start again with --force."
+            )
+        for name in names:
+            refuse_overwrite(self.path / name, force)
+
+    def drop_unfinished(self) -> None:
+        shutil.rmtree(self.unfinished, ignore_errors=True)
+
+    def training_record(self, model_sha256: str) -> TrainingRecord | None:
+        """The record, if it is about this very model."""
+        try:
+            record = TrainingRecord.checked((self.path / TRAINING).read_bytes(), TRAINING)
+        except (OSError, InputError):
+            return None
+        return record if record.model_sha256 == model_sha256 else None
+
+    def log(self) -> Log:
+        try:
+            return [json.loads(line) for line in (self.path / LOG).read_bytes().splitlines()]
+        except (OSError, ValueError):
+            return []
+
+    def publish(self, files: dict[str, bytes | str]) -> None:
+        """Replace the old result with `files` in one step, and drop the unfinished work."""
+        stale = [*_OF_A_CERTIFICATE, self.unfinished.name]
+        stale += [draft.name for draft in self.path.glob(f".{LOG}.*.tmp")]
+        model = self.path / MODEL
+        if MODEL in files and not (model.is_file() and model.read_bytes() == files[MODEL]):
+            stale += [TRAINING, LOG]
+        with replacing(self.path, stale) as draft:
+            for name, content in files.items():
+                write_atomically(draft / name, content)

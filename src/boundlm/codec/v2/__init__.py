@@ -1,1 +1,0 @@
-"""Format 2, which boundlm writes."""

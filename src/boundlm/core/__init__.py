@@ -1,0 +1,1 @@
+"""Scores, losses, shares of delta, the certificate and its recomputation. NumPy only."""

@@ -1,0 +1,1 @@
+"""Models of no bits, run by the libraries that users run them in."""

@@ -1,0 +1,106 @@
+"""Reading a table's rows, and keeping count of the text that is left unread."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from boundlm.ingest.intake import BadRow, Intake, Part
+from boundlm.ingest.rows import columns
+from boundlm.ingest.rows.cells import ABSENT, Row, cell_at, count_text, folded, listed
+from boundlm.ingest.rows.columns import Columns
+from boundlm.ingest.rows.row_reader import RowReader
+from boundlm.ingest.warnings import Footer
+
+_SAMPLE_CHARACTERS = 2**24
+_PATIENCE_ROWS = 100_000
+"""A column that none of so many rows has is taken for a misspelling."""
+
+
+def documents_of(
+    rows: Iterable[tuple[int, Row]],
+    source: object,
+    unit: str,
+    intake: Intake,
+    *,
+    is_whole: bool = False,
+    footer: Footer | None = None,
+) -> Iterator[Part]:
+    """Read numbered rows. `unit` names what is numbered; `is_whole`, that all have every column."""
+    rows = iter(rows)
+    for first in rows:
+        if first[1]:
+            break
+        intake.empty_rows += 1
+    else:
+        return
+    sample, size = [first], 0
+    for number, row in islice(rows, columns.SAMPLE_ROWS):
+        sample.append((number, row))
+        size += sum(len(cell) for cell in row.values() if isinstance(cell, str | list))
+        if size > _SAMPLE_CHARACTERS:
+            break
+    names = list(dict.fromkeys(name for _, row in sample for name in row))
+    chosen = columns.choose(names, [row for _, row in sample], source, intake, is_whole=is_whole)
+    yield from Table(chosen, source, unit, intake).parts(chain(sample, rows), footer)
+
+
+class Table:
+    """Reads the chosen columns of one source."""
+
+    def __init__(self, chosen: Columns, source: object, unit: str, intake: Intake) -> None:
+        self._chosen, self._source, self._unit, self._intake = chosen, source, unit, intake
+        self._reader = RowReader(chosen, intake)
+        self._read = set(chosen.read)
+        self.others: Counter[str] = Counter()
+        """Characters of text in each field outside the chosen columns."""
+
+    def parts(
+        self, rows: Iterable[tuple[int, Row]], footer: Footer | None = None
+    ) -> Iterator[Part]:
+        text = self._chosen.text
+        unseen, names = set(text), dict[str, None]()
+        for count, (number, row) in enumerate(rows):
+            try:
+                cells = [
+                    c if type(c := row.get(name)) is str else cell_at(row, name) for name in text
+                ]
+                if unseen:
+                    unseen -= {n for n, cell in zip(text, cells, strict=True) if cell is not ABSENT}
+                    names.update(dict.fromkeys(row if len(names) < 100 else ()))
+                    if unseen and count >= _PATIENCE_ROWS:
+                        break
+                if cells[0] is ABSENT and all(cell is ABSENT for cell in cells):
+                    self._check_has_no_other_text(row)
+                part = self._reader.part(cells, row)
+            except BadRow as error:
+                self._intake.reject(f"{self._source}, {self._unit} {number}: {error}")
+                continue
+            for name in row:
+                if name not in self._read:
+                    count_text(row[name], name, self.others)
+            if footer:
+                footer.see(number, row, part is not None)
+            if part is not None:
+                yield part
+        if unseen and names:
+            raise columns.no_such_column(self._source, min(unseen), "text", list(names))
+        self._account()
+
+    def _check_has_no_other_text(self, row: Row) -> None:
+        """An absent column is an empty one, unless the row has its text under another name."""
+        fields: Counter[str] = Counter()
+        for name in row.keys() - self._read:
+            count_text(row[name], name, fields)
+        if fields.keys() - self.others.keys():
+            found = f"This row has {listed(list(fields))}."
+            raise BadRow(f"column {self._chosen.text[0]!r} is missing. {found}")
+
+    def _account(self) -> None:
+        """The guard behind all special cases: the text that was read, against the text held."""
+        starts = tuple(f"{folded(name)}." for name in self._read)
+        unread = {k: v for k, v in self.others.items() if not f"{folded(k)}.".startswith(starts)}
+        is_mostly_unread = sum(unread.values()) > self._reader.characters
+        if self._chosen.is_guessed and is_mostly_unread and not self._intake.is_recheck:
+            raise columns.which_text(self._source, [*self._chosen.text, *unread])
+        self._intake.read_characters += self._reader.characters
+        self._intake.unread_characters.update(unread)

@@ -1,0 +1,135 @@
+"""Conversations: the ways in which they are stored, and one as the text of a document."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from boundlm.corpus.limits import MAX_DEPTH, MAX_DOCUMENT_CHARACTERS
+from boundlm.ingest.intake import BadRow, Intake
+from boundlm.ingest.rows import json_values
+
+_ROLE_KEYS = ("role", "from")
+_CONTENT_KEYS = ("content", "value")
+_PART_KEYS = ("text", "value", "content")
+OTHER_TEXT_KEYS = frozenset(("text", "parts", "message"))
+_SPELLED_OUT = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
+_ROLE_KEY = re.compile(r"""["'](role|from)["']\s*:""", re.IGNORECASE)
+_STRING_OR_GAP = re.compile(r"""('(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?)|(?<=\})\s++(?=\{)""")
+_MAX_LITERAL_CHARACTERS = 2**20
+
+
+class Turn(NamedTuple):
+    role: Any
+    content: str
+    fields: dict[str, Any]
+    """Any others, such as tool calls."""
+
+
+def is_conversation(value: Any) -> bool:
+    return isinstance(value, list) and all(_has(turn, _ROLE_KEYS) for turn in value)
+
+
+def is_turn(value: Any) -> bool:
+    return _has(value, _ROLE_KEYS) and _has(value, _CONTENT_KEYS)
+
+
+def _has(value: Any, keys: tuple[str, ...]) -> bool:
+    return isinstance(value, Mapping) and any(str(key).lower() in keys for key in value)
+
+
+def is_spelled_out(text: str) -> bool:
+    """Whether a string looks like a list of turns, as a table without nested cells holds one."""
+    start = _SPELLED_OUT.match(text)
+    return bool(start and start[1] and _ROLE_KEY.search(text))
+
+
+def turns_of(value: Any, intake: Intake) -> list[Turn] | None:
+    """The turns of a cell, or None if it holds no conversation."""
+    if isinstance(value, str):
+        value = _parsed(value) if is_spelled_out(value) else None
+        # A turn that only calls a tool has no content.
+        if not (is_conversation(value) and any(map(is_turn, value))):
+            return None
+        intake.mend("Version 0.1 read a conversation that is stored as a string as raw JSON.")
+    elif is_turn(value):
+        # The `datasets` library can store a list of turns as one list per field.
+        is_by_field = all(isinstance(column, list) for column in value.values())
+        if is_by_field and len({*map(len, value.values())}) == 1:
+            value = [dict(zip(value, x, strict=True)) for x in zip(*value.values(), strict=True)]
+        else:
+            value = [value]
+    elif isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = [_parsed(item) if _SPELLED_OUT.match(item) else None for item in value]
+    return [_turn(turn, intake) for turn in value] if is_conversation(value) else None
+
+
+def render(turns: list[Turn]) -> str:
+    """Each turn as `role: content`, with a blank line between turns.
+
+    A turn's other fields follow its content as one line of JSON.
+    """
+    return "\n\n".join(
+        f"{role}: " + "\n".join(filter(None, [content, _as_json(fields) if fields else ""]))
+        for role, content, fields in turns
+    )
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """JSON's types only, and no null fields: Parquet gives every turn every key."""
+    if depth > MAX_DEPTH:
+        raise BadRow.too_deep()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item, depth + 1) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [plain(item, depth + 1) for item in value]
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def _parsed(text: str) -> Any:
+    if len(text) > MAX_DOCUMENT_CHARACTERS:
+        return None
+    try:
+        return json_values.parse(text)
+    except BadRow:
+        pass
+    if len(text) > _MAX_LITERAL_CHARACTERS:
+        return None
+    try:  # pandas writes a list into a CSV file as Python spells it, and an array without commas.
+        return ast.literal_eval(_STRING_OR_GAP.sub(lambda found: found[1] or ",", text.strip()))
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return None
+
+
+def _turn(turn: Mapping[str, Any], intake: Intake) -> Turn:
+    fields = {key.lower(): value for key, value in plain(turn).items() if value != []}
+    role = next((fields.pop(key) for key in _ROLE_KEYS if key in fields), "")
+    content = next((fields.pop(key) for key in _CONTENT_KEYS if key in fields), "")
+    parts = [_part(part, intake) for part in (content if isinstance(content, list) else [content])]
+    if not content and intake.reading.score == "all" and (keys := fields.keys() & OTHER_TEXT_KEYS):
+        _warn_of_json(f"A turn has {min(keys)!r} and no 'content'", intake)
+    return Turn(role, "\n".join(filter(None, parts)), fields)
+
+
+def _part(part: Any, intake: Intake) -> str:
+    if isinstance(part, dict) and part.get("type") == "text":
+        rest = {key: value for key, value in part.items() if key != "type" and value}
+        key = next((key for key in _PART_KEYS if key in rest), None)
+        if rest and key != "text":
+            intake.mend("Version 0.1 dropped the parts of a turn whose text is not under 'text'.")
+        part = rest.pop(key) if key else part if rest else ""
+        if key and rest:
+            intake.note(f"not read: the field {min(rest)[:40]!r} of a turn's text parts")
+    if isinstance(part, str):
+        return part
+    _warn_of_json("A part of a turn is not of the type 'text'", intake)
+    return _as_json(part)
+
+
+def _warn_of_json(cause: str, intake: Intake) -> None:
+    intake.warn("json-turns", f"{cause}, so it is read as JSON, with its keys and brackets.")
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)

@@ -1,0 +1,145 @@
+"""A phrase table in the message, as what it adds to the table under it."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from boundlm.codec.arithmetic import Decoder
+from boundlm.legacy.format1.phrase_table import PhraseTable
+from boundlm.legacy.format1.repeats import LONGEST_MATCH
+from boundlm.legacy.format1.trie import MAX_DEPTH, Trie
+from boundlm.support.errors import InputError
+
+MAX_PHRASES = 1 << 21
+_MAX_CHANGE = 1 << 12
+_FREE_STEPS, _STEPS_PER_BYTE, _STEPS_PER_PHRASE = 1 << 21, 1 << 13, 1 << 7
+
+Phrase = tuple[int, ...]
+
+
+def id_band(token: int) -> int:
+    """Tokenizers number their common tokens first, so ids of like size share statistics."""
+    return max(7, token.bit_length())
+
+
+def _weights_by_phrase(table: PhraseTable | None) -> dict[Phrase, int]:
+    if table is None:
+        return {}
+    phrases: list[Phrase] = [()]
+    for parent, token in zip(table.trie.parents[1:], table.trie.tokens[1:].tolist(), strict=True):
+        phrases.append((*phrases[parent], token))
+    return dict(zip(phrases[1:], table.weights[1:].tolist(), strict=True))
+
+
+def _followers(phrases: Iterable[Phrase]) -> defaultdict[Phrase, list[int]]:
+    followers = defaultdict(list)
+    for phrase in phrases:
+        followers[phrase[:-1]].append(phrase[-1])
+    return followers
+
+
+class _Walk:
+    """Visits the phrases by length: the weights of one length, then the new phrases of the next."""
+
+    def __init__(self, coder: Decoder, below: PhraseTable | None, vocabulary: int) -> None:
+        self.coder, self.vocabulary = coder, vocabulary
+        # An adaptive code can pack millions of phrases into a few bytes, to keep a decoder busy.
+        self.steps_left = _FREE_STEPS + _STEPS_PER_BYTE * coder.size_bytes
+        self.old = _weights_by_phrase(below)
+        self.followers = _followers(self.old)
+        self.step = 1 + coder.fixed(0, 4)
+        self.weights: dict[Phrase, int] = {}
+        self.totals: dict[Phrase, int] = {}
+
+    def weigh(self, phrase: Phrase) -> None:
+        before = self.old.get(phrase, 0)
+        context: tuple[object, ...]
+        if len(phrase) == 1:
+            context = ("token", id_band(phrase[0]), before > 0)
+        else:
+            context = ("old",) if phrase in self.old else ("new", min(len(phrase), 4))
+        change = self.coder.integer(0, context, ("sign", context))
+        if abs(change) > _MAX_CHANGE:
+            raise InputError("a phrase's weight is too large")
+        self.weights[phrase] = weight = before + change * self.step
+        suffixes = (phrase[cut:] for cut in range(1, len(phrase)))
+        self.totals[phrase] = weight + next(
+            (self.totals[s] for s in suffixes if s in self.totals), 0
+        )
+
+    def rank_tokens(self) -> None:
+        self.common = sorted(range(self.vocabulary), key=lambda token: -self.weights[token,])
+        self.place = {token: place for place, token in enumerate(self.common)}
+
+    def extend(self, phrase: Phrase) -> None:
+        """Read which tokens newly follow `phrase`, as gaps in a list of the likeliest first."""
+        present = self.followers.get(phrase, [])
+        depth, weight = min(len(phrase), 4), self.weights[phrase]
+        standing = weight.bit_length() if depth == 1 else (weight > 0) - (weight < 0)
+        context = ("count", depth, phrase in self.old, bool(present), standing)
+        count = self.coder.natural(0, context)
+        if not count:
+            return
+        logits: dict[int, int] = {}
+        for cut in reversed(range(1, len(phrase))):
+            for token in self.followers.get(phrase[cut:], []):
+                logits[token] = self.totals[(*phrase[cut:], token)]
+        listed = sorted(self.place[token] for token in {*logits, *present})
+        likely = sorted(set(logits) - set(present), key=lambda token: (-logits[token], token))
+        self.steps_left -= len(listed) + count * _STEPS_PER_PHRASE
+        if self.steps_left < 0:
+            raise InputError("a table has too many phrases for its size")
+
+        def token_at(index: int) -> int:
+            if index < len(likely):
+                return likely[index]
+            place = index - len(likely)
+            place += bisect_right(range(len(listed)), place, key=lambda i: listed[i] - i)
+            if place >= self.vocabulary:
+                raise InputError("a phrase has a token outside the vocabulary")
+            return self.common[place]
+
+        index = -1
+        for left in range(count, 0, -1):
+            gap_context = ("gap", min(depth, 3), min(left.bit_length(), 4))
+            index += 1 + self.coder.natural(0, gap_context)
+            self.followers[phrase].append(token_at(index))
+
+
+def read_phrases(coder: Decoder, below: PhraseTable | None, vocabulary: int) -> PhraseTable:
+    walk = _Walk(coder, below, vocabulary)
+    level: list[Phrase] = [(token,) for token in range(vocabulary)]
+    for phrase in level:
+        walk.weigh(phrase)
+    # The first table is token frequencies alone.
+    if below is not None:
+        walk.rank_tokens()
+        while level and len(level[0]) < MAX_DEPTH:
+            longer: list[Phrase] = []
+            for phrase in level:
+                walk.extend(phrase)
+                longer += [(*phrase, token) for token in sorted(walk.followers.get(phrase, []))]
+                if len(walk.weights) + len(longer) > MAX_PHRASES:
+                    raise InputError(f"a table has more than {MAX_PHRASES:,} phrases")
+            level = longer
+            for phrase in level:
+                walk.weigh(phrase)
+    numbers = {phrase: number for number, phrase in enumerate([(), *walk.weights])}
+    trie = Trie(
+        np.array([0, *(numbers[phrase[:-1]] for phrase in walk.weights)]),
+        np.array([0, *(phrase[-1] for phrase in walk.weights)]),
+        vocabulary,
+    )
+    weights = np.array([0, *walk.weights.values()])
+    return PhraseTable(trie, weights, _read_repeats(coder, below))
+
+
+def _read_repeats(coder: Decoder, below: PhraseTable | None) -> np.ndarray | None:
+    if below is None or not coder.flag(None):
+        return None
+    # Neighbouring match lengths change alike, so each row is coded against the one before.
+    coded = [[coder.integer(0, ("repeat", i)) for i in range(2)] for _ in range(LONGEST_MATCH)]
+    before = 0 if below.repeat_coefficients is None else below.repeat_coefficients
+    return before + np.cumsum(coded, axis=0)

@@ -1,1 +1,0 @@
-"""Hypotheses: n-gram tables, networks, and the ladder that mixes them."""

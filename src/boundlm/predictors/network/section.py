@@ -1,0 +1,113 @@
+"""A network's section: its description, then its numbers."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Self
+
+from boundlm.codec.arithmetic import Decoder, Encoder
+from boundlm.codec.message import Given, Section
+from boundlm.codec.tensors import Quantised, decode_tensor, encode_tensor
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.classifier.model import ClassifierRung, Labeller
+from boundlm.predictors.devices import exact_float32
+from boundlm.predictors.network.layout import Layout, tensor_sizes
+from boundlm.predictors.network.model import Network
+from boundlm.predictors.network.spec_code import code_spec
+from boundlm.predictors.network.specs import NetworkSpec
+from boundlm.predictors.network.transformer import scratch_sites
+from boundlm.predictors.predictor import Predictor
+from boundlm.predictors.section import Blueprint, refusing
+from boundlm.support.errors import InputError
+
+
+def write_network(encoder: Encoder, spec: NetworkSpec, tensors: Sequence[Quantised]) -> Section:
+    code_spec(encoder, spec)
+    bulk = [encode_tensor(encoder, tensor, index) for index, tensor in enumerate(tensors)]
+    return Section(encoder.finish(), b"".join(bulk))
+
+
+@dataclass(frozen=True)
+class CodedNetwork(Blueprint):
+    """A network whose numbers can be read once its backbone has given their sizes."""
+
+    spec: NetworkSpec
+    section: Section
+    given: Given
+    version: int
+    decoder: Decoder
+    """Where the numbers begin."""
+
+    @classmethod
+    def read(
+        cls,
+        decoder: Decoder,
+        section: Section,
+        given: Given,
+        below: Sequence[Blueprint],
+        version: int,
+    ) -> Self:
+        spec, networks = code_spec(decoder, None), [x for x in below if isinstance(x, cls)]
+        if spec.start in ("base", "random") and given.base is None:
+            raise InputError("a rung needs a base, and the preamble names none")
+        if spec.on_table and len(networks) == len(below):
+            raise InputError("a network builds on a table that is not there")
+        if spec.depth and not (given.labels and spec.start in ("base", "random")):
+            raise InputError("only a classifier can drop blocks, and only its base's")
+        return cls(spec, section, given, version, decoder)
+
+    @property
+    def uses_base(self) -> bool:
+        return self.spec.start in ("base", "random")
+
+    def tensors(self, sizes: Sequence[int]) -> list[Quantised]:
+        decoder, bulk, tensors = deepcopy(self.decoder), memoryview(self.section.bulk), []
+        with refusing():
+            for index, size in enumerate(sizes):
+                tensor, bulk = decode_tensor(decoder, bulk, size, index)
+                tensors.append(tensor)
+            decoder.finish()
+            if len(bulk):
+                raise InputError("a section has bytes left over")
+        return tensors
+
+    def build(self, builder: Builder, below: Sequence[Predictor]) -> Predictor | Labeller:
+        spec, classes, vocabulary = self.spec, len(self.given.labels), self.given.vocabulary
+        # The numbers are read before any weight is drawn, so that a bad section fails quickly.
+        if spec.architecture is None:
+            sites, width = builder.backbone(spec).sites, builder.backbone(spec).head.shape[1]
+        else:
+            sites = scratch_sites(spec.architecture, vocabulary, spec.context)
+            width = spec.architecture.width
+        sizes = tensor_sizes(sites, spec.parameterisation)
+        head_sizes = [classes * width, classes] if classes else []
+        values = [tensor.values() for tensor in self.tensors([*sizes, *head_sizes])]
+        backbone = builder.backbone(spec)
+        with exact_float32(builder.device):
+            layout = Layout(backbone, spec.parameterisation, spec.seed)
+            changes = layout.changes([x.to(builder.device) for x in values[: len(sizes)]])
+        tables = [rung for rung in below if not isinstance(rung, Network)]
+        opening = builder.end_of_text if self.version == 1 else builder.opening_token(spec)
+        table = tables[-1] if spec.on_table else None
+        network = Network(spec, backbone, changes, vocabulary, opening, table)
+        if classes:
+            return ClassifierRung(network, values[-2].view(classes, -1), values[-1])
+        return network
+
+    def describe(self) -> tuple[str, str]:
+        spec, shape = self.spec, self.spec.architecture
+        start = {
+            "scratch": shape and f"{shape.style}, {shape.layers} layers of width {shape.width}",
+            "base": str(self.given.base),
+            "random": f"the architecture of {self.given.base} from random weights",
+            "checkpoint": "a whole checkpoint",
+        }[spec.start]
+        parts: list[object] = [start, spec.depth and f"its first {spec.depth} blocks"]
+        parts += [spec.on_table and "on the table's logits"]
+        parts += [spec.parameterisation.roles and spec.parameterisation.label]
+        text = "; ".join(str(part) for part in parts if part)
+        if self.given.labels:
+            return "classifier", text
+        if spec.start == "base":
+            return "fine-tune" if spec.parameterisation.roles else "base", text
+        return "checkpoint" if spec.start == "checkpoint" else "network", text

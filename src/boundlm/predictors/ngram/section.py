@@ -1,0 +1,189 @@
+"""The sections that hold n-gram tables: a rung of the ladder, or the router and its experts."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from boundlm.codec.arithmetic import Coder, Decoder, Encoder
+from boundlm.codec.message import CodedExperts, Given, Section
+from boundlm.corpus.batches import Ints
+from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.cache.interpolation import Memory
+from boundlm.predictors.cache.model import WithMemory, plain
+from boundlm.predictors.cache.section import CodedMemory, code_memory, code_zipf
+from boundlm.predictors.cache.zipf import Zipf
+from boundlm.predictors.ngram.alphabet import Alphabet, alphabet_of
+from boundlm.predictors.ngram.context_tree import UNIT_NATS, Tree
+from boundlm.predictors.ngram.experts import Experts, Router, Tier
+from boundlm.predictors.ngram.table import NgramTable
+from boundlm.predictors.ngram.table_code import (
+    MAX_ITEMS,
+    DecodedTable,
+    code_style,
+    code_table,
+    items_of,
+)
+from boundlm.predictors.ngram.tree_code import Style
+from boundlm.predictors.predictor import Predictor
+from boundlm.predictors.section import Blueprint, ExpertsBlueprint, refusing
+from boundlm.support.errors import InputError
+
+MAX_PARTS = 256
+
+
+@lru_cache(maxsize=4)
+def _alphabet(tokenizer: Tokenizer | None, vocabulary: int) -> Alphabet:
+    if tokenizer is None:
+        return alphabet_of([chr(min(byte, 255)) for byte in range(vocabulary)], vocabulary - 1)
+    names = tokenizer.token_names()
+    return alphabet_of([names.get(token, "") for token in range(vocabulary)], tokenizer.end_of_text)
+
+
+def table_under(builder: Builder, below: Sequence[Predictor]) -> DecodedTable:
+    """What the next table adds to: the last table, or else the last Zipf's law, or equal odds."""
+    size, bases = builder.given.vocabulary, [plain(rung) for rung in reversed(below)]
+    for base in bases:
+        if isinstance(base, DecodedTable):
+            return base
+    alphabet = _alphabet(builder.tokenizer if builder.given.tokenizer_sha256 else None, size)
+    logits = next((base for base in bases if isinstance(base, Zipf)), Zipf(size)).log_probs
+    units = np.rint((logits - logits.max())[alphabet.token_of] / UNIT_NATS).astype(np.int64)
+    return DecodedTable.of(NgramTable.of_unigrams(alphabet, units))
+
+
+def memory_under(below: Sequence[Predictor]) -> Memory | None:
+    return next((x.memory for x in reversed(below) if isinstance(x, WithMemory)), None)
+
+
+@dataclass(frozen=True)
+class Heading:
+    """What comes before a table's tree, or before the experts."""
+
+    style: Style
+    memory_changes: Memory
+    """Added to the last memory below. If there is none, the table has none."""
+    zipf: Zipf | None = None
+    """A first rung has nothing below it, and may start from this."""
+
+
+def code_heading(coder: Coder, heading: Heading | None, vocabulary: int, is_first: bool) -> Heading:
+    style, blank = code_style(coder, heading.style if heading else None), Memory.blank(vocabulary)
+    if is_first:
+        return Heading(
+            style, blank, code_zipf(coder, heading.zipf if heading else None, Zipf(vocabulary))
+        )
+    return Heading(style, code_memory(coder, heading.memory_changes if heading else None, blank))
+
+
+def table_rung(
+    coder: Coder,
+    heading: Heading,
+    changes: Tree | None,
+    builder: Builder,
+    below: Sequence[Predictor],
+) -> Predictor:
+    """Code the tree that follows the heading. A decoder passes None."""
+    under = table_under(builder, [heading.zipf] if heading.zipf else below)
+    table, memory = code_table(coder, changes, under, heading.style), memory_under(below)
+    return table if memory is None else WithMemory(table, memory + heading.memory_changes)
+
+
+@dataclass(frozen=True)
+class CodedTable(Blueprint):
+    """A table whose tree can be read once the tokenizer has given the tokens' shapes."""
+
+    heading: Heading
+    has_memory: bool
+    decoder: Decoder
+
+    @classmethod
+    def read(
+        cls, decoder: Decoder, section: Section, given: Given, below: Sequence[Blueprint]
+    ) -> Self:
+        if given.labels or section.bulk:
+            raise InputError("an n-gram table is out of place")
+        heading = code_heading(decoder, None, given.vocabulary, is_first=not below)
+        return cls(heading, any(isinstance(rung, CodedMemory) for rung in below), decoder)
+
+    def describe(self) -> tuple[str, str]:
+        memory = ", under memory" * self.has_memory
+        if self.heading.style.contexts:
+            return "n-grams", f"weights for tokens in their contexts{memory}"
+        return "unigrams" if memory else "frequencies", f"weights for single tokens{memory}"
+
+    def build(self, builder: Builder, below: Sequence[Predictor]) -> Predictor:
+        decoder = deepcopy(self.decoder)
+        _ = table_under(builder, below)  # A wrong tokenizer is no fault of the file's.
+        with refusing():
+            rung = table_rung(decoder, self.heading, None, builder, below)
+            decoder.finish()
+        return rung
+
+
+def encode_router(heading: Heading, parts: int) -> Section:
+    encoder = Encoder()
+    encoder.fixed(parts - 1, 8)
+    code_heading(encoder, heading, heading.memory_changes.vocabulary, is_first=False)
+    return Section(encoder.finish())
+
+
+def encode_expert_rung(
+    changes: Tree, below: DecodedTable, style: Style, cuts: Ints
+) -> tuple[Section, DecodedTable]:
+    encoder = Encoder()
+    table = code_table(encoder, changes, below, style, cuts)
+    return Section(encoder.finish()), table
+
+
+def experts_of(
+    router: Router, ladders: Sequence[Sequence[NgramTable]], memory: Memory | None
+) -> Experts:
+    heights = range(1, 1 + max(map(len, ladders)))
+    tiers = [Tier(router, [ladder[:height][-1] for ladder in ladders]) for height in heights]
+    return Experts(router, [x if memory is None else WithMemory(x, memory) for x in tiers])
+
+
+@dataclass(frozen=True)
+class CodedTableExperts(ExpertsBlueprint):
+    """Each expert decodes from the trunk, the router's section and its own sections alone."""
+
+    coded: CodedExperts
+    parts: int
+    heading: Heading
+
+    @classmethod
+    def read(cls, coded: CodedExperts, given: Given) -> Self:
+        sections = [coded.router, *(x for ladder in coded.ladders for x in ladder.sections)]
+        decoder = Decoder(coded.router.coded)
+        parts = 1 + decoder.fixed(0, 8)
+        heading = code_heading(decoder, None, given.vocabulary, is_first=False)
+        decoder.finish()
+        if any(section.bulk for section in sections) or not heading.style.contexts:
+            raise InputError("its experts are not n-gram tables")
+        return cls(coded, parts, heading)
+
+    def describe(self) -> str:
+        return f"{len(self.coded.ladders)} n-gram tables, chosen by the last two tokens"
+
+    def build(self, builder: Builder, trunk: Sequence[Predictor]) -> Experts:
+        shared, memory = table_under(builder, trunk), memory_under(trunk)
+        router, ladders, items = Router.of(shared, self.parts), [], 0
+        with refusing():
+            if len(router.cuts) != len(self.coded.ladders) + 1:
+                raise InputError("its router is for another number of experts")
+            for number, coded in enumerate(self.coded.ladders):
+                ladder, cuts = [shared], router.cuts[number : number + 2]
+                for section in coded.sections:
+                    decoder = Decoder(section.coded)
+                    ladder.append(code_table(decoder, None, ladder[-1], self.heading.style, cuts))
+                    decoder.finish()
+                    ladder[-1].check()
+                    if (items := items + items_of(ladder[-1].tree)) > 2 * MAX_ITEMS:
+                        raise InputError("its experts are too large")
+                ladders.append(ladder[1:])
+        return experts_of(router, ladders, memory and memory + self.heading.memory_changes)

@@ -1,0 +1,1 @@
+"""Pretrained models as backbones, held to causality by construction."""

@@ -1,0 +1,99 @@
+"""From a mixture's scores of tokens to scores of documents, and to the census of a corpus."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from boundlm.bounds.betting import SHIFTS, Floats, softened_sum
+from boundlm.bounds.ladder import gains, partial_losses
+from boundlm.core.certificate.plan import Cost
+from boundlm.core.certificate.sharing import Arrays
+from boundlm.core.claims.charges import Charges
+from boundlm.core.claims.gains import byte_gains, document_losses, expert_gains, rung_gains
+from boundlm.core.claims.scores import TOP_K, Scores, needed
+from boundlm.core.claims.smoothed import smoothed_log2_probs
+from boundlm.core.claims.units import Unit
+from boundlm.corpus.batches import Batch, Ints
+from boundlm.corpus.store import Corpus
+from boundlm.predictors.mixture import Mixture, TokenScores
+from boundlm.predictors.predictor import Text
+
+_SECONDS_PER_SOFTENED_TOKEN = 3e-7
+
+
+def totals(batch: Batch, found: TokenScores) -> Scores:
+    """All that the gains of documents follow from."""
+    return Scores(
+        lengths=batch.scored_lengths,
+        log2_probs=batch.per_document(found.log2_probs),
+        expert_log2_probs=found.expert_log2_probs,
+        experts_used=found.experts_used,
+    )
+
+
+def with_losses(charges: Charges, batch: Batch, found: TokenScores, unit: Unit) -> Scores:
+    scores, lengths, tokens = totals(batch, found), batch.scored_lengths, found.flat_log2_probs
+    smoothed = smoothed_log2_probs(tokens[:, -1], charges.alpha, charges.vocabulary)
+    scores = replace(scores, smoothed_losses=-batch.per_document(smoothed) / lengths)
+    if not unit.is_token:
+        return replace(scores, losses=document_losses(charges, scores))
+    weights = charges.flat().weights
+    each = gains(tokens, 1, weights)
+    softened = [batch.per_document(shift * np.log1p(each / shift)) for shift in SHIFTS]
+    return replace(
+        scores,
+        losses=batch.per_document(partial_losses(tokens, 1, weights)[:, -1]) / lengths,
+        token_gains=batch.per_document(each) / lengths[:, None],
+        softened_gains=np.stack(softened, axis=2) / lengths[:, None, None],
+    )
+
+
+def score_text(mixture: Mixture, batch: Batch, unit: Unit) -> Scores:
+    found = mixture.score(Text(batch), ranked=True)
+    hits = batch.per_document(needed(found.ranks)[:, :, None] < TOP_K)
+    ends = batch.tokens == batch.tokens[-1]
+    return replace(
+        with_losses(mixture.charges, batch, found, unit),
+        ranking_hits=hits,
+        hits=hits[:, -1],
+        end_markers=batch.per_document(ends),
+        end_log2_probs=batch.per_document(ends * found.flat_log2_probs[:, -1]),
+    )
+
+
+def with_bytes(scores: Scores, corpus: Corpus, documents: Ints) -> Scores:
+    if corpus.byte_lengths is None or corpus.decodes_back is None:
+        return scores
+    lengths, decodes_back = corpus.byte_lengths[documents], corpus.decodes_back[documents]
+    return replace(scores, byte_lengths=lengths, decodes_back=decodes_back)
+
+
+def _softened_sums(values: Floats) -> Floats:
+    columns = values.reshape(len(values), -1).T
+    return np.reshape([softened_sum(column) for column in columns], (1, *values.shape[1:], -1))
+
+
+def sum_gains(mixture: Mixture, corpus: Corpus, documents: Ints) -> Arrays:
+    """One row for all the documents: their softened gains, summed, under the census's names."""
+    batch, charges = Batch.read(corpus, documents), mixture.charges
+    scores = with_bytes(totals(batch, mixture.score(Text(batch), ranked=False)), corpus, documents)
+    found = {"table_softened_means": rung_gains(charges, scores)}
+    if mixture.experts is not None and charges.experts is not None:
+        found["expert_softened_means"] = expert_gains(charges.experts, scores)
+    if corpus.info.bytes_sha256 is not None:
+        found["byte_softened_means"] = byte_gains(charges, scores)
+    return {name: _softened_sums(values) for name, values in found.items()}
+
+
+def text_costs(mixture: Mixture, unit: Unit, mean_length: float) -> tuple[Cost, list[Cost]]:
+    """What `choose_plan` asks for."""
+
+    def cost(some: Mixture, ranked: bool) -> Cost:
+        values = 2 * some.parts + len(TOP_K) * len(some.predictors) * ranked
+        if some.experts is not None and (experts := some.charges.experts) is not None:
+            values += int(min(len(experts.parts), mean_length)) * experts.tiers
+        softening = unit.is_token * some.parts * _SECONDS_PER_SOFTENED_TOKEN
+        return Cost(some.nominal_seconds(ranked) + softening, values)
+
+    counts = range(1, 1 + (0 if unit.is_token else mixture.parts))
+    return cost(mixture, True), [cost(mixture.leading(parts), False) for parts in counts]

@@ -1,0 +1,28 @@
+"""Atomic writes: a reader sees the old file or the new one, never a part."""
+
+import os
+import uuid
+from pathlib import Path
+
+from boundlm.support.errors import InputError
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Replace `path` with `content`; text is written as UTF-8."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        with draft.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def refuse_overwrite(path: Path, force: bool) -> None:
+    if path.exists() and not force:
+        raise InputError(
+            f"{path} already exists. Choose another --out, or replace it with --force."
+        )

@@ -1,0 +1,1 @@
+"""Fitting the cache and its gate."""

@@ -1,0 +1,1 @@
+"""Training a network on its loss plus the price of its bits."""

@@ -1,0 +1,248 @@
+"""What a network is trained to do: the loss of a batch, and the bound on a sample."""
+
+import math
+import time
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boundlm.codec.tensors import Quantised
+from boundlm.corpus.batches import Batch, Ints, chunks
+from boundlm.predictors.devices import has_fast_bfloat16, to_device
+from boundlm.predictors.kinds import encode_network
+from boundlm.predictors.network.backbone import Adapted, Backbone, Changes, LowRank, dense
+from boundlm.predictors.network.layout import Layout
+from boundlm.predictors.network.model import Network, opening_token
+from boundlm.predictors.network.product import has_onednn
+from boundlm.predictors.network.specs import NetworkSpec
+from boundlm.predictors.predictor import Predictor, Text
+from boundlm.training.network.cross_entropy import head_loss
+from boundlm.training.network.fast_linear import FastLinear
+from boundlm.training.network.shortlist import Shortlist
+from boundlm.training.network.table_logits import SparseLogits, TableLogits
+from boundlm.training.objective import Objective
+from boundlm.training.sampling import Pieces, TrainingData
+
+_CPU_ACTIVATIONS, _GPU_ACTIVATIONS = 1 << 23, 1 << 27
+_ONEDNN_FROM_WIDTH, _MIXED_FROM_WIDTH = 128, 256
+_MIXED_FROM_VOCABULARY = 4096
+_HIGH_FIRST_PRICE = 12.0
+"""For a network that learns everything itself, or has more numbers than the corpus has units. At a
+low price, early steps fill its message with noise that a short run never clears. On a table a low
+start did better."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    bound: float
+    price: float
+    """The loss, in bits, that one more bit of message must save."""
+
+
+class Task(ABC):
+    first_price = 0.0
+
+    def __init__(self, data: TrainingData, spec: NetworkSpec, backbone: Backbone) -> None:
+        self.data, self.spec, self.backbone = data, spec, backbone
+        self.layout = Layout(backbone, spec.parameterisation, spec.seed)
+        self.sizes = list(self.layout.sizes)
+        self.device = backbone.device
+        self.opening_token = data.corpus.info.end_of_text
+        if spec.start == "base":
+            self.opening_token = opening_token(backbone, data.vocabulary, self.opening_token)
+        self.shortlist: Shortlist | None = None
+        self.fast_bfloat16 = has_fast_bfloat16(self.device)
+
+    @abstractmethod
+    def _loss(self, adapted: Adapted, extras: Sequence[Tensor], pieces: Pieces) -> Tensor:
+        """The sum over documents, in nats. `extras` are the tensors after the layout's."""
+
+    @abstractmethod
+    def probe(self, tensors: list[Quantised]) -> Probe: ...
+
+    @abstractmethod
+    def _scorer(self) -> Callable[[Batch], object]:
+        """It scores a batch as a certificate will."""
+
+    def scoring_seconds(self, sample: Batch) -> float:
+        """Timed warm: a first batch also pays for compiling, testing and loading kernels."""
+        score = self._scorer()
+        score(self.data.sample(1, purpose=3))
+        started = time.monotonic()
+        score(sample)
+        return time.monotonic() - started
+
+    def unchanged(self) -> list[Quantised]:
+        return [Quantised.zeros(size) for size in self.sizes]
+
+    @property
+    def body_size(self) -> int:
+        return self.backbone.size - math.prod(self.backbone.head.shape)
+
+    def finish(self, tensors: list[Quantised]) -> list[Quantised]:
+        """The tensors as the message holds them."""
+        return tensors
+
+    def rung(self, tensors: Sequence[Quantised], table: Predictor | None = None) -> Network:
+        values = [tensor.values().to(self.device) for tensor in tensors[: len(self.layout.sizes)]]
+        changes = self.layout.changes(values)
+        vocabulary, opening = self.data.vocabulary, self.opening_token
+        return Network(self.spec, self.backbone, changes, vocabulary, opening, table)
+
+    def first_steps(self, relative_step: float) -> list[float]:
+        """Steps at which one number moves its matrix by `relative_step` typical weights."""
+        nudge, generator = 1e-4, torch.Generator().manual_seed(0)
+        noise = [nudge * torch.randn(size, generator=generator) for size in self.layout.sizes]
+        changes = self.layout.changes([part.to(self.device) for part in noise])
+        moves = {}
+        for site, change in changes.items():
+            weight = self.backbone.parameter(site)
+            typical = float(weight.square().mean().sqrt()) or site.shape[-1] ** -0.5
+            typical /= 4 if site.roles == ("vector",) else 1
+            moves[site] = float(dense(change).square().sum()) / (nudge * typical) ** 2
+        numbers = dict.fromkeys(self.layout.owners, 0)
+        for owner, size in zip(self.layout.owners, self.layout.sizes, strict=True):
+            numbers[owner] += size
+        return [
+            relative_step
+            * math.sqrt(numbers[site] / (moves[site] if site else sum(moves.values())))
+            for site in self.layout.owners
+        ]
+
+    def features(self, adapted: Adapted, pieces: Pieces, places: Ints | None = None) -> Tensor:
+        """[places, width]. Padding goes on the right, where a causal network cannot see it."""
+        real = np.arange(pieces.lengths.max()) < pieces.lengths[:, None]
+        ids = np.zeros(real.shape, np.int64)
+        ids[real] = pieces.inputs
+        ids[pieces.offsets == 0, 0] = self.opening_token
+        # On a CPU, converting narrow activations costs more than bfloat16 saves.
+        width = self.backbone.head.shape[1]
+        pays = self.device.type != "cpu" or width >= _MIXED_FROM_WIDTH
+        mode: AbstractContextManager[object] = nullcontext()
+        if self.fast_bfloat16 and pays:
+            mode = torch.autocast(self.device.type, torch.bfloat16)
+        elif has_onednn(self.device) and width >= _ONEDNN_FROM_WIDTH:
+            mode = FastLinear()
+        with mode:
+            features = adapted.features(self.tensor(ids))
+        rows = np.flatnonzero(real)[slice(None) if places is None else places]
+        return features.flatten(0, 1).index_select(0, self.tensor(rows)).float()
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return to_device(array, self.device)
+
+    def _micro_batches(self, step: int, chosen: Ints) -> Iterator[Pieces]:
+        budget = _CPU_ACTIVATIONS if self.device.type == "cpu" else _GPU_ACTIVATIONS
+        width = self.backbone.head.shape[1]
+        per_token = max(width, self.body_size // (12 * width))
+        per_token += 0 if self.backbone.plain_head else self.data.vocabulary // 8
+        lengths = np.minimum(self.data.lengths[chosen], self.spec.context)
+        for part in chunks(lengths, max(1, budget // per_token)):
+            yield self.data.pieces(step, chosen[part], self.spec.context)
+
+    def backward(self, values: Sequence[Tensor], step: int, chosen: Ints, scale: float) -> Tensor:
+        """Send the gradient of `scale` x the documents' summed loss in bits to `values`."""
+        count = len(self.layout.sizes)
+        changes = self.layout.changes(values[:count])
+        # Micro-batches stop at these copies, so the projection runs once a step in each direction.
+        originals: list[Tensor] = []
+        copies: list[Tensor] = []
+
+        def cut(tensor: Tensor) -> Tensor:
+            originals.append(tensor)
+            copies.append(tensor.detach().requires_grad_())
+            return copies[-1]
+
+        cut_changes: Changes = {
+            site: LowRank(*map(cut, change)) if isinstance(change, LowRank) else cut(change)
+            for site, change in changes.items()
+        }
+        extras = [cut(value) for value in values[count:]]
+        total = torch.zeros((), device=self.device)
+        for pieces in self._micro_batches(step, chosen):
+            adapted = Adapted(self.backbone, cut_changes, merge=False)
+            loss = self._loss(adapted, extras, pieces) * (scale / math.log(2))
+            loss.backward()
+            total += loss.detach()
+        gradients = [torch.zeros_like(x) if x.grad is None else x.grad for x in copies]
+        torch.autograd.backward(originals, gradients)
+        return total
+
+
+class TextTask(Task):
+    def __init__(
+        self, below: Objective, spec: NetworkSpec, backbone: Backbone, table: Predictor | None
+    ) -> None:
+        super().__init__(below.data, spec, backbone)
+        self.below, self.table = below, table if spec.on_table else None
+        is_bare = spec.start != "base" and not spec.parameterisation.dimension
+        if self.table is None and (is_bare or sum(self.sizes) > self.data.units):
+            self.first_price = _HIGH_FIRST_PRICE
+
+    def objective(self, tensors: list[Quantised]) -> Objective:
+        section = encode_network(self.spec, tensors)
+        return self.below.with_rung(self.rung(tensors, self.table), section)
+
+    def probe(self, tensors: list[Quantised]) -> Probe:
+        objective = self.objective(tensors)
+        return Probe(objective.bound, objective.price())
+
+    def _scorer(self) -> Callable[[Batch], object]:
+        network = self.rung(self.unchanged(), self.table)
+        return lambda batch: network.score(Text(batch), ranked=True)
+
+    def _for_product(self, matrix: Tensor) -> Tensor:
+        matrix = matrix[: self.data.vocabulary]
+        if not self.fast_bfloat16 or len(matrix) < _MIXED_FROM_VOCABULARY:
+            return matrix
+        # A shift of all logits changes no probability, and small logits lose less in bfloat16.
+        return (matrix - matrix.mean(0)).bfloat16()
+
+    @cached_property
+    def _frozen_head(self) -> Tensor:
+        return self._for_product(self.backbone.parameter(self.backbone.head))
+
+    def _loss(self, adapted: Adapted, extras: Sequence[Tensor], pieces: Pieces) -> Tensor:
+        places = np.flatnonzero(pieces.weights)
+        features = self.features(adapted, pieces, places)
+        head, vocabulary = self.backbone.head, self.data.vocabulary
+        targets = self.tensor(pieces.tokens[places])
+        weights = self.tensor(pieces.weights[places].astype("f4"))
+        if not self.backbone.plain_head:
+            losses = torch.nn.functional.cross_entropy(
+                features[:, :vocabulary], targets, reduction="none"
+            )
+            return losses @ weights
+        changed = adapted.weights.get(head)
+        pairs = [(features, self._frozen_head if changed is None else self._for_product(changed))]
+        if (change := adapted.low_rank.get(head)) is not None:
+            pairs.append((features @ change.down.T, change.up[:vocabulary]))
+        ones = features.new_ones(len(features), 1)
+        if (bias := adapted.head_bias) is not None:
+            pairs.append((ones, bias[:vocabulary, None]))
+        if self.shortlist is None:
+            offsets = self._table_logits(pieces, places, np.arange(vocabulary))
+            return head_loss(pairs, targets, weights, offsets)
+        random = self.data.random(5, zlib.crc32(pieces.tokens.tobytes()))
+        tokens, corrections = self.shortlist.draw(pieces.tokens, random)
+        listed = self.tensor(tokens)
+        pairs = [(x, matrix.index_select(0, listed)) for x, matrix in pairs]
+        pairs.append((ones, self.tensor(corrections.astype("f4"))[:, None]))
+        return head_loss(
+            pairs,
+            torch.searchsorted(listed, targets),
+            weights,
+            self._table_logits(pieces, places, tokens),
+        )
+
+    def _table_logits(self, pieces: Pieces, places: Ints, tokens: Ints) -> TableLogits | None:
+        if self.table is None:
+            return None
+        return TableLogits(SparseLogits.of(self.table, Text(pieces), places), tokens, self.device)

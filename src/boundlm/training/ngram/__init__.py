@@ -1,0 +1,1 @@
+"""Fitting n-gram tables and experts."""

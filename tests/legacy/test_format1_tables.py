@@ -1,0 +1,93 @@
+"""Format 1's phrase tables, repeats and ranks against their definitions."""
+
+import numpy as np
+import pytest
+from brute_force import check_independence
+from format1_tables import phrase_table_of, weights_of
+from handmade import all_documents, integers, random_phrases
+from second_decoder import last_repeat, table_logits
+
+from boundlm import InputError
+from boundlm.corpus.batches import Batch
+from boundlm.legacy.format1 import phrase_table, trie
+from boundlm.legacy.format1.repeats import LONGEST_MATCH, Repeats
+from boundlm.predictors.predictor import Text
+
+VOCABULARY, END = 4, 3
+
+
+def documents(seed):
+    random = np.random.default_rng(seed)
+    drawn = [random.integers(END, size=length) for length in (0, 1, 2, 40, 0, 9, 40)]
+    marked = np.array([1, 2, 0, END, 1, 2, 1, 0])
+    return [*drawn, drawn[-1], np.tile([0, 1, 1], 8), np.zeros(14, int), marked, marked]
+
+
+def histories(texts):
+    return [(END, *ids[:cut].tolist()) for ids in texts for cut in range(len(ids) + 1)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_repeats_are_the_latest_of_the_longest_matches_within_the_document(seed):
+    texts = documents(seed)
+    found = Repeats.find(Batch.of(texts, END))
+    expected = [last_repeat(history) for history in histories(texts)]
+    assert list(zip(found.lengths, found.guesses, strict=True)) == expected
+    assert set(found.lengths) == set(range(LONGEST_MATCH + 1))
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("repeats", ["none", "tying", "any"])
+@pytest.mark.parametrize("seed", range(4))
+def test_probabilities_ranks_and_rows_against_brute_force(monkeypatch, seed, repeats, sparse):
+    if sparse:
+        monkeypatch.setattr(trie, "_DENSE_ENTRIES", 0)
+        monkeypatch.setattr(phrase_table, "_KEPT_LOGITS", 0)
+    coefficients = {
+        "none": None,
+        "tying": integers(seed, 16, 2).reshape(8, 2) * [1, 0],
+        "any": integers(seed, 16, 150).reshape(8, 2),
+    }[repeats]
+    table = phrase_table_of(
+        random_phrases(seed, VOCABULARY, 70, largest=1), VOCABULARY, coefficients
+    )
+    texts, weights = documents(seed), weights_of(table)
+    text = Text(Batch.of(texts, END))
+    places, tokens = np.arange(len(text.batch.tokens)), text.batch.tokens
+    logits = np.array([table_logits(weights, coefficients, past) for past in histories(texts)])
+    own = logits[places, tokens]
+    assert ((logits == own[:, None]).sum(axis=1) > 1).any(), "the case must have ties"
+
+    log_probs, ranks = table.score(text, ranked=True)
+    np.testing.assert_allclose(log_probs, own - np.logaddexp.reduce(logits, axis=1), atol=1e-6)
+    order = np.argsort(-logits, axis=1, kind="stable")
+    np.testing.assert_array_equal(ranks, (order == tokens[:, None]).argmax(axis=1))
+    np.testing.assert_allclose(table.logits(text, places), logits, atol=1e-5)
+
+
+@pytest.mark.parametrize("largest", [10, 400])
+@pytest.mark.parametrize("seed", range(5))
+def test_next_tokens_never_sum_to_more_than_one_even_when_normalisers_cancel(seed, largest):
+    coefficients = integers(seed, 16, largest).reshape(8, 2)
+    table = phrase_table_of(random_phrases(seed, VOCABULARY, 60, largest), VOCABULARY, coefficients)
+    text = Text(all_documents(VOCABULARY, 5))
+    states, repeats = table.contexts(text)
+    totals = sum(
+        np.exp(table.log_probs(states, repeats, np.full_like(states, token)))
+        for token in range(VOCABULARY)
+    )
+    # Adding and taking off a bonus of up to 24 nats rounds at 24 times float64's epsilon.
+    assert 0.999 < totals.max() <= 1 + 24 * np.finfo(float).eps
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_table_reads_nothing_but_its_own_documents_earlier_tokens(seed):
+    coefficients = integers(seed, 16, 30).reshape(8, 2)
+    table = phrase_table_of(random_phrases(seed, VOCABULARY, 60), VOCABULARY, coefficients)
+    check_independence(table, VOCABULARY, list(integers(seed, 30, 1) + 1), seed=seed)
+
+
+def test_a_logit_that_could_overflow_is_refused():
+    table = phrase_table_of({(0,): 2000, (1, 0): 2000}, VOCABULARY)
+    with pytest.raises(InputError, match="beyond 256 nats"):
+        table.score(Text(all_documents(VOCABULARY, 1)), ranked=False)
