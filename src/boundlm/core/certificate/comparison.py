@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from boundlm.core.certificate import assumptions
-from boundlm.core.certificate.fields import Proved
+from boundlm.core.certificate.fields import Part, Proved
 from boundlm.core.certificate.issuing import draw, seed_of
 from boundlm.core.certificate.outcome import Outcome, outcome
 from boundlm.core.certificate.plan import Cost, Plan, choose_plan
 from boundlm.core.certificate.question import Question
-from boundlm.core.certificate.record import Claim, CorpusSummary, ModelSummary
+from boundlm.core.certificate.record import Claim, CorpusSummary, ModelSummary, Typical
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Setting
 from boundlm.core.claims.gains import BYTE_VOCABULARY
@@ -30,8 +30,15 @@ from boundlm.predictors.subject import TextSubject
 from boundlm.support.errors import InputError
 
 
+class Agreement(Part):
+    """A document's share of scored positions at which both models rank the same token first."""
+
+    lower: Proved[float]
+    empirical: Proved[float]
+
+
 class Comparison(Outcome, Claim):
-    """With probability `1 - delta`, `difference` and `wins` hold, under `assumptions`."""
+    """With probability `1 - delta`, all of its bounds hold, under `assumptions`."""
 
     kind: Proved[Literal["comparison"]]
     models: Proved[tuple[ModelSummary, ModelSummary]]
@@ -39,6 +46,11 @@ class Comparison(Outcome, Claim):
     """The same documents in each model's tokens."""
     losses: Proved[tuple[float, float]]
     """Measured. Only a document that a model's tokens cannot spell is capped here."""
+    counts_end: Proved[bool | None] = None
+    """Whether the losses include the end marker. In format 2 they always do."""
+    agreement: Proved[Agreement | None] = None
+    kl: Proved[Typical | None] = None
+    """A document's mean of `sum p_B log2(p_B / p_A)`. Its `empirical` is over all documents."""
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,34 @@
-"""What a paired comparison proves, whoever gave the scores."""
+"""What paired scores prove, whoever gave them."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
+import numpy as np
+
+from boundlm.bounds.betting import Floats
+from boundlm.bounds.gaffke import draws_needed, typical_interval
 from boundlm.bounds.rounding import round_down, round_up
 from boundlm.core.certificate.fields import Informative, Part, Proved
-from boundlm.core.claims.paired import Shortfall
-from boundlm.core.claims.sample import Sample
+from boundlm.core.certificate.record import Improvement, Typical
+from boundlm.core.claims.asked import Lines
+from boundlm.core.claims.paired import Shortfall, paired_losses, paired_shares
+from boundlm.core.claims.sample import GaffkeSample, Sample
+from boundlm.core.claims.scores import Scores, needed
 
 Side = Literal["A", "B"]
+Verdict = Side | Literal["undecided"]
 
 
 class Interval(Part):
     lower: Proved[float]
     upper: Proved[float]
     empirical: Proved[float]
+    deviation: Informative[float | None] = None
+    """The standard deviation over the documents, for forecasts."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return "A" if self.lower > 0 else "B" if self.upper < 0 else "undecided"
 
 
 class Difference(Interval):
@@ -31,40 +46,98 @@ class Wins(Part):
     empirical: Proved[float]
 
 
+def _decided(difference: Difference, wins: Mapping[Side, Wins]) -> dict[str, Any]:
+    most = next((side for side, won in wins.items() if won.lower > 0.5), None)
+    return {"verdict": difference.verdict, "wins_most": most}
+
+
 class Outcome(Part):
     difference: Proved[Difference]
+    typical: Proved[Typical | None] = None
+    """The difference on typical documents. Absent where bits are charged."""
     wins: Proved[dict[Side, Wins]]
-    verdict: Proved[Side | Literal["undecided"]]
+    verdict: Proved[Verdict]
     """Which is proved better on average."""
     wins_most: Proved[Side | None]
     """Which is proved better on more than half of all documents."""
     documents_needed: Informative[int | None]
     """If undecided: about how many documents like these would decide. It is a forecast."""
 
+    def decided(self) -> dict[str, Any]:
+        return _decided(self.difference, self.wins)
+
+
+def typical_of(
+    values: Floats, shares: Mapping[str, float], line: str = "typical"
+) -> Typical | None:
+    if line not in shares or len(values) < 3 or not np.isfinite(values).all():
+        return None
+    lower, upper, left_out = typical_interval(values, shares[line] / 2, shares[f"{line}_left_out"])
+    return Typical(
+        lower=round_down(lower),
+        upper=round_up(upper),
+        left_out=round_up(left_out),
+        empirical=np.sort(values)[1:-1].mean(),
+    )
+
+
+def pair_of(losses: Floats) -> GaffkeSample:
+    """From a row for each document, with A's loss and B's."""
+    return GaffkeSample.of(Scores(np.ones(len(losses)), rival_losses=losses))
+
+
+def lead_of(sample: Sample, cap: float, end_delta: float, bits: int) -> Interval:
+    """By how much A's capped loss is below B's."""
+    behind, ahead = (Shortfall(end_delta, bits, side, cap) for side in (0, 1))
+    leads = ahead.values(sample.scores)
+    return Interval(
+        lower=round_down(-behind.decompose(sample).bound),
+        upper=round_up(ahead.decompose(sample).bound),
+        empirical=leads.mean(),
+        deviation=leads.std(),
+    )
+
+
+def outcome_of(
+    losses: Floats, cap: float, unit: str, delta: float, bits: int = 0, kind: str = "scores"
+) -> Outcome:
+    """`losses` has a row for each independent document: A's and B's, from 0, and capped here."""
+    kind, sample = "charged" if bits else kind, pair_of(losses)
+    shares, lines = paired_shares(kind, delta), paired_losses(delta, bits, cap, kind)
+    lead = lead_of(sample, cap, shares["shortfall_a"], bits)
+    difference, wins = Difference(**dict(lead), unit=unit, cap=cap), dict[Side, Wins]()
+    wins["A"], wins["B"] = (
+        Wins(
+            lower=round_down(1 - line.decompose(sample).bound),
+            empirical=1 - line.values(sample.scores).mean(),
+        )
+        for line in (lines["no_win_a"], lines["no_win_b"])
+    )
+    forecast = abs(lead.empirical), lead.deviation or 0, -cap, 0, shares["shortfall_a"], bits
+    return Outcome(
+        difference=difference,
+        typical=typical_of(lines["shortfall_b"].values(sample.scores), shares),
+        wins=wins,
+        documents_needed=draws_needed(*forecast) if lead.verdict == "undecided" else None,
+        **_decided(difference, wins),
+    )
+
+
+def improvement_of(lines: Lines, sample: Sample) -> Improvement | None:
+    """Of a model of no bits over its base, from `engine_lines`."""
+    if not isinstance(shortfall := lines.over_base, Shortfall):
+        return None
+    gains = -shortfall.values(sample.scores)
+    return Improvement(
+        bound=round_down(-shortfall.decompose(sample).bound),
+        empirical=gains.mean(),
+        base_loss=needed(sample.scores.rival_losses)[:, 1].mean(),
+        cap=shortfall.cap,
+        typical=typical_of(gains, lines.shares),
+    )
+
 
 def outcome(losses: dict[str, Any], sample: Sample, unit: str) -> dict[str, Any]:
-    """The fields of `Outcome`, from `paired_losses`."""
-    bounds = {name: loss.decompose(sample).bound for name, loss in losses.items()}
-    means = {name: float(sample.mean(loss.values(sample.scores))) for name, loss in losses.items()}
-    ahead: Shortfall = losses["shortfall_a" if means["shortfall_a"] < 0 else "shortfall_b"]
-    difference = Difference(
-        lower=round_down(-bounds["shortfall_a"]),
-        upper=round_up(bounds["shortfall_b"]),
-        empirical=means["shortfall_b"],
-        unit=unit,
-        cap=ahead.cap,
-    )
-    wins = {
-        side: Wins(lower=round_down(1 - bounds[name]), empirical=1 - means[name])
-        for side, name in (("A", "no_win_a"), ("B", "no_win_b"))
-    }
-    verdict = "A" if difference.lower > 0 else "B" if difference.upper < 0 else "undecided"
-    return {
-        "difference": difference,
-        "wins": wins,
-        "verdict": verdict,
-        "wins_most": next((side for side, won in wins.items() if won.lower > 0.5), None),
-        "documents_needed": ahead.documents_needed(sample.scores)
-        if verdict == "undecided"
-        else None,
-    }
+    line = losses["shortfall_a"]
+    pair, delta = needed(sample.scores.rival_losses), line.delta / 0.4
+    return {k: v for k, v in outcome_of(pair, line.cap, unit, delta, line.bits) if k != "typical"}

@@ -10,7 +10,7 @@ import numpy as np
 MAX_TIERS = 4
 
 
-class Ranking(NamedTuple):
+class RankedRung(NamedTuple):
     """A rung's own order of the next tokens or, with a tier, that of the experts on it."""
 
     rung: int
@@ -68,12 +68,14 @@ class Charges:
         return len(self.rung_bits) if self.experts is None else self.experts.trunk_rungs
 
     @property
-    def rankings(self) -> list[Ranking]:
+    def rankings(self) -> list[RankedRung]:
         """In the order of the message, so the last is charged all of it."""
-        found = [Ranking(rung, None, bits) for rung, bits in enumerate(self.rung_bits, 1)]
+        found = [RankedRung(rung, None, bits) for rung, bits in enumerate(self.rung_bits, 1)]
         if (experts := self.experts) is not None:
             trunk, tiers = experts.trunk_rungs, range(1, experts.tiers + 1)
-            found[trunk:trunk] = [Ranking(trunk, tier, experts.tier_bits(tier)) for tier in tiers]
+            found[trunk:trunk] = [
+                RankedRung(trunk, tier, experts.tier_bits(tier)) for tier in tiers
+            ]
         return found
 
     @property

@@ -11,9 +11,7 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 from boundlm.bounds.ladder import gains, partial_losses
 from boundlm.core.claims.charges import Charges, ExpertCharges
-from boundlm.core.claims.scores import Scores, needed
-
-BYTE_VOCABULARY = 257
+from boundlm.core.claims.scores import BYTE_VOCABULARY, Scores, needed
 
 
 def _expert_sums(experts: ExpertCharges, scores: Scores) -> Floats:

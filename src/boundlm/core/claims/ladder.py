@@ -56,6 +56,7 @@ class Ladder(Loss):
 
     charges: Charges
     shares: Shares
+    is_ladder = True
     _rung_terms: dict[Sample, list[Term]] = field(default_factory=dict)
     _expert_terms: dict[Sample, list[list[Term]]] = field(default_factory=dict)
 

@@ -1,11 +1,10 @@
-"""Which lines a certificate has, and how they share delta. A new loss gets its row here."""
+"""The lines of a model file, and how they share delta. A new loss gets its row here."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 
-from boundlm.core.claims.charges import Charges, Ranking
+from boundlm.core.claims.asked import Asked, Lines
+from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.errors import ClassError, ExactMatchError, LabelError, TopKError
-from boundlm.core.claims.inequalities import Inequality
 from boundlm.core.claims.ladder import ByteLadder, Ladder, OverBase, Shares, TokenLadder
 from boundlm.core.claims.loss import Loss
 from boundlm.core.claims.scores import TOP_K
@@ -32,34 +31,6 @@ _SIXTEENTHS = {
 
 def shares_of(kind: str, delta: float) -> dict[str, float]:
     return {name: delta * count / 16 for name, count in _SIXTEENTHS[kind].items()}
-
-
-@dataclass(frozen=True)
-class Asked:
-    """All that decides a certificate's lines, apart from the model."""
-
-    unit: Unit
-    inequality: Inequality
-    delta: float
-    has_marks: bool = False
-    has_byte_lengths: bool = False
-    """Whether the tokens are not bytes, and the text's length in bytes is known."""
-
-
-@dataclass(frozen=True)
-class Lines:
-    shares: Mapping[str, float]
-    plain: Mapping[str, Loss] = field(default_factory=dict)
-    ranked: Mapping[str, Sequence[Loss]] = field(default_factory=dict)
-    """One loss per ranking, ending with the top one."""
-    over_base: Loss | None = None
-    by_class: Mapping[str, Loss] = field(default_factory=dict)
-    rankings: Sequence[Ranking] = ()
-
-    @property
-    def ladder(self) -> Ladder | None:
-        loss = self.plain.get("bits_per_token")
-        return loss if isinstance(loss, Ladder) else None
 
 
 def ladder_for(unit: Unit, charges: Charges, shares: Shares) -> Ladder:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from boundlm.bounds.betting import Evidence, Floats
-from boundlm.core.claims.sample import Sample
+from boundlm.core.claims.sample import GaffkeEvidence, Sample
 from boundlm.core.claims.scores import Scores
 
 
@@ -13,7 +13,7 @@ from boundlm.core.claims.scores import Scores
 class Term:
     """A non-negative quantity whose mean is bounded from below: one use of the inequality."""
 
-    evidence: Evidence
+    evidence: Evidence | GaffkeEvidence
     bits: int
     factor: float = 1.0
 
@@ -46,6 +46,7 @@ class Loss(ABC):
     """What a blind guess scores."""
     least: float = 0.0
     """No value is lower."""
+    is_ladder = False
 
     @abstractmethod
     def values(self, scores: Scores) -> Floats:

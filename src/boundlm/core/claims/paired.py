@@ -1,15 +1,25 @@
 """Two models on the same documents: which has the lower loss, by how much, and how often."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from boundlm.bounds.betting import Evidence, Floats, softened_sum
-from boundlm.core.claims.loss import BoundedLoss
+from boundlm.bounds.betting import Floats
+from boundlm.core.claims.loss import BoundedLoss, Loss
 from boundlm.core.claims.scores import Scores, needed
 
-_MOST_DOCUMENTS = 10**12
+# In hundredths of delta, by the kind of question. `typical` and `kl` are for both of their ends.
+_HUNDREDTHS = {
+    "models": {
+        **{"shortfall_a": 26, "shortfall_b": 26, "no_win_a": 3, "no_win_b": 3},
+        **{"typical": 28, "typical_left_out": 2, "agreement": 4, "kl": 6, "kl_left_out": 2},
+    },
+    "scores": {
+        **{"shortfall_a": 40, "shortfall_b": 40, "no_win_a": 3, "no_win_b": 3},
+        **{"typical": 12, "typical_left_out": 2},
+    },
+    "charged": {"shortfall_a": 45, "shortfall_b": 45, "no_win_a": 5, "no_win_b": 5},
+}
 
 
 @dataclass(eq=False)
@@ -29,17 +39,6 @@ class Shortfall(BoundedLoss):
         capped = needed(scores.rival_losses).clip(0, self.cap)
         return capped[:, self.side] - capped[:, 1 - self.side]
 
-    def documents_needed(self, scores: Scores) -> int | None:
-        """About how many documents like these would prove this side better. It is a forecast."""
-        margins = self.cap - self.values(scores)
-        softened, documents = softened_sum(margins) / len(margins), 2.0
-        while (
-            Evidence.of_all(softened, int(documents), self.delta).lower_bound(self.bits) <= self.cap
-        ):
-            if (documents := math.ceil(1.05 * documents)) > _MOST_DOCUMENTS:
-                return None
-        return int(documents)
-
 
 @dataclass(eq=False)
 class NoWin(BoundedLoss):
@@ -55,11 +54,16 @@ class NoWin(BoundedLoss):
         return np.logical_not(losses[:, self.side] < losses[:, 1 - self.side]).astype(float)
 
 
-def paired_losses(delta: float, bits: int, cap: float) -> dict[str, BoundedLoss]:
-    """The four lines of a comparison of A with B, on a quarter of delta each."""
+def paired_shares(kind: str, delta: float) -> dict[str, float]:
+    return {name: delta * count / 100 for name, count in _HUNDREDTHS[kind].items()}
+
+
+def paired_losses(delta: float, bits: int, cap: float, kind: str = "scores") -> dict[str, Loss]:
+    """The lines of a comparison of A with B that are means over all documents."""
+    shares = paired_shares(kind, delta)
     return {
-        "shortfall_a": Shortfall(delta / 4, bits, 0, cap),
-        "shortfall_b": Shortfall(delta / 4, bits, 1, cap),
-        "no_win_a": NoWin(delta / 4, bits, 0),
-        "no_win_b": NoWin(delta / 4, bits, 1),
+        "shortfall_a": Shortfall(shares["shortfall_a"], bits, 0, cap),
+        "shortfall_b": Shortfall(shares["shortfall_b"], bits, 1, cap),
+        "no_win_a": NoWin(shares["no_win_a"], bits, 0),
+        "no_win_b": NoWin(shares["no_win_b"], bits, 1),
     }

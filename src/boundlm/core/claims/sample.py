@@ -1,16 +1,37 @@
 """Scores, and how they stand to the units that a claim is about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
 from boundlm.bounds.betting import Evidence, Floats, soften, softened_sum
+from boundlm.bounds.gaffke import gaffke_lower_bound
 from boundlm.core.claims.scores import Census, Scores
-from boundlm.core.claims.units import Unit
+from boundlm.core.claims.units import UNITS, Unit
+
+
+@dataclass(frozen=True, eq=False)
+class GaffkeEvidence:
+    """What independent non-negative values say about their mean."""
+
+    values: Floats
+    delta: float
+    _bounds: dict[float, float] = field(default_factory=dict)
+
+    def without_subsampling(self) -> Self:
+        return self
+
+    def lower_bound(self, bits: float) -> float:
+        if bits not in self._bounds:
+            self._bounds[bits] = gaffke_lower_bound(self.values, 0, self.delta, bits)
+        return self._bounds[bits]
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """Its means are bounded by betting, which allows tokens, repeats and any number of draws."""
+
     scores: Scores
     census: Census
     unit: Unit
@@ -25,12 +46,14 @@ class Sample:
         weights = None if self.is_drawn else self.unit.weights(self.scores.lengths)
         return np.average(values, axis=0, weights=weights)
 
-    def of_census(self, softened_mean: Floats, delta: float) -> Evidence:
+    def _for_messages(self, delta: float) -> float:
         """The model decides what is cheap enough to score in full, so the draws keep their half."""
-        halved = self.asked_draws is not None
-        return Evidence.of_all(softened_mean, self.units, delta / 2 if halved else delta)
+        return delta if self.asked_draws is None else delta / 2
 
-    def evidence(self, values: Floats, delta: float) -> Evidence:
+    def of_census(self, softened_mean: Floats, delta: float) -> Evidence:
+        return Evidence.of_all(softened_mean, self.units, self._for_messages(delta))
+
+    def evidence(self, values: Floats, delta: float) -> Evidence | GaffkeEvidence:
         """From one value per row, or from a row of 64 that were softened token by token."""
         if self.is_drawn:
             return Evidence.of_draws(
@@ -38,3 +61,20 @@ class Sample:
             )
         softened = softened_sum(values) / len(values) if values.ndim == 1 else self.mean(values)
         return self.of_census(softened, delta)
+
+
+class GaffkeSample(Sample):
+    """Documents that are scored once each get Gaffke's bound.
+
+    It fails wherever the betting bound does, so the choice between them needs no share.
+    """
+
+    def evidence(self, values: Floats, delta: float) -> Evidence | GaffkeEvidence:
+        if self.is_drawn or self.unit.is_token:
+            return super().evidence(values, delta)
+        return GaffkeEvidence(values, self._for_messages(delta))
+
+    @classmethod
+    def of(cls, scores: Scores) -> Self:
+        """Rows that are independent draws from the source, in a number that the question fixed."""
+        return cls(scores, Census(), UNITS["document"], len(scores.lengths))

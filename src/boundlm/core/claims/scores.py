@@ -12,6 +12,7 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 
 TOP_K = (1, 10, 100)
+BYTE_VOCABULARY = 257
 
 
 @dataclass(frozen=True)
