@@ -2,25 +2,49 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from boundlm.api.options import Execution
 from boundlm.codec.container import MODEL
 from boundlm.core.certificate.record import CERTIFICATE
 from boundlm.corpus.reading import Reading
 from boundlm.support.errors import InputError
 from boundlm.support.files import refuse_overwrite, write_atomically
 from boundlm.support.folders import FolderInUseError, locked, replacing
+from boundlm.support.output import OutputFolder, output_folder
+from boundlm.support.ownership import UNFINISHED
 from boundlm.support.processes import Processes
 from boundlm.support.records import Record
-from boundlm.training.checkpoints import CHECKPOINT
 
 SCORES, REPORT, LOG, TRAINING = "scores.npz", "report.html", "training.jsonl", "training.json"
+CHECKPOINT = "checkpoint.npz"
 Log = list[dict[str, Any]]
 _OF_A_CERTIFICATE = (CERTIFICATE, SCORES, REPORT)
+
+
+@contextmanager
+def result_folder(
+    out: str | Path | None,
+    execution: Execution,
+    inputs: Iterable[object],
+    processes: Processes | None = None,
+) -> Iterator[OutputFolder | None]:
+    """For a claim about models that lie elsewhere. A compared model file is copied as `?.blm`."""
+    if out is None:
+        yield None
+        return
+    if Path(out, MODEL).exists() or Path(out, UNFINISHED, CHECKPOINT).exists():
+        raise InputError(f"{out} holds a model of its own. Choose another --out.")
+    names = (CERTIFICATE, SCORES, REPORT, "?.blm", UNFINISHED)
+    force, resume = execution.force, execution.resume
+    with output_folder(
+        out, names, force=force, resume=resume, inputs=inputs, processes=processes
+    ) as folder:
+        yield folder
 
 
 class TrainingRecord(Record):

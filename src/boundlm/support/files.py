@@ -17,6 +17,9 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        error.filename = str(path)  # A failed write names no file, and so no disk.
+        raise
     finally:
         draft.unlink(missing_ok=True)
 
