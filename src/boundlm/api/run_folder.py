@@ -32,6 +32,7 @@ def result_folder(
     execution: Execution,
     inputs: Iterable[object],
     processes: Processes | None = None,
+    also: tuple[str, ...] = (),
 ) -> Iterator[OutputFolder | None]:
     """For a claim about models that lie elsewhere. A compared model file is copied as `?.blm`."""
     if out is None:
@@ -39,7 +40,7 @@ def result_folder(
         return
     if Path(out, MODEL).exists() or Path(out, UNFINISHED, CHECKPOINT).exists():
         raise InputError(f"{out} holds a model of its own. Choose another --out.")
-    names = (CERTIFICATE, SCORES, REPORT, "?.blm", UNFINISHED)
+    names = (CERTIFICATE, SCORES, REPORT, "?.blm", UNFINISHED, *also)
     force, resume = execution.force, execution.resume
     with output_folder(
         out, names, force=force, resume=resume, inputs=inputs, processes=processes
