@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from boundlm.bounds.checks import check_at_least, check_delta
+from boundlm.bounds.checks import as_numbers, check_at_least, check_delta
 from boundlm.support.errors import InputError
 
 Floats = NDArray[np.float64]
@@ -105,7 +105,7 @@ def mean_lower_bound(
     It holds at once for all models, each charged the `bits` of its prefix-free message. If the
     values were drawn with replacement from a larger set, `population` is that set's size.
     """
-    numbers = np.asarray(values, dtype=np.float64)
+    numbers = as_numbers(values)
     total = softened_sum(numbers)
     if population is None:
         return Evidence.of_all(total / len(numbers), len(numbers), delta).lower_bound(bits)

@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from boundlm.support.errors import InputError
 
 
@@ -13,3 +16,8 @@ def check_delta(delta: float) -> None:
 def check_at_least(name: str, value: float, least: float) -> None:
     if not (math.isfinite(value) and value >= least):
         raise InputError(f"{name} must be a finite number of at least {least}, not {value}.")
+
+
+def as_numbers(values: ArrayLike) -> NDArray[np.float64]:
+    """A masked entry becomes NaN, which every bound refuses."""
+    return np.ma.asarray(values, dtype=np.float64).filled(np.nan)

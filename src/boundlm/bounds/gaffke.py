@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from boundlm.bounds.betting import Floats
-from boundlm.bounds.checks import check_at_least, check_delta
+from boundlm.bounds.checks import as_numbers, check_at_least, check_delta
 from boundlm.support.errors import InputError
 
 _MOST_NODES = 4096
@@ -103,7 +103,7 @@ def gaffke_lower_bound(
 
     It holds at once for all models, each charged the `bits` of its prefix-free message.
     """
-    log_delta, excess = _log_delta(delta, bits), np.asarray(values, dtype=np.float64) - least
+    log_delta, excess = _log_delta(delta, bits), as_numbers(values) - least
     if not (excess.ndim == 1 and excess.size and 0 <= excess.min() <= excess.max() < math.inf):
         raise InputError("The values must be a non-empty list of finite numbers in their range.")
     knots, counts = np.unique(np.append(excess, 0), return_counts=True)
@@ -115,7 +115,7 @@ def gaffke_upper_bound(
     values: ArrayLike, most: float, delta: float = 0.05, bits: float = 0
 ) -> float:
     """The same from above. No draw can be above `most`."""
-    return 0.0 - gaffke_lower_bound(-np.asarray(values, dtype=np.float64), -most, delta, bits)
+    return 0.0 - gaffke_lower_bound(-as_numbers(values), -most, delta, bits)
 
 
 def typical_interval(
@@ -126,9 +126,9 @@ def typical_interval(
     Once some of the source's lowest and highest values are set aside, together at most the share
     `left_out`, the mean of the rest lies in the interval.
     """
-    numbers = np.asarray(values, dtype=np.float64)
-    if numbers.ndim != 1 or len(numbers) < 3:
-        raise InputError("Typical values need a list of at least three numbers.")
+    numbers = as_numbers(values)
+    if numbers.ndim != 1 or len(numbers) < 3 or not np.isfinite(numbers).all():
+        raise InputError("Typical values need a list of at least three finite numbers.")
     ordered = np.sort(numbers)
     least, inner, most = float(ordered[0]), ordered[1:-1], float(ordered[-1])
     # What lies beyond the extremes is Beta(2, n - 1), as is the average of one 1 among n values.
