@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from boundlm.corpus import store
-from boundlm.corpus.fingerprint import Fingerprint, bytes_sha256
+from boundlm.corpus.checking import counted
 from boundlm.corpus.reading import Reading
 from boundlm.ingest.prepare import open_corpus
 from boundlm.support.errors import InputError, VerificationError
@@ -71,18 +71,15 @@ def test_marks_that_tell_a_length_for_free_are_refused(ids, marks, folder):
     ids, marks = np.array(ids, "<u2"), np.array([mark == "1" for mark in marks])
     ids.tofile(folder / store.IDS)
     marks.tofile(folder / store.MARKS)
-    found = Fingerprint()
-    found.add(ids, np.array([6, 10]), marks)
-    restate(folder, sha256=found.sha256(None, ()), scored_tokens=found.scored_tokens)
+    restate(folder, **counted(store.open_store(folder)))
     with pytest.raises(VerificationError, match="scored span"):
         open_corpus(folder, None, rehash=True)
 
 
 def test_inflated_bytes_are_found_by_decoding(folder, tokenizer):
-    corpus = open_corpus(folder, tokenizer, rehash=True)
     measured = np.array([(4, True), (200, True)], store.BYTES_TYPE)
     measured.tofile(folder / store.BYTES)
-    restate(folder, bytes_sha256=bytes_sha256(measured, corpus.info.decoder_sha256))
+    restate(folder, **counted(store.open_store(folder)))
     with pytest.raises(VerificationError, match="length in bytes"):
         open_corpus(folder, tokenizer, rehash=True)
 

@@ -1,14 +1,131 @@
-"""Recomputing from a store's arrays what its manifest says about them."""
+"""Computing from a store's arrays what its manifest says about them."""
 
-from collections.abc import Iterator
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from boundlm.corpus.fingerprint import Fingerprint, bytes_sha256
-from boundlm.corpus.store import Corpus
+from boundlm.corpus.reading import Reading, Source
+from boundlm.corpus.store import Corpus, Ints, is_store, open_store
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.support.errors import VerificationError
+from boundlm.support.errors import InputError, VerificationError
+from boundlm.support.folders import refuse_unsettled, settle
 from boundlm.support.progress import progress_bar
+
+
+def open_prepared(
+    source: Source, tokenizer: Tokenizer | None, reading: Reading, *, rehash: bool = True
+) -> Corpus | None:
+    """Open and check a prepared corpus. None if `source` is anything else.
+
+    With `rehash`, nothing that a store says of itself is trusted.
+    """
+    if isinstance(source, list | tuple) and len(source) == 1:
+        source = source[0]
+    if isinstance(source, str | os.PathLike) and source != "demo":
+        folder = Path(os.path.expanduser(source))
+        (refuse_unsettled if rehash else settle)(folder)
+        if is_store(folder):
+            source = open_store(folder, VerificationError if rehash else InputError)
+    if not isinstance(source, Corpus):
+        return None
+    info = source.info
+    own = (info.tokenizer_sha256, info.vocabulary, info.end_of_text)
+    if tokenizer and own != (tokenizer.sha256, tokenizer.size, tokenizer.end_of_text):
+        raise InputError(
+            f"This corpus was prepared with the tokenizer {info.tokenizer}, which differs from "
+            f"{tokenizer.name}. Prepare it again with --tokenizer {tokenizer.name}."
+        )
+    if rehash or source.is_prepared:
+        try:
+            check_content(source, tokenizer if rehash else None, is_thorough=rehash)
+        except VerificationError as error:
+            raise (error if rehash else InputError(f"{error} Prepare it again.")) from None
+    used, unset = dict(info.reading), dict(Reading())
+    others = [option for option, value in reading if value not in (unset[option], used[option])]
+    if reading.duplicates == "keep" and not info.copies_left_out:
+        others = [option for option in others if option != "duplicates"]
+    if others and not rehash:
+        raise InputError(
+            f"This corpus is already prepared, so --{others[0].replace('_', '-')} cannot change "
+            "it. Leave the option out, or prepare the original files with it."
+        )
+    return replace(source, info=info.with_copies(info.duplicates).changed(unapplied=tuple(others)))
+
+
+def counted(corpus: Corpus, *, counts_duplicates: bool = True) -> dict[str, Any]:
+    """The fields of `corpus.info` that follow from the arrays."""
+    ids, marks, scored = hashlib.sha256(), hashlib.sha256(), 0
+    for _, tokens in corpus.stretches():
+        ids.update(np.ascontiguousarray(corpus.tokens[tokens], "<u4").data)
+        if corpus.marks is not None:
+            marks.update(corpus.marks[tokens].tobytes())
+            scored += int(np.count_nonzero(corpus.marks[tokens]))
+    whole = hashlib.sha256(ids.digest() + _digest(corpus.offsets[1:], "<i8"))
+    if corpus.labels is not None:
+        whole.update(_digest(corpus.labels, "<i4") + json.dumps(corpus.info.labels).encode())
+    if corpus.marks is not None:
+        whole.update(b"marks" + marks.digest())
+    found = {
+        "sha256": whole.hexdigest(),
+        "documents": len(corpus.offsets) - 1,
+        "tokens": len(corpus.tokens),
+        "scored_tokens": scored or None,
+        "undecodable": 0,
+    }
+    if counts_duplicates:
+        # With 64 bits, a false duplicate among 10 million documents has a chance of 3e-6.
+        hashes = np.sort(corpus.document_hashes[:, 0])
+        found["duplicates"] = int(np.count_nonzero(hashes[1:] == hashes[:-1]))
+    if (measured := corpus.measured_bytes) is not None:
+        # Whether a text decodes back depends on the decoder, which the tokenizer's hash leaves out.
+        content = corpus.info.decoder_sha256.encode() + measured.tobytes()
+        found["bytes_sha256"] = hashlib.sha256(content).hexdigest()
+        found["undecodable"] = int(np.count_nonzero(~measured["decodes_back"]))
+    return found
+
+
+def _digest(values: np.ndarray, dtype: str) -> bytes:
+    return hashlib.sha256(values.astype(dtype).data).digest()
+
+
+def subset(corpus: Corpus, is_kept: np.ndarray) -> Corpus:
+    """Some of the documents, with their own hash and counts. Their tokens lie on disk."""
+    lengths = np.diff(corpus.offsets)
+
+    def of_tokens(values: np.ndarray) -> np.ndarray:
+        with tempfile.TemporaryFile() as file:
+            for documents, tokens in corpus.stretches():
+                file.write(values[tokens][np.repeat(is_kept[documents], lengths[documents])].data)
+            file.flush()
+            return np.memmap(file, values.dtype, "r")
+
+    part = replace(
+        corpus,
+        tokens=of_tokens(corpus.tokens),
+        offsets=np.append(0, lengths[is_kept].cumsum()),
+        labels=None if corpus.labels is None else corpus.labels[is_kept],
+        marks=None if corpus.marks is None else of_tokens(corpus.marks),
+        measured_bytes=None if corpus.measured_bytes is None else corpus.measured_bytes[is_kept],
+        origins=corpus.origins and corpus.origins._replace(places=corpus.origins.places[is_kept]),
+    )
+    return replace(part, info=corpus.info.changed(**counted(part)))
+
+
+def without(corpus: Corpus, seen: Sequence[int] | Ints) -> Corpus:
+    """The corpus less the documents that a model has seen, which `info.seen` then lists."""
+    if not (indices := sorted({*map(int, seen)})):
+        return corpus
+    if indices[0] < 0 or indices[-1] >= len(corpus) or len(indices) == len(corpus):
+        raise InputError("The documents to leave out must be some of the corpus's, and not all.")
+    rest = subset(corpus, ~np.isin(np.arange(len(corpus)), indices))
+    return replace(rest, info=rest.info.changed(seen=tuple(indices)))
 
 
 def check_content(
@@ -19,8 +136,7 @@ def check_content(
     The hashes alone find damage. An author can edit a store and hash it again, so a thorough
     check also counts the duplicates and, given the tokenizer, measures the text by decoding it.
     """
-    info, found = corpus.info, Fingerprint(counts_duplicates=is_thorough)
-    measured = corpus.measured_bytes
+    info, measured = corpus.info, corpus.measured_bytes
     with progress_bar("Checking the corpus", info.tokens) as advance:
         for documents, tokens in corpus.stretches():
             ids = np.asarray(corpus.tokens[tokens])
@@ -35,21 +151,11 @@ def check_content(
                 sizes = np.diff(spelled.cumsum()[np.searchsorted(spans, ends)], prepend=0)
                 if (stated["decodes_back"] & (stated["length"] != sizes)).any():
                     raise _altered("a document's length in bytes is not that of its text")
-            found.add(ids, ends, marks)
-            advance(found.tokens)
-    recomputed = {
-        "sha256": found.sha256(corpus.labels, info.labels),
-        "documents": found.documents,
-        "tokens": found.tokens,
-        "scored_tokens": found.scored_tokens,
-        "duplicates": found.duplicates() if is_thorough else info.duplicates,
-        "undecodable": 0 if measured is None else int(np.count_nonzero(~measured["decodes_back"])),
-    }
-    if measured is not None:
-        decoder = tokenizer.decoder_sha256 if tokenizer else info.decoder_sha256
-        recomputed["decoder_sha256"] = decoder
-        recomputed["bytes_sha256"] = bytes_sha256(measured, decoder)
-    for name, value in recomputed.items():
+            advance(tokens.stop)
+        found = counted(corpus, counts_duplicates=is_thorough)
+    if tokenizer and measured is not None:
+        found["decoder_sha256"] = tokenizer.decoder_sha256
+    for name, value in found.items():
         if value != getattr(info, name):
             raise _altered(f"its content gives {name} = {value}, not {getattr(info, name)}")
 

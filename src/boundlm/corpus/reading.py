@@ -1,15 +1,30 @@
 """The options that say how files become documents."""
 
 import io
+import os
+from collections.abc import Iterable, Sized
 from typing import Any, Literal, Self
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import (
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.support.records import Record
 
 DEFAULT_SEQUENCE_LENGTH = 1024
 FORMAT_1_FIELDS = {"text", "label", "group", "split", "separator", "sequence_length", "encoding"}
+
+Name = str | os.PathLike[str]
+Source = Name | Iterable[Any] | Sized
+"""Paths, documents, rows, a table or an open corpus."""
+
+
+class Paths(tuple[Name, ...]):
+    """Names that are paths whatever they look like, such as a command's arguments."""
 
 
 class Reading(Record):
@@ -29,8 +44,8 @@ class Reading(Record):
     """Tokens per piece for `--split sequence`, end-of-text included (default 1024)."""
     encoding: str | None = None
     """The encoding of text files (default UTF-8)."""
-    prompt: str | None = None
-    """The column that is read before the text, with one line break, and is not scored."""
+    prompt: tuple[str, ...] = ()
+    """A column that is read before the text, with a line break, and not scored. Repeatable."""
     score: Literal["all", "assistant"] = "all"
     """In conversations, score every turn, or the assistant's under the model's chat template."""
     special_tokens: bool = False
@@ -39,11 +54,13 @@ class Reading(Record):
     """Leave out malformed rows, and count them."""
     doubtful_labels: Literal["keep", "skip"] | None = None
     """Whether labels that look missing, such as NA or -1, are classes or rows to leave out."""
+    duplicates: Literal["keep", "drop"] | None = None
+    """Keep exact and near copies, or one of each (default: drop them if they exceed 5%)."""
 
     @property
     def has_marks(self) -> bool:
         """Whether some tokens may be given, and not scored."""
-        return self.prompt is not None or self.score == "assistant" or self.special_tokens
+        return bool(self.prompt) or self.score == "assistant" or self.special_tokens
 
     @property
     def piece_length(self) -> int | None:
@@ -52,11 +69,18 @@ class Reading(Record):
             return self.sequence_length or DEFAULT_SEQUENCE_LENGTH
         return None
 
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _as_columns(cls, value: Any) -> Any:
+        """Format 2 held one name."""
+        return (value,) if isinstance(value, str) else value or ()
+
     @model_serializer(mode="wrap")
     def _without_unset(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
         fields = type(self).model_fields
-        items = write(self).items()
-        return {k: v for k, v in items if k in FORMAT_1_FIELDS or v != fields[k].default}
+        kept = FORMAT_1_FIELDS | {name for name, value in self if value != fields[name].default}
+        written = {name: value for name, value in write(self).items() if name in kept}
+        return written | {"prompt": self.prompt[0]} if len(self.prompt) == 1 else written
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -1,8 +1,10 @@
-"""Which documents are held out. Only their positions decide."""
+"""Which documents are held out, and which are drawn first."""
+
+import hashlib
 
 import numpy as np
 
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.store import Corpus, Ints
 from boundlm.support.errors import InputError
 
 
@@ -10,11 +12,38 @@ def default_holdout(documents: int) -> int:
     return min(2000, documents // 20)
 
 
-def split(documents: int, holdout: int) -> tuple[Ints, Ints]:
-    """The indices of the certified documents and of the held-out ones, which are evenly spaced."""
+def shuffled(corpus: Corpus) -> Ints:
+    """All documents in an order that their content decides, and their places in the files do not.
+
+    They are sorted by their hashes, and shuffled by a seed that is the hash of that sorted list.
+    So identical documents part ways, and any stretch of the order is a sample from the source.
+    """
+    keys = corpus.document_hashes.copy()
+    if corpus.labels is not None:
+        keys[:, 1] ^= corpus.labels.astype(np.uint64)
+    if corpus.marks is not None:
+        keys[:, 1] ^= corpus.scored_lengths.astype(np.uint64)
+    ordered = np.lexsort((keys[:, 1], keys[:, 0]))
+    words = hashlib.shake_256(keys[ordered].tobytes()).digest(8 * len(ordered))
+    return ordered[np.argsort(np.frombuffer(words, "<u8"), kind="stable")]
+
+
+def split_by_content(corpus: Corpus, holdout: int) -> tuple[Ints, Ints]:
+    """The certified documents and the held-out ones, which end `shuffled`. Both are ascending."""
+    _check(len(corpus), holdout)
+    order = shuffled(corpus) if holdout else np.arange(len(corpus), dtype=np.int64)
+    return np.sort(order[: len(order) - holdout]), np.sort(order[len(order) - holdout :])
+
+
+def _check(documents: int, holdout: int) -> None:
     if not 0 <= holdout < documents:
         raise InputError(
             f"--holdout must be from 0 to {documents - 1}, as the corpus has {documents} documents."
         )
+
+
+def split(documents: int, holdout: int) -> tuple[Ints, Ints]:
+    """The indices of the certified documents and of the held-out ones, which are evenly spaced."""
+    _check(documents, holdout)
     held_out = np.arange(1, holdout + 1, dtype=np.int64) * documents // max(holdout, 1) - 1
     return np.delete(np.arange(documents, dtype=np.int64), held_out), held_out

@@ -1,11 +1,13 @@
 """The prepared corpus: a folder of flat arrays that is opened by memory mapping."""
 
+import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +20,17 @@ from boundlm.support.records import Record
 
 Ints = NDArray[np.int64]
 
-FILES = ("bytes.bin", "ids.bin", "labels.bin", "marks.bin", "offsets.bin", "store.json")
-BYTES, IDS, LABELS, MARKS, OFFSETS, MANIFEST = FILES
+BYTES, IDS, LABELS, MARKS, NAMES, OFFSETS, ORIGINS = (
+    f"{name}.bin" for name in ("bytes", "ids", "labels", "marks", "names", "offsets", "origins")
+)
+MANIFEST = "store.json"
+FILES = (BYTES, IDS, LABELS, MARKS, NAMES, OFFSETS, ORIGINS, MANIFEST)
 OFFSET_TYPE = np.dtype("<i8")
 LABEL_TYPE = np.dtype("<i4")
 MARK_TYPE = np.dtype(bool)
 BYTES_TYPE = np.dtype([("length", "<u4"), ("decodes_back", bool)])
+PLACE_TYPE = np.dtype([("file", "<i8"), ("row", "<i8"), ("id", "<i8")])
+FOOTER = "A table's last row looks like totals or a remark, and is read as a document."
 _STRETCH_TOKENS = 2**20
 
 
@@ -41,12 +48,18 @@ class CorpusInfo(Record):
     tokenizer_sha256: str
     duplicates: int = Field(default=0, ge=0)
     """Documents that repeat an earlier one. They are kept."""
+    copies_left_out: int = Field(default=0, ge=0)
+    """Exact and near copies of documents that are kept."""
+    seen: tuple[int, ...] = ()
+    """The documents that `without` left out, by their places before it did."""
     empty_rows: int = Field(default=0, ge=0)
     """Rows without text. They are skipped."""
     labels: tuple[str, ...] = ()
     """The classes, sorted."""
     reading: Reading = Reading()
     """The options as the user gave them."""
+    columns: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """The names that were read, for each role: text, prompt, label, group and mask."""
     notes: tuple[str, ...] = ()
     """What was chosen while reading."""
     warnings: tuple[str, ...] = ()
@@ -70,14 +83,50 @@ class CorpusInfo(Record):
     unapplied: tuple[str, ...] = ()
     """The fields of `reading` that a recheck dropped, as these files could not honour them."""
     mended: tuple[str, ...] = ()
-    """Sentences on what version 0.1 read differently in these files, giving another hash."""
+    """Where the reading of an earlier format, which was asked for, is wrong for these files."""
+
+    def warned(self, code: str, warning: str) -> Self:
+        if code in self.warning_codes:
+            return self
+        codes = (*self.warning_codes, code)
+        return self.changed(warnings=(*self.warnings, warning), warning_codes=codes)
+
+    def are_many(self, copies: int) -> bool:
+        """Over 5% of the documents. A handful is no sign of anything in a tiny corpus."""
+        return 20 * copies > max(self.documents, 100)
+
+    def with_copies(self, copies: int) -> Self:
+        """With a warning, if so many of its documents are too many to be copies of others."""
+        warning = (
+            f"{copies:,} of the {self.documents:,} documents are exact or near copies of others, "
+            "and are kept. Unless they repeat by chance, the claim is void."
+        )
+        return self.warned("copies-kept", warning) if self.are_many(copies) else self
 
 
 class Manifest(Record):
     """The content of store.json."""
 
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     corpus: CorpusInfo
+
+
+class Origins(NamedTuple):
+    """Where each document came from. No hash covers it, and ids are the user's own text."""
+
+    places: np.ndarray
+    """One `PLACE_TYPE` per document. A file or an id is a position in `names`."""
+    names: np.ndarray
+    """UTF-8 strings, each closed by a zero. The first is empty, and stands for none."""
+
+    def table(self, documents: Iterable[int]) -> dict[str, list[Any]]:
+        """The columns `file`, `row` and `id` of these documents."""
+        names, places = self.names.tobytes(), self.places[list(documents)]
+        spelled = {
+            key: [names[at : names.find(0, at)].decode(errors="replace") or None for at in column]
+            for key, column in (("file", places["file"].tolist()), ("id", places["id"].tolist()))
+        }
+        return {"file": spelled["file"], "row": places["row"].tolist(), "id": spelled["id"]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +145,8 @@ class Corpus:
     """One `BYTES_TYPE` per document, taken from the raw text."""
     is_prepared: bool = False
     """Whether a store was opened in place of raw files, so that how they were read is hearsay."""
+    origins: Origins | None = None
+    """None for a store of format 1 or 2."""
 
     def __len__(self) -> int:
         return self.info.documents
@@ -133,6 +184,16 @@ class Corpus:
         if self.measured_bytes is not None:
             return self.measured_bytes["decodes_back"].copy()
         return None if self.byte_lengths is None else np.ones(len(self), bool)
+
+    @cached_property
+    def document_hashes(self) -> NDArray[np.uint64]:
+        """Two words per document: the start of the SHA-256 of its ids, as they are stored."""
+        hashes = bytearray()
+        for documents, tokens in self.stretches():
+            ids = np.ascontiguousarray(self.tokens[tokens], id_type(self.info.vocabulary)).data
+            spans = pairwise([0, *(self.offsets[1:][documents] - tokens.start).tolist()])
+            hashes += b"".join([hashlib.sha256(ids[a:b]).digest()[:16] for a, b in spans])
+        return np.frombuffer(hashes, "<u8").reshape(-1, 2)
 
     def stretches(self) -> Iterator[tuple[slice, slice]]:
         """Whole documents and their tokens, about a million tokens at a time."""
@@ -176,6 +237,10 @@ def open_store(folder: Path, on_damage: type[Exception] = InputError) -> Corpus:
         labels = np.asarray(mapped(LABELS, LABEL_TYPE, info.documents)) if info.labels else None
         marks = mapped(MARKS, MARK_TYPE, info.tokens) if info.scored_tokens else None
         measured = mapped(BYTES, BYTES_TYPE, info.documents) if info.bytes_sha256 else None
+        origins = None
+        if (folder / ORIGINS).is_file():
+            names = mapped(NAMES, np.dtype(np.uint8), (folder / NAMES).stat().st_size or 1)
+            origins = Origins(mapped(ORIGINS, PLACE_TYPE, info.documents), names)
     except OSError as error:
         raise damaged(f"{error.filename}: {error.strerror}") from None
     lengths = np.diff(offsets)
@@ -188,6 +253,9 @@ def open_store(folder: Path, on_damage: type[Exception] = InputError) -> Corpus:
         raise damaged("its last token is not end-of-text")
     if measured is not None and measured["length"].min() < 1:
         raise damaged(f"{BYTES} holds a length of 0")
-    if not info.warning_codes:
-        info = info.changed(warning_codes=tuple(map(warning_code, info.warnings)))
-    return Corpus(tokens, offsets, labels, info, marks, measured)
+    codes = info.warning_codes or tuple(map(warning_code, info.warnings))
+    # Format 2 quoted the footer's cell.
+    said = (FOOTER if c == "footer" else w for c, w in zip(codes, info.warnings, strict=False))
+    name = info.name or folder.resolve().name
+    info = info.changed(warnings=tuple(said), warning_codes=codes, name=name, seen=())
+    return Corpus(tokens, offsets, labels, info, marks, measured, True, origins)

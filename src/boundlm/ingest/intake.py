@@ -66,7 +66,11 @@ class Intake:
     is_recheck: bool = False
     """The options may be meant for another spelling of the corpus, and a hash will be compared.
     So options that do not fit these files are dropped, and no question is asked about a choice."""
+    format: int = 3
+    """Of the certificate that the reading is for. Each is read as its release read it."""
     name: str | None = None
+    columns: dict[str, dict[str, None]] = field(default_factory=dict)
+    """The names that were read, in order, by role."""
     empty_rows: int = 0
     bad_rows: int = 0
     malformed_rows: int = 0
@@ -96,8 +100,13 @@ class Intake:
         self.warnings.setdefault(code, text)
 
     def mend(self, sentence: str) -> None:
-        """Record why these files had another hash in an earlier version."""
-        self.mended.add(sentence)
+        """Replaced by `mends`."""
+
+    def mends(self, since: int, wrong: str) -> bool:
+        """Whether to read as formats do `since` that one. If not, `wrong` says what is misread."""
+        if self.format < since:
+            self.mended.add(f"Version 0.{self.format} {wrong}.")
+        return self.format >= since
 
     def drops(self, option: str) -> bool:
         """Whether to go on without an option that these files cannot honour."""

@@ -8,16 +8,18 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from boundlm.corpus.reading import Name, Paths
 from boundlm.corpus.store import is_store
 from boundlm.ingest import formats, hub
 from boundlm.ingest.formats import text, token_index
 from boundlm.ingest.intake import Document, Intake, Part
 from boundlm.support.errors import InputError
 
+__all__ = ["Paths"]
+
 DEMO = "demo"
 BUNDLED = Path(__file__).parent / "bundled" / "wordnet.txt.xz"
 
-Name = str | os.PathLike[str]
 Origin = Path | str
 """A file, or the name of the bundled corpus or of a dataset."""
 
@@ -25,10 +27,6 @@ _FEW = 16
 _PATH_LIKE = re.compile(r"\S*[/\\*]\S*|\S*\.[a-z]\w{0,7}")
 _ABOUT_THE_DATA = ("readme", "license", "licence", "dataset_info", "dataset_infos", "dataset_dict")
 _NOT_TEXT = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".npy")
-
-
-class Paths(tuple[Name, ...]):
-    """Names that are paths whatever they look like, such as a command's arguments."""
 
 
 def names_in(source: Any) -> list[Name] | None:

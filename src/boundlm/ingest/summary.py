@@ -32,7 +32,8 @@ def describe(corpus: Corpus, tokenizer: Tokenizer | None) -> None:
         "documents whose tokens do not spell their text exactly": info.undecodable,
         "duplicates kept": info.duplicates,
     }
-    facts = [*info.notes, *(f"{name}: {count:,}" for name, count in counts.items() if count)]
+    read = (f"{role}: {listed(names)}" for role, names in info.columns.items())
+    facts = [*info.notes, *read, *(f"{name}: {count:,}" for name, count in counts.items() if count)]
     if facts:
         remark(f"Corpus: {'; '.join(facts)}.")
     if tokenizer is not None:

@@ -1,86 +1,74 @@
 """Writing a store, from a stream of token ids or from an open corpus."""
 
 import os
+import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from boundlm.corpus import store
-from boundlm.corpus.fingerprint import Fingerprint, bytes_sha256
+from boundlm.corpus.checking import counted
+from boundlm.corpus.store import Corpus
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.labels import Classes
-from boundlm.ingest.stream import TokenBatch
 from boundlm.ingest.summary import unread_note
+from boundlm.ingest.tokenizing.encoding import TokenBatch
 from boundlm.support.errors import InputError
-from boundlm.support.files import write_atomically
 
 
-def write_store(folder: Path, batches: Iterable[TokenBatch], intake: Intake) -> None:
-    """Write batches of whole documents into an empty folder."""
-    tokenizer, found, classes = intake.tokenizer, Fingerprint(), Classes()
-    measures = [np.empty(0, store.BYTES_TYPE)]
-    with (
-        (folder / store.IDS).open("wb") as ids,
-        (folder / store.OFFSETS).open("wb") as offsets,
-        (folder / store.MARKS).open("wb") as all_marks,
-    ):
-        offsets.write(np.zeros(1, store.OFFSET_TYPE).data)
+def collected(batches: Iterable[TokenBatch], intake: Intake) -> Corpus:
+    """Batches of whole documents as a corpus, whose tokens lie in temporary files."""
+    tokenizer, classes, dtype = intake.tokenizer, Classes(), store.id_type(intake.tokenizer.size)
+    offsets, measures = [np.zeros(1, np.int64)], [np.empty(0, store.BYTES_TYPE)]
+    with tempfile.TemporaryFile() as ids, tempfile.TemporaryFile() as marks:
         for batch in batches:
-            ends, marks = batch.ends, batch.marks
+            ends, before = batch.ends, int(offsets[-1][-1])
             if ends is None:
                 ends = np.flatnonzero(batch.ids == tokenizer.end_of_text) + 1
-            if marks is None and intake.reading.has_marks:
-                marks = np.ones(len(batch.ids), bool)
-            ids.write(np.ascontiguousarray(batch.ids, store.id_type(tokenizer.size)).data)
-            offsets.write((ends + found.tokens).astype(store.OFFSET_TYPE).data)
-            if marks is not None:
-                all_marks.write(marks.tobytes())
-            found.add(batch.ids, ends, marks)
+            offsets.append(ends + before)
+            ids.write(np.ascontiguousarray(batch.ids, dtype).data)
+            # Marks are kept from the first token that is not scored.
+            if batch.marks is not None and not batch.marks.all():
+                marks.write(b"\1" * (before - marks.tell()) + batch.marks.tobytes())
             classes.add(batch.labels)
             if batch.measured_bytes is not None:
                 measures.append(batch.measured_bytes)
-        for file in ids, offsets, all_marks:
-            _sync(file)
-    _check_enough(found.documents, intake)
-    if found.scored_tokens in (None, found.tokens):
-        found.scored_tokens = None
-        (folder / store.MARKS).unlink()
-    names, labels = classes.sorted(found.documents, intake)
-    if labels is not None:
-        write_atomically(folder / store.LABELS, labels.tobytes())
+        documents, measured = sum(map(len, offsets)) - 1, np.concatenate(measures)
+        _check_enough(documents, intake)
+        if marks.tell():
+            marks.write(b"\1" * (int(offsets[-1][-1]) - marks.tell()))
+        tokens = np.memmap(ids, dtype, "r")
+        scored = np.memmap(marks, bool, "r") if marks.tell() else None
+    names, labels = classes.sorted(documents, intake)
+    is_measured = len(measured) == documents  # Token files come without their text.
     info = store.CorpusInfo(
-        sha256=found.sha256(labels, names),
-        documents=found.documents,
-        tokens=found.tokens,
+        sha256="",
+        documents=documents,
+        tokens=len(tokens),
         vocabulary=tokenizer.size,
         end_of_text=tokenizer.end_of_text,
         tokenizer=tokenizer.name,
         tokenizer_sha256=tokenizer.sha256,
-        duplicates=found.duplicates(),
+        decoder_sha256=tokenizer.decoder_sha256 if is_measured else "",
         empty_rows=intake.empty_rows,
         labels=names,
         reading=intake.reading,
+        columns={role: tuple(read) for role, read in intake.columns.items()},
         notes=(*intake.notes, *unread_note(intake)),
         warnings=tuple(intake.warnings.values()),
         warning_codes=tuple(intake.warnings),
         name=intake.name,
-        scored_tokens=found.scored_tokens,
         unscored_documents=intake.unscored_documents,
         bad_rows=intake.bad_rows,
         unapplied=tuple(sorted(intake.unapplied)),
         mended=tuple(sorted(intake.mended)),
     )
-    # Token files come without their text.
-    if len(measured := np.concatenate(measures)) == found.documents:
-        write_atomically(folder / store.BYTES, measured.tobytes())
-        info = info.changed(
-            bytes_sha256=bytes_sha256(measured, tokenizer.decoder_sha256),
-            decoder_sha256=tokenizer.decoder_sha256,
-            undecodable=int(np.count_nonzero(~measured["decodes_back"])),
-        )
-    _write_manifest(folder, info)
+    corpus = Corpus(
+        tokens, np.concatenate(offsets), labels, info, scored, measured if is_measured else None
+    )
+    return replace(corpus, info=info.changed(**counted(corpus)))
 
 
 def _check_enough(documents: int, intake: Intake) -> None:
@@ -91,31 +79,31 @@ def _check_enough(documents: int, intake: Intake) -> None:
         )
     if not documents:
         counts = {"without text": intake.empty_rows, "without a label": intake.bad_rows}
-        counts["without an assistant's answer"] = intake.unscored_documents
+        counts["with nothing to score"] = intake.unscored_documents
         skipped = "".join(f" (rows {why}: {count:,})" for why, count in counts.items() if count)
         raise InputError(f"The corpus holds no documents{skipped}. Check the files and --text.")
 
 
-def copy_store(folder: Path, corpus: store.Corpus) -> None:
+def write_store(folder: Path, batches: Iterable[TokenBatch], intake: Intake) -> None:
+    copy_store(folder, collected(batches, intake))
+
+
+def copy_store(folder: Path, corpus: Corpus) -> None:
+    """Write a corpus into an empty folder."""
+    manifest = store.Manifest(format=3, corpus=corpus.info).model_dump_json(indent=2) + "\n"
+    places, names = corpus.origins or (None, None)
     for name, values, dtype in (
         (store.IDS, corpus.tokens, store.id_type(corpus.info.vocabulary)),
         (store.OFFSETS, corpus.offsets, store.OFFSET_TYPE),
         (store.LABELS, corpus.labels, store.LABEL_TYPE),
         (store.MARKS, corpus.marks, store.MARK_TYPE),
         (store.BYTES, corpus.measured_bytes, store.BYTES_TYPE),
+        (store.ORIGINS, places, store.PLACE_TYPE),
+        (store.NAMES, names, np.uint8),
+        (store.MANIFEST, bytearray(manifest.encode()), np.uint8),
     ):
         if values is not None:
             with (folder / name).open("wb") as file:
                 file.write(np.ascontiguousarray(values, dtype).data)
-                _sync(file)
-    _write_manifest(folder, corpus.info)
-
-
-def _sync(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file.fileno())
-
-
-def _write_manifest(folder: Path, info: store.CorpusInfo) -> None:
-    manifest = store.Manifest(format=2, corpus=info)
-    write_atomically(folder / store.MANIFEST, manifest.model_dump_json(indent=2) + "\n")
+                file.flush()
+                os.fsync(file.fileno())

@@ -48,7 +48,7 @@ def find_layout(head: str, path: Path, intake: Intake) -> Layout:
     asked = {folded(name) for name in intake.reading.text if not name.isdecimal()}
     is_numbered = bool(intake.reading.text) and not asked
     if intake.reading.prompt and not is_numbered:
-        asked.add(folded(intake.reading.prompt))
+        asked.update(map(folded, intake.reading.prompt))
     tables = {delimiter: _parse(head, delimiter) for delimiter in _DELIMITERS}
     delimiter = max(tables, key=lambda each: _regularity(tables[each]))
     rows = tables[delimiter]

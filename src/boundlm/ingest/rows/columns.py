@@ -24,7 +24,7 @@ class Columns(NamedTuple):
     text: tuple[str, ...]
     label: str | None = None
     group: str | None = None
-    prompt: str | None = None
+    prompt: tuple[str, ...] = ()
     beside: tuple[str, ...] = ()
     """Those that belong to the text: `system` and `tools` in a chat, or a mask of padding."""
     is_guessed: bool = False
@@ -32,7 +32,7 @@ class Columns(NamedTuple):
 
     @property
     def read(self) -> list[str]:
-        return [*filter(None, (*self.text, self.label, self.group, self.prompt, *self.beside))]
+        return [*filter(None, (*self.text, self.label, self.group, *self.prompt, *self.beside))]
 
 
 def choose(
@@ -52,8 +52,8 @@ def choose(
         is_field = any(folded(wanted).startswith(f"{name}.") for name in known)
         return known.get(folded(wanted), wanted if is_field else None)
 
-    def required(option: str) -> str | None:
-        if (wanted := getattr(reading, option)) is None:
+    def required(option: str, wanted: str | None) -> str | None:
+        if wanted is None:
             return None
         if (name := find(wanted)) is not None:
             return name
@@ -61,7 +61,8 @@ def choose(
             raise no_such_column(source, wanted, option, names)
         return known.get("label") if option == "label" else None
 
-    label, group, prompt = required("label"), required("group"), required("prompt")
+    label, group = required("label", reading.label), required("group", reading.group)
+    prompt = tuple(filter(None, (required("prompt", wanted) for wanted in reading.prompt)))
     text = tuple(find(wanted) or wanted for wanted in reading.text)
     if missing := [wanted for wanted in reading.text if find(wanted) is None]:
         may_come = not is_whole and len(missing) < len(text)
@@ -69,11 +70,11 @@ def choose(
             if not intake.drops("text"):
                 raise no_such_column(source, missing[0], "text", names)
             text = ()
-    others = [name for name in names if name not in (label, group, prompt)]
+    others = [name for name in names if name not in (label, group, *prompt)]
     text = text or _text_by_name(others, known)
     if is_guessed := not text:
         text = (_only_text(others, sample, source, intake),)
-    for option, name in ("label", label), ("prompt", prompt):
+    for option, name in ("label", label), *(("prompt", name) for name in prompt):
         if name is not None and any(_overlap(name, other) for other in text):
             raise InputError(f"{source}: the column {name!r} cannot be both --text and --{option}.")
     if any(_overlap(*pair) for pair in combinations(text, 2)):
@@ -83,13 +84,14 @@ def choose(
             "is far easier to predict than the column's text.",
         )
     intake.one_document_per("row")
-    intake.note(f"the text is in column {' followed by '.join(map(repr, text))}")
-    if prompt is not None:
-        intake.note(f"column {prompt!r} is given and not scored")
+    roles = {"prompt": prompt, "text": text, "label": [label], "group": [group]}
+    for role, read in roles.items():
+        for name in filter(None, read):
+            intake.columns.setdefault(role, {})[name] = None
     if [*map(folded, text)] == ["input_ids"] and "labels" in known:
         intake.note("column 'labels' is not read, so every token is scored")
     wanted = ("system", "tools") if reading.score == "assistant" else ("attention_mask",)
-    taken = {folded(name) for name in (*text, prompt)}
+    taken = {folded(name) for name in (*text, *prompt)}
     beside = tuple(name for name in wanted if name not in taken)
     return Columns(text, label, group, prompt, beside, is_guessed)
 

@@ -1,6 +1,7 @@
 """One row as one document: plain text, a prompt with its answer, a conversation, or token ids."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,10 @@ class RowReader:
             )
         return text
 
+    def _joined(self, columns: Sequence[str], row: Row) -> str:
+        """The prompt's columns, each on lines of its own. An empty one takes none."""
+        return "\n".join(filter(None, (self._text(name, cell_at(row, name)) for name in columns)))
+
     def _name(self, row: Row, column: str | None) -> str | None:
         if column is None:
             return None
@@ -75,7 +80,7 @@ class RowReader:
     def _document(self, cells: list[Any], row: Row) -> Document | None:
         chosen, intake = self._chosen, self._intake
         text = "\n".join(map(self._text, chosen.text, cells))
-        prompt = self._text(chosen.prompt, cell_at(row, chosen.prompt)) if chosen.prompt else ""
+        prompt = self._joined(chosen.prompt, row) if chosen.prompt else ""
         if not (whole := prompt + text) or whole.isspace():
             intake.empty_rows += 1
             return None
@@ -97,8 +102,16 @@ class RowReader:
         chosen, intake = self._chosen, self._intake
         system = cell_at(row, "system") if "system" in chosen.beside else None
         turns = self._turns("system", system, "system")
-        if chosen.prompt:
-            turns += self._turns(chosen.prompt, cell_at(row, chosen.prompt), "user")
+        is_typed = False  # Neighbouring columns of plain text make one turn.
+        for column in chosen.prompt:
+            role: str | None = "user"
+            if len(chosen.prompt) > 1 and folded(column) == "system":
+                role = "system"
+            new = self._turns(column, cell := cell_at(row, column), role)
+            is_plain = role == "user" and chat.turns_of(cell, intake) is None
+            if new and is_plain and is_typed:
+                new = [chat.Turn(role, f"{turns.pop().content}\n{new[0].content}", {})]
+            turns, is_typed = turns + new, is_plain if new else is_typed
         given_turns = len(turns)
         if chosen.prompt and not any(chat.turns_of(cell, intake) for cell in cells):
             answer = "\n".join(map(self._text, chosen.text, cells))
