@@ -5,7 +5,7 @@ import pytest
 from sources import markov
 
 import boundlm
-from boundlm.corpus.fingerprint import Fingerprint
+from boundlm.corpus.checking import counted
 from boundlm.corpus.store import Corpus, CorpusInfo
 
 RECIPES = ["default", "sublora", "lora", "subspace", "original"]
@@ -18,10 +18,9 @@ def noise(count):
     """Uniform bytes are not text, so they go straight into a store."""
     rows = np.random.default_rng(count).integers(256, size=(count, NOISE_BYTES + 1), dtype="u2")
     rows[:, -1] = 256
-    offsets, fingerprint = np.arange(count + 1) * (NOISE_BYTES + 1), Fingerprint()
-    fingerprint.add(rows.ravel(), offsets[1:])
+    offsets = np.arange(count + 1) * (NOISE_BYTES + 1)
     info = CorpusInfo(
-        sha256=fingerprint.sha256(None, ()),
+        sha256="",
         documents=count,
         tokens=rows.size,
         vocabulary=257,
@@ -29,6 +28,7 @@ def noise(count):
         tokenizer="bytes",
         tokenizer_sha256="",
     )
+    info = info.changed(**counted(Corpus(rows.ravel(), offsets, None, info)))
     return Corpus(rows.ravel(), offsets, None, info)
 
 

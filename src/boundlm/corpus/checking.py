@@ -15,8 +15,15 @@ from boundlm.corpus.reading import Reading, Source
 from boundlm.corpus.store import Corpus, Ints, is_store, open_store
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.support.errors import InputError, VerificationError
-from boundlm.support.folders import refuse_unsettled, settle
 from boundlm.support.progress import progress_bar
+
+
+def store_named(source: Source) -> Path | None:
+    if isinstance(source, list | tuple) and len(source) == 1:
+        source = source[0]
+    if not isinstance(source, str | os.PathLike) or source == "demo":
+        return None
+    return folder if is_store(folder := Path(os.path.expanduser(source))) else None
 
 
 def open_prepared(
@@ -26,13 +33,8 @@ def open_prepared(
 
     With `rehash`, nothing that a store says of itself is trusted.
     """
-    if isinstance(source, list | tuple) and len(source) == 1:
-        source = source[0]
-    if isinstance(source, str | os.PathLike) and source != "demo":
-        folder = Path(os.path.expanduser(source))
-        (refuse_unsettled if rehash else settle)(folder)
-        if is_store(folder):
-            source = open_store(folder, VerificationError if rehash else InputError)
+    if folder := store_named(source):
+        source = open_store(folder, VerificationError if rehash else InputError)
     if not isinstance(source, Corpus):
         return None
     info = source.info
@@ -42,7 +44,7 @@ def open_prepared(
             f"This corpus was prepared with the tokenizer {info.tokenizer}, which differs from "
             f"{tokenizer.name}. Prepare it again with --tokenizer {tokenizer.name}."
         )
-    if rehash or source.is_prepared:
+    if rehash or folder:
         try:
             check_content(source, tokenizer if rehash else None, is_thorough=rehash)
         except VerificationError as error:

@@ -24,7 +24,7 @@ BYTES, IDS, LABELS, MARKS, NAMES, OFFSETS, ORIGINS = (
     f"{name}.bin" for name in ("bytes", "ids", "labels", "marks", "names", "offsets", "origins")
 )
 MANIFEST = "store.json"
-FILES = (BYTES, IDS, LABELS, MARKS, NAMES, OFFSETS, ORIGINS, MANIFEST)
+FILES = (MANIFEST, BYTES, IDS, LABELS, MARKS, NAMES, OFFSETS, ORIGINS)
 OFFSET_TYPE = np.dtype("<i8")
 LABEL_TYPE = np.dtype("<i4")
 MARK_TYPE = np.dtype(bool)

@@ -3,12 +3,11 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from boundlm.corpus import store
-from boundlm.corpus.checking import open_prepared
+from boundlm.corpus.checking import open_prepared, store_named
 from boundlm.corpus.reading import Paths, Reading, Source
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
@@ -19,8 +18,7 @@ from boundlm.ingest.summary import describe
 from boundlm.ingest.writer import collected, copy_store
 from boundlm.support import local_copies
 from boundlm.support.errors import InputError
-from boundlm.support.files import refuse_overwrite
-from boundlm.support.folders import folder_atomically
+from boundlm.support.output import output_folder
 from boundlm.support.progress import progress_bar, remark
 
 __all__ = ["Paths", "Source", "open_corpus"]
@@ -43,10 +41,12 @@ def open_corpus(
     that a store says of itself is trusted, and options that do not fit the files are dropped.
     """
     if out is not None:
-        if out.is_file():
-            raise InputError(f"{out} is a file, but a prepared corpus is a folder. Change --out.")
-        for name in reversed(store.FILES):
-            refuse_overwrite(out / name, force)
+        inputs = [own / store.MANIFEST if (own := store_named(source)) else source]
+        with output_folder(out, store.FILES, force=force, inputs=inputs) as folder:
+            whole = open_corpus(source, tokenizer, reading, rehash=rehash, format=format)
+            with folder.draft() as draft:
+                copy_store(draft, whole)
+        return whole
     try:
         if (corpus := open_prepared(source, tokenizer, reading, rehash=rehash)) is None:
             encoder = tokenizer or ByteTokenizer()
@@ -57,14 +57,7 @@ def open_corpus(
     except OSError as error:
         place = tempfile.gettempdir()
         raise InputError(f"Cannot prepare the corpus in {place}: {error}. Set TMPDIR.") from error
-    if out is None:
-        return corpus
-    try:
-        with folder_atomically(out, store.FILES) as draft:
-            copy_store(draft, corpus)
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}. Change --out.") from error
-    return replace(store.open_store(out), info=corpus.info, is_prepared=corpus.is_prepared)
+    return corpus
 
 
 def _own_tokenizer(info: store.CorpusInfo) -> Tokenizer | None:

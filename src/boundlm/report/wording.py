@@ -35,7 +35,7 @@ def scored_part(corpus: CorpusSummary) -> str:
         return ""
     if corpus.reading.score == "assistant":
         return ", counting the assistant's turns only"
-    if corpus.reading.prompt is not None:
+    if corpus.reading.prompt:
         return ", counting the completions only and not their prompts"
     return ", counting the scored tokens only"
 
