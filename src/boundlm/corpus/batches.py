@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from boundlm.corpus.marks import RESTART, SCORED
 from boundlm.corpus.store import Corpus
 from boundlm.support.errors import InputError
 
@@ -40,6 +41,8 @@ class Batch:
     labels: Ints | None = None
     scored: NDArray[np.bool_] | None = None
     """True for each token that is scored. None if all are."""
+    restarts: Ints | None = None
+    """The ascending places of tokens that are marked `RESTART`."""
 
     @classmethod
     def read(cls, corpus: Corpus, documents: Ints) -> Self:
@@ -49,8 +52,11 @@ class Batch:
         if tokens.max() >= corpus.info.vocabulary:
             raise InputError("The corpus holds an id outside its vocabulary. Prepare it again.")
         labels = None if corpus.labels is None else np.asarray(corpus.labels[documents], np.int64)
-        scored = None if corpus.marks is None else np.asarray(corpus.marks[positions])
-        return cls(tokens, lengths, corpus.info.end_of_text, labels, scored)
+        if corpus.marks is None:
+            return cls(tokens, lengths, corpus.info.end_of_text, labels)
+        marks = np.asarray(corpus.marks[positions])
+        restarts = np.flatnonzero(marks == RESTART)
+        return cls(tokens, lengths, corpus.info.end_of_text, labels, marks == SCORED, restarts)
 
     @classmethod
     def of(cls, documents: Sequence[np.ndarray], end_of_text: int) -> Self:
@@ -68,6 +74,12 @@ class Batch:
         if self.scored is None:
             return self.lengths
         return np.add.reduceat(self.scored, self.starts, dtype=np.int64)
+
+    @property
+    def end_markers(self) -> NDArray[np.bool_]:
+        """True for the token that closes each scored span."""
+        is_marker = self.tokens == self.tokens[-1]
+        return is_marker if self.scored is None else is_marker & self.scored
 
     @property
     def owners(self) -> Ints:
@@ -88,8 +100,7 @@ class Batch:
         return np.add.reduceat(values, self.starts, axis=0, dtype=np.float64)
 
 
-@dataclass(frozen=True)
-class Windows:
+class Windows(NamedTuple):
     """Stretches of a batch. A window's first `skips` tokens are context and are not scored."""
 
     starts: Ints
@@ -98,17 +109,21 @@ class Windows:
 
     @classmethod
     def over(cls, batch: Batch, context: int, stride: int) -> Self:
-        """Windows that score every token once.
+        """Windows that score every token once. None reaches back past a restart."""
+        starts = batch.starts
+        if batch.restarts is not None:
+            starts = np.union1d(starts, batch.restarts + 1)
+        return cls.within(starts, np.diff(starts, append=len(batch.tokens)), context, stride)
 
-        They start at multiples of the stride, so what a token sees never depends on where its
-        document ends.
-        """
+    @classmethod
+    def within(cls, starts: Ints, lengths: Ints, context: int, stride: int) -> Self:
+        """At multiples of the stride, so what a token sees never depends on where its run ends."""
         if not 1 <= stride <= context:
             raise InputError(f"The stride must be from 1 to the context, {context}, not {stride}.")
-        counts = 1 + np.maximum(0, -((context - batch.lengths) // stride))
+        counts = 1 + np.maximum(0, -((context - lengths) // stride))
         offsets = ranges(np.zeros_like(counts), counts) * stride
         return cls(
-            starts=np.repeat(batch.starts, counts) + offsets,
-            lengths=np.minimum(context, np.repeat(batch.lengths, counts) - offsets),
+            starts=np.repeat(starts, counts) + offsets,
+            lengths=np.minimum(context, np.repeat(lengths, counts) - offsets),
             skips=np.where(offsets > 0, context - stride, 0),
         )

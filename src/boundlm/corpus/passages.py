@@ -1,5 +1,6 @@
 """What a model of no bits reads: documents as runs of ids, each for one forward pass."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +16,26 @@ class Passage(NamedTuple):
     """One for each id. The first has no context, and is never scored."""
 
 
-def passages_of(batch: Batch, opening_token: int, context: int, stride: int) -> list[Passage]:
-    """Their scored ids, end to end, are the batch's scored tokens, in order."""
-    inputs = batch.inputs.copy()
-    inputs[batch.starts] = opening_token
-    marks = np.ones(len(inputs), bool) if batch.scored is None else batch.scored
-    windows, found = Windows.over(batch, context, stride), []
-    for start, length, skip in zip(windows.starts, windows.lengths, windows.skips, strict=True):
-        span = slice(start, start + length)
-        scored = np.append(False, marks[span] & (np.arange(length) >= skip))
-        if scored.any():
-            found.append(Passage(np.append(inputs[start], batch.tokens[span]), scored))
+def passages_of(
+    batch: Batch, opening: Sequence[int], context: int, stride: int, scores_end: bool = True
+) -> list[Passage]:
+    """Their scored ids, end to end, are the batch's scored tokens, in order.
+
+    `opening` is the tokenizer's. Without `scores_end`, the end markers are not among them.
+    """
+    scored = np.ones(len(batch.tokens), bool) if batch.scored is None else batch.scored
+    scored = scored if scores_end else scored & ~batch.end_markers
+    # With its opening written out, every document starts at a restart.
+    restarts = np.empty(0, np.int64) if batch.restarts is None else batch.restarts
+    opened = np.setdiff1d(batch.starts, restarts)
+    places, firsts = np.repeat(opened, len(opening)), np.union1d(opened, restarts)
+    ids = np.insert(batch.tokens, places, np.tile(opening, len(opened)))
+    scored = np.insert(scored, places, False)
+    firsts += np.searchsorted(places, firsts)
+    lengths, found = np.diff(firsts, append=len(ids)) - 1, []
+    for start, length, skip in zip(*Windows.within(firsts, lengths, context, stride), strict=True):
+        marks = scored[start : start + length + 1] & (np.arange(length + 1) > skip)
+        if marks.any():
+            marks = np.trim_zeros(marks, "b")
+            found.append(Passage(ids[start : start + len(marks)], marks))
     return found

@@ -53,6 +53,11 @@ class Tokenizer(ABC):
         declared = self.conventions.opening_token
         return self.end_of_text if declared is None else declared
 
+    @property
+    def opening(self) -> tuple[int, ...]:
+        """What a pretrained model reads before a document that does not start at a restart."""
+        return (self.opening_token,)
+
     def encode(self, text: str) -> np.ndarray:
         """The ids of `text` alone: no end-of-text, and special tokens' names stay text."""
         try:
