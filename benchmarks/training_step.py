@@ -37,7 +37,7 @@ def our_trainer(data: TrainingData, device: torch.device, folder: Path, mixed: b
     form = RECIPE.parameterisation
     spec = NetworkSpec(start="base", context=1024, stride=512, parameterisation=form)
     below = Objective.on(data.sample(100, purpose=0), data, Question())
-    task = TextTask(below, spec, builder.backbone(spec), None)
+    task = TextTask(below, spec, builder.backbones[spec], None)
     task.fast_bfloat16 &= mixed
     checkpoint = Checkpoint(SharedWork(TorchProcesses(device), folder), folder / "log", "", 0)
     return Trainer(task, RECIPE.training, checkpoint)

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import torch
 
-from boundlm.codec.container import MAGIC, VERSION, ModelFile
+from boundlm.codec.container import MAGIC, ModelFile
 from boundlm.codec.message import Given
 from boundlm.codec.tensors import Quantised
 from boundlm.codec.weights import default_halvings
@@ -20,18 +20,19 @@ from boundlm.corpus.batches import Batch
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.seeded import Stream
 from boundlm.ingest.prepare import open_corpus
+from boundlm.legacy.model_files import decode_model
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.zipf import Zipf
 from boundlm.predictors.devices import TorchProcesses
-from boundlm.predictors.kinds import encode_network, encode_table
-from boundlm.predictors.loading import decode, text_rungs
+from boundlm.predictors.loading import text_rungs
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.network.layout import tensor_sizes
+from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import ROLES, Architecture, NetworkSpec, Parameterisation
 from boundlm.predictors.network.transformer import scratch_sites
 from boundlm.predictors.ngram.context_tree import tree_of
-from boundlm.predictors.ngram.section import Heading, table_under
+from boundlm.predictors.ngram.section import Heading, encode_table, table_under
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import Text
 
@@ -128,10 +129,10 @@ def file_of(sections, halvings=None, alpha=0.1, **given):
 
 
 def decoded(file):
-    return decode(file, Builder(file.given, CPU))
+    return decode_model(file, Builder(file.given, CPU))
 
 
-def sealed(body, version=VERSION):
+def sealed(body, version=ModelFile.version):
     """A file with a correct checksum, whatever follows it."""
     return MAGIC + bytes([version]) + hashlib.sha256(body).digest()[:8] + body
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from boundlm.core.claims.charges import Charges, ExpertCharges
 from boundlm.predictors.mixture import Mixture
-from boundlm.predictors.ngram.experts import Experts
-from boundlm.predictors.predictor import Predictor
+from boundlm.predictors.predictor import Experts, Predictor
 
 WEIGHTS = (1 / 8, 1 / 16, 1 / 4, 9 / 16)
 PARTS = ((1.0,), (1 / 4, 3 / 4), (1 / 2, 1 / 2))

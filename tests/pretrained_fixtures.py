@@ -8,10 +8,11 @@ from boundlm.codec.tensors import Quantised, step_code
 from boundlm.codec.weights import default_halvings
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.legacy.model_files import read_model
 from boundlm.predictors.builder import Builder, given_by
-from boundlm.predictors.kinds import encode_network
 from boundlm.predictors.loading import decode
 from boundlm.predictors.network.layout import Layout
+from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec, Parameterisation
 from boundlm.predictors.predictor import Text
 from boundlm.predictors.pretrained.files import ModelFiles
@@ -44,7 +45,7 @@ def random_file(tmp_path):
         )
         sections = [encode_network(spec)] if base else []
         form = Parameterisation(**form)
-        sizes = Layout(Builder(given, CPU).backbone(spec), form, spec.seed).sizes
+        sizes = Layout(Builder(given, CPU).backbones[spec], form, spec.seed).sizes
         draw, code = np.random.default_rng(0), step_code(0.02)
         tensors = [Quantised(draw.integers(-2, 3, size), code) for size in sizes]
         sections.append(encode_network(spec.changed(parameterisation=form), tensors))
@@ -63,7 +64,7 @@ def disagreement():
     """
 
     def measure(path, model):
-        file = ModelFile.read(path)
+        file = read_model(path)
         decoded = decode(file, Builder(file.given, CPU))
         size, rung = decoded.tokenizer.size, decoded.rungs[-1]
         ids = np.random.default_rng(0).integers(1, size - 1, CONTEXT - 4)

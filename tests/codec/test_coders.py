@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from boundlm import InputError
 from boundlm.codec import lanes
-from boundlm.codec.arithmetic import Decoder, Encoder
+from boundlm.codec.arithmetic import RangeDecoder, RangeEncoder
 from boundlm.codec.tensors import LARGEST_INTEGER, Quantised, decode_tensor, encode_tensor
 from boundlm.predictors.network.spec_code import code_spec
 from boundlm.predictors.network.specs import ROLES, Architecture, NetworkSpec, Parameterisation
@@ -26,10 +26,10 @@ calls = st.one_of(
 
 def tensor_round_trip(tensor):
     """The size in bits."""
-    encoder = Encoder()
+    encoder = RangeEncoder()
     bulk = encode_tensor(encoder, tensor, 0)
     coded = encoder.finish()
-    decoder = Decoder(coded)
+    decoder = RangeDecoder(coded)
     found, rest = decode_tensor(decoder, memoryview(bulk), len(tensor.integers), 0)
     decoder.finish()
     assert not rest
@@ -41,11 +41,11 @@ def tensor_round_trip(tensor):
 @repeatable
 @given(st.lists(calls, max_size=60))
 def test_any_mix_of_numbers_comes_back_and_uses_every_byte(script):
-    encoder = Encoder()
+    encoder = RangeEncoder()
     for method, value, option in script:
         assert getattr(encoder, method)(value, option) == value
     coded = encoder.finish()
-    exact, padded = Decoder(coded), Decoder(coded + b"\0")
+    exact, padded = RangeDecoder(coded), RangeDecoder(coded + b"\0")
     for decoder in (exact, padded):
         found = [getattr(decoder, method)(0, option) for method, _, option in script]
         assert found == [value for _, value, _ in script]
@@ -57,7 +57,7 @@ def test_any_mix_of_numbers_comes_back_and_uses_every_byte(script):
 def test_a_carry_passes_through_many_bytes():
     """Decisions that close in on a round number keep writing 0xff, until the last one carries."""
     target = b"\x81" + bytes(40)
-    decoder, encoder = Decoder(target), Encoder()
+    decoder, encoder = RangeDecoder(target), RangeEncoder()
     for index in range(150):
         encoder.flag(decoder.flag(0, index // 2), index // 2)
     coded = encoder.finish()
@@ -135,6 +135,6 @@ def test_descriptions_of_networks_come_back(start, context, seed, roles, dimensi
             dimension=dimension,
         ),
     )
-    encoder = Encoder()
+    encoder = RangeEncoder()
     code_spec(encoder, spec)
-    assert code_spec(Decoder(encoder.finish()), None) == spec
+    assert code_spec(RangeDecoder(encoder.finish()), None) == spec

@@ -21,14 +21,14 @@ from handmade import (
 
 import boundlm
 from boundlm import InputError
-from boundlm.codec.arithmetic import Encoder
+from boundlm.codec.arithmetic import RangeEncoder
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import CodedExpert, CodedExperts, Given, Section
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import ByteTokenizer
+from boundlm.legacy.format1.model_file import Format1File
 from boundlm.predictors.builder import Builder
-from boundlm.predictors.kinds import encode_network
-from boundlm.predictors.network import footprint
+from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import Architecture, NetworkSpec
 from boundlm.predictors.network.transformer import Transformer
 
@@ -70,7 +70,7 @@ def test_format_1s_headers_use_at_most_half_of_krafts_sum():
         )
         with suppress(InputError):
             header = bytes([16 * count + alpha]) + halvings
-            ModelFile.from_bytes(sealed(PREAMBLE + header + b"\x02\x00" * (count + 1), 1))
+            Format1File.from_bytes(sealed(PREAMBLE + header + b"\x02\x00" * (count + 1), 1))
             accepted.add((count, alpha))
     assert accepted == set(product(range(16), range(8)))
 
@@ -118,7 +118,7 @@ def test_altered_bytes_under_a_fresh_checksum_give_a_refusal_or_another_model():
 )
 def test_a_container_of_format_1_holds_nothing_but_what_it_should(body, reason):
     with pytest.raises(InputError, match=reason):
-        ModelFile.from_bytes(sealed(body, 1))
+        Format1File.from_bytes(sealed(body, 1))
 
 
 def blob(size):
@@ -168,7 +168,7 @@ def test_no_two_headers_read_as_one_message():
 
 
 def test_a_file_of_format_1_is_charged_a_bit_for_its_version():
-    file = replace(FILE, version=1)
+    file = Format1File(FILE.given, FILE.sections, FILE.halvings)
     assert list(file.charges.rung_bits) == [bits + 1 for bits in file.rung_bits]
     assert list(FILE.charges.rung_bits) == FILE.rung_bits
 
@@ -191,14 +191,14 @@ def test_a_file_put_together_in_memory_meets_the_same_checks():
         decoded(file_of(table_sections(table_of({}, 256)), vocabulary=256))
 
 
-def blank(layers, width, seed=0, **form):
-    spec = scratch_spec(layers=layers, width=width, seed=seed, form={"roles": (), **form})
-    return encode_network(spec)
+def blank(layers, width, seed=0, context=6, stride=4, **form):
+    shape = {"layers": layers, "width": width, "context": context, "stride": stride}
+    return encode_network(scratch_spec(**shape, seed=seed, form={"roles": (), **form}))
 
 
 def test_a_flood_of_phrases_in_format_1_is_refused():
     """Some tens of bytes that spell out every pair of tokens."""
-    encoders = Encoder(), Encoder()
+    encoders = RangeEncoder(), RangeEncoder()
     for encoder in encoders:
         encoder.fixed(0, 5)
         for token in range(257):
@@ -209,7 +209,7 @@ def test_a_flood_of_phrases_in_format_1_is_refused():
             encoder.natural(0, ("gap", 1, min(left.bit_length(), 4)))
     file = file_of([Section(encoder.finish()) for encoder in encoders])
     with pytest.raises(InputError, match="too many phrases"):
-        decoded(replace(file, version=1))
+        decoded(Format1File(file.given, file.sections, file.halvings))
 
 
 def unchecked(**fields):
@@ -219,14 +219,20 @@ def unchecked(**fields):
 @pytest.mark.parametrize(
     ("sections", "reason"),
     [
-        (lambda: [blank(96, 8192)], "more than 2,147,483,648 weights"),
-        (lambda: [blank(24, 2048, seed) for seed in range(16)], "more than 2,147,483,648 weights"),
-        (lambda: [blank(24, 2048, roles=("mlp",), dimension=1)], "GiB of memory"),
+        (lambda: [blank(96, 8192)], "weights that are drawn.*--unlimited"),
+        (lambda: [blank(32, 2048)], "1,611,665,408 weights"),
+        (lambda: [blank(8, 2048, seed) for seed in range(3)], "weights that are drawn"),
+        (lambda: [blank(1, 8, seed) for seed in range(5)], "5 networks"),
+        (lambda: unchecked(context=1024, stride=1), "1,024 passes"),
+        (lambda: [blank(16, 2048, context=1024, stride=32)], "multiplications"),
+        (lambda: [blank(8, 2048, roles=("mlp",), dimension=2**24)], "dimensions"),
+        (lambda: [blank(96, 256, roles=("mlp",), structure="lora", rank=1024)], "more changes"),
+        (lambda: [blank(96, 256, roles=("query", "key", "value"))], "one by one"),
         (
             lambda: [Section(blank(12, 2048, roles=("mlp",)).coded + b"\xff" * 9)],
             "ends too early|left over|too few|too long|too many",
         ),
-        (lambda: [blank(1, 8, roles=("mlp",), dimension=2**24)], "subspace's dimension"),
+        (lambda: [blank(1, 8, roles=("mlp",), dimension=2**19)], "subspace's dimension"),
         (lambda: unchecked(stride=7), "stride"),
         (lambda: unchecked(context=2**30), "context"),
         (
@@ -246,7 +252,6 @@ def unchecked(**fields):
     ],
 )
 def test_absurd_models_are_refused_before_any_weight_is_drawn(monkeypatch, sections, reason):
-    monkeypatch.setattr(footprint, "machine_bytes", lambda: 2**33)
     monkeypatch.setattr(Transformer, "_draw", lambda *_: pytest.fail("weights were drawn"))
     with pytest.raises(InputError, match=reason):
         decoded(file_of(sections()))

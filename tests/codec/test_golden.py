@@ -12,9 +12,8 @@ import second_network
 from format1_tables import weights_of
 from handmade import decoded, score_rungs
 
-from boundlm.codec.container import ModelFile
 from boundlm.corpus.batches import Batch
-from boundlm.predictors.loading import read_blueprints
+from boundlm.legacy.model_files import model_from_bytes, read_rungs
 from boundlm.predictors.network.section import CodedNetwork
 
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -30,7 +29,7 @@ def content(name):
 
 @pytest.mark.parametrize("name", TEXT_MODELS)
 def test_golden_scores(name):
-    file, expected = ModelFile.from_bytes(content(name)), EXPECTED["files"][name]
+    file, expected = model_from_bytes(content(name)), EXPECTED["files"][name]
     assert file.sha256 == hashlib.sha256(content(name)).hexdigest() == expected["sha256"]
     assert (file.rung_bits, list(file.weights)) == (expected["bits"], expected["weights"])
     log2_probs, ranks = score_rungs(decoded(file).rungs, BATCH, 257, ranked=True)
@@ -40,17 +39,17 @@ def test_golden_scores(name):
 
 
 def test_golden_classifier():
-    file, expected = ModelFile.from_bytes(content("classifier")), EXPECTED["files"]["classifier"]
+    file, expected = model_from_bytes(content("classifier")), EXPECTED["files"]["classifier"]
     assert (file.sha256, file.rung_bits) == (expected["sha256"], expected["bits"])
     assert decoded(file).classifier.classes(BATCH).tolist() == expected["classes"]
 
 
 @pytest.mark.parametrize("name", EXPECTED["files"])
 def test_a_second_decoder_reads_the_same_integers(name):
-    file = ModelFile.from_bytes(content(name))
+    file = model_from_bytes(content(name))
     weights, bits, rungs = second_decoder.read(content(name))
     assert (tuple(weights), bits) == (file.weights, file.rung_bits)
-    for own, other in zip(read_blueprints(file).rungs, rungs, strict=True):
+    for own, other in zip(read_rungs(file).rungs, rungs, strict=True):
         if isinstance(own, CodedNetwork):
             found = own.tensors([len(tensor[0]) for tensor in other["tensors"]])
             assert [(t.integers.tolist(), t.step_code, t.levels) for t in found] == other["tensors"]
@@ -73,7 +72,7 @@ def second_log2_probs(logits_after):
 
 @pytest.mark.parametrize("name", TEXT_MODELS)
 def test_a_second_decoder_rebuilds_the_weights_and_reaches_the_golden_scores(name):
-    own_rungs = decoded(ModelFile.from_bytes(content(name))).rungs
+    own_rungs = decoded(model_from_bytes(content(name))).rungs
     columns, table = [], None
     for own, rung in zip(own_rungs, second_decoder.read(content(name))[2], strict=True):
         if isinstance(rung, tuple):

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from handmade import CPU, random_tensors, scratch_spec
 
-from boundlm.codec.arithmetic import Decoder, Encoder
+from boundlm.codec.arithmetic import RangeDecoder, RangeEncoder
 from boundlm.codec.message import Given, Section
 from boundlm.corpus.batches import Batch
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
-from boundlm.predictors.cache.section import code_changes
+from boundlm.predictors.cache.section import code_changes, encode_memory
 from boundlm.predictors.cache.zipf import Zipf
-from boundlm.predictors.kinds import encode_memory, encode_network
 from boundlm.predictors.loading import text_rungs
+from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.predictor import Text
 from boundlm.support.errors import InputError
 
@@ -33,9 +33,9 @@ def test_changes_come_back(seed):
     random = np.random.default_rng(seed)
     old = random.integers(-99, 99, 40)
     new = old + (random.random(40) < seed / 19) * random.integers(-9, 9, 40) * 2 ** (seed % 9)
-    encoder = Encoder()
+    encoder = RangeEncoder()
     assert code_changes(encoder, new.tolist(), old.tolist()) == tuple(new)
-    decoder = Decoder(encoder.finish())
+    decoder = RangeDecoder(encoder.finish())
     assert code_changes(decoder, None, old.tolist()) == tuple(new)
     decoder.finish()
 

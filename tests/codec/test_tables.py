@@ -16,13 +16,19 @@ from boundlm.corpus.batches import Batch
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory
+from boundlm.predictors.cache.section import encode_memory
 from boundlm.predictors.cache.zipf import Zipf
-from boundlm.predictors.kinds import encode_memory, encode_table
-from boundlm.predictors.loading import read_blueprints, text_rungs
+from boundlm.predictors.loading import read_sections, text_rungs
 from boundlm.predictors.ngram import table_code
 from boundlm.predictors.ngram.alphabet import alphabet_of
 from boundlm.predictors.ngram.experts import Router
-from boundlm.predictors.ngram.section import Heading, encode_expert_rung, encode_router, table_under
+from boundlm.predictors.ngram.section import (
+    Heading,
+    encode_expert_rung,
+    encode_router,
+    encode_table,
+    table_under,
+)
 from boundlm.predictors.ngram.table import NgramTable
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import RANK_CAP, Text
@@ -212,4 +218,4 @@ def test_experts_must_fit_their_router():
         decoded(replace(file, experts=replace(file.experts, ladders=file.experts.ladders[1:])))
     bulky = replace(file.experts.router, bulk=b"spare")
     with pytest.raises(InputError, match="not n-gram tables"):
-        read_blueprints(replace(file, experts=replace(file.experts, router=bulky)))
+        read_sections(replace(file, experts=replace(file.experts, router=bulky)))

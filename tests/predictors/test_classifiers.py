@@ -80,7 +80,7 @@ def test_the_gradient_does_not_depend_on_how_a_batch_is_divided(base):
     data = TrainingData(corpus, np.arange(60), per_token=False, seed=0)
     spec = NetworkSpec(start="base", context=32, stride=16, parameterisation=SUBLORA)
     builder = Builder(given_by(tokenizer, files, corpus.info.labels), torch.device("cpu"))
-    task = LabelTask(data, spec, builder.backbone(spec), Question(), data.sample(500, purpose=3))
+    task = LabelTask(data, spec, builder.backbones[spec], Question(), data.sample(500, purpose=3))
 
     def head_gradient(parts):
         values = [torch.zeros(size, requires_grad=True) for size in task.sizes]

@@ -15,10 +15,10 @@ from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.predictors.builder import Builder, given_by
 from boundlm.predictors.classifier.model import pooled_features
-from boundlm.predictors.kinds import encode_network
 from boundlm.predictors.loading import decode, text_rungs
 from boundlm.predictors.network import body, product
 from boundlm.predictors.network.layout import tensor_sizes
+from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import ROLES, NetworkSpec, Parameterisation
 from boundlm.predictors.predictor import Text
 from boundlm.predictors.pretrained.checkpoint import describe_checkpoint
@@ -65,7 +65,7 @@ MIXES = [
 
 
 def hostile(builder, spec, mix, extra_sizes=()):
-    sizes = [*tensor_sizes(builder.backbone(spec).sites, spec.parameterisation), *extra_sizes]
+    sizes = [*tensor_sizes(builder.backbones[spec].sites, spec.parameterisation), *extra_sizes]
     picks = np.random.default_rng(len(sizes)).integers(len(mix), size=len(sizes))
     tensors = [mix[picks[index]](index, size) for index, size in enumerate(sizes)]
     return encode_network(spec, tensors)

@@ -24,9 +24,9 @@ from boundlm import InputError
 from boundlm.core.claims.charges import Charges
 from boundlm.corpus.batches import Batch, Windows
 from boundlm.corpus.tokenizer import ByteTokenizer
-from boundlm.predictors.kinds import encode_network
 from boundlm.predictors.language_model import LanguageModel
 from boundlm.predictors.mixture import Mixture
+from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.softmax import ALLOWANCE_NATS
 from boundlm.predictors.predictor import Text
 

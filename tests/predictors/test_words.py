@@ -14,7 +14,7 @@ from tiny_bases import CONTEXT, WORDS
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import boundlm
-from boundlm.codec.arithmetic import Decoder, Encoder
+from boundlm.codec.arithmetic import RangeDecoder, RangeEncoder
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.predictors.classifier.encoder import TextEncoder, unit
@@ -66,7 +66,7 @@ def encoder_of(folder, first_token_pools=False):
 
 
 def coded(spelling, vocabulary):
-    code_spelling(encoder := Encoder(), spelling, len(spelling.biases), vocabulary)
+    code_spelling(encoder := RangeEncoder(), spelling, len(spelling.biases), vocabulary)
     return encoder.finish()
 
 
@@ -75,7 +75,7 @@ def test_every_set_of_words_has_its_own_code():
         for slots in itertools.combinations(range(6), count):
             words = tuple(Word(*divmod(slot, 3), slot % 2 == 0, slot % 5) for slot in slots)
             spelling = Spelling(True, 1, words, (0, -count), 7 if count else 0)
-            decoder = Decoder(coded(spelling, 7))
+            decoder = RangeDecoder(coded(spelling, 7))
             assert code_spelling(decoder, None, 2, 7) == spelling
             decoder.finish()
 
@@ -91,7 +91,7 @@ def test_any_bytes_decode_to_words_in_range_or_are_refused():
     draw, decoded = random.Random(0), 0
     for _ in range(500):
         try:
-            spelling = code_spelling(Decoder(draw.randbytes(12)), None, 3, 50)
+            spelling = code_spelling(RangeDecoder(draw.randbytes(12)), None, 3, 50)
         except InputError:
             continue
         decoded += len(spelling.words)

@@ -7,8 +7,8 @@ import boundlm
 from boundlm.corpus.batches import Batch
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory
+from boundlm.predictors.cache.section import encode_memory
 from boundlm.predictors.cache.zipf import Zipf
-from boundlm.predictors.kinds import encode_memory
 from boundlm.predictors.predictor import Text
 from boundlm.training.cache.fit import fit_memory
 from boundlm.training.cache.gate_fit import train_gate

@@ -8,7 +8,7 @@ import plain_tables as plain
 import pytest
 from handmade import CPU
 
-from boundlm.codec.arithmetic import Decoder
+from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.codec.message import Given
 from boundlm.ingest.prepare import open_corpus
 from boundlm.predictors.builder import Builder
@@ -111,7 +111,7 @@ def test_the_plain_reference_writes_the_same_bytes_and_they_decode(seed, shaped,
         writer = plain.Writer(ALPHABET, below.unigrams.logits, style, tallies)
         changes = {path: reference.changes[path] for path in reference.held()}
         assert writer.section(plain.as_dictionary(below.tree), changes, cuts) == section.coded
-        decoded = code_table(Decoder(section.coded), None, below, style, np.array(cuts))
+        decoded = code_table(RangeDecoder(section.coded), None, below, style, np.array(cuts))
         assert plain.as_dictionary(decoded.tree) == plain.as_dictionary(above.tree)
         return above, writer.tallies, sum(map(len, changes.values()))
 

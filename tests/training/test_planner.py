@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import boundlm
-from boundlm.codec.container import ModelFile
+from boundlm.legacy.model_files import read_model
 from boundlm.training import checkpoints
 from boundlm.training.ngram import expert_search
 
@@ -28,7 +28,7 @@ TEXTS = chain(600, 200)
 
 
 def trained(folder, recipe=NO_NETWORK, **options):
-    return ModelFile.read(boundlm.train(TEXTS, folder, recipe=recipe, holdout=0, **options))
+    return read_model(boundlm.train(TEXTS, folder, recipe=recipe, holdout=0, **options))
 
 
 def log_of(folder):
@@ -42,7 +42,7 @@ def test_experts_pay_where_the_documents_cannot_afford_one_table_and_the_bound_h
         return found.bounds["bits_per_token"].bound
 
     split, whole = run("split"), run("whole", experts=False)
-    assert ModelFile.read(tmp_path / "whole" / "model.blm").experts is None
+    assert read_model(tmp_path / "whole" / "model.blm").experts is None
     assert split < whole - 0.5
     assert log_of(tmp_path / "split")[-1]["bound"] == pytest.approx(split, abs=0.03)
     fresh = boundlm.certify(tmp_path / "split", chain(300, 200, seed=1))

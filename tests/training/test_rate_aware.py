@@ -6,10 +6,10 @@ import torch
 from sources import markov, network_only
 
 import boundlm
-from boundlm.codec.container import ModelFile
+from boundlm.legacy.model_files import read_model
 from boundlm.predictors.builder import Builder
-from boundlm.predictors.kinds import encode_network
 from boundlm.predictors.loading import decode
+from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.training import planner
 from boundlm.training.network import loop
@@ -38,7 +38,7 @@ def test_every_parameterisation_learns_and_all_of_it_is_in_the_message(tmp_path,
     monkeypatch.setattr(loop.Trainer, "run", lambda *a: trainers.append(a[0]) or run(*a))
     recipe = network_only(**FORMS[form])
     recipe["training"]["learning_rate"] = 0.3
-    file = ModelFile.read(boundlm.train(iter(TEXTS), tmp_path, recipe=recipe, steps=80))
+    file = read_model(boundlm.train(iter(TEXTS), tmp_path, recipe=recipe, steps=80))
 
     # A new backbone holds nothing but the seed and the message.
     (trainer,), (rebuilt,) = trainers, decode(file, Builder(file.given, CPU)).rungs

@@ -24,7 +24,7 @@ def task():
     data = TrainingData(open_corpus(iter(sentences(64)), None), np.arange(64), False, seed=0)
     below = Objective.on(data.sample(50, purpose=0), data, Question())
     spec = scratch_spec(width=16, context=32)
-    return tasks.TextTask(below, spec, Builder(Given(), CPU).backbone(spec), None)
+    return tasks.TextTask(below, spec, Builder(Given(), CPU).backbones[spec], None)
 
 
 def gradient(task):

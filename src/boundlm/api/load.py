@@ -5,13 +5,12 @@ from pathlib import Path
 from pydantic import Field
 
 from boundlm.codec.container import ModelFile
+from boundlm.legacy.model_files import decode_model, read_model, read_rungs
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.classifier.model import Classifier
 from boundlm.predictors.classifier.section import CodedWords
 from boundlm.predictors.classifier.spelling import SignedWords
-from boundlm.predictors.devices import pick_device
 from boundlm.predictors.language_model import LanguageModel
-from boundlm.predictors.loading import decode, read_blueprints
 from boundlm.support.errors import InputError
 from boundlm.support.folders import refuse_unsettled
 from boundlm.support.keywords import public
@@ -65,13 +64,15 @@ def load(
     device: str | None = None,
     rung: int | None = None,
     tier: int | None = None,
+    unlimited: bool = False,
 ) -> LanguageModel | Classifier:
     """The model in a `.blm` file or a run's folder. `base` and `tokenizer` name local copies.
 
     With `rung`, and perhaps `tier`, it is the one ranking that a certificate's `best` names.
+    `unlimited` decodes it however much time and memory it asks for.
     """
-    file = ModelFile.read(whereabouts(model))
-    decoded = decode(file, Builder(file.given, pick_device(device), base, tokenizer))
+    file = read_model(whereabouts(model))
+    decoded = decode_model(file, Builder(file.given, device, base, tokenizer, unlimited=unlimited))
     if decoded.classifier is not None:
         return Classifier(decoded.classifier, file.given.labels, decoded.tokenizer)
     if rung is None and tier is None:
@@ -82,7 +83,7 @@ def load(
 
 def _spelling(rung: CodedWords) -> SignedWords:
     try:
-        tokenizer = Builder(rung.given, pick_device("cpu")).tokenizer
+        tokenizer = Builder(rung.given).tokenizer
     except InputError as error:
         remark(f"The words are shown as token ids. {error}")
         tokenizer = None
@@ -95,14 +96,14 @@ def inspect(model: str | Path) -> Contents:
 
     The tokenizer serves only to show a classifier's words, which are ids without it.
     """
-    file = ModelFile.read(whereabouts(model))
+    file = read_model(whereabouts(model))
     given, rungs, weights = file.given, [], [1.0]
     if not given.labels:
         uniform, *weights = file.weights
         rungs.append(
             RungContents(name="uniform", description="", weight=uniform, bits=0, own_bits=0)
         )
-    read = read_blueprints(file)
+    read = read_rungs(file)
     for rung, section, weight, bits in zip(
         read.rungs, file.sections, weights, file.rung_bits, strict=True
     ):
@@ -123,7 +124,7 @@ def inspect(model: str | Path) -> Contents:
         experts=experts,
         sha256=file.sha256,
         bits=file.size_bits,
-        header_bits=file.header_bits,
+        header_bits=8 * len(file.header),
         preamble_bytes=len(file.to_bytes()) - file.size_bits // 8,
         tokenizer=given.tokenizer,
         vocabulary=given.vocabulary,

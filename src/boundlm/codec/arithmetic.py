@@ -1,6 +1,6 @@
 """An adaptive binary arithmetic coder, in integers only.
 
-`Encoder` and `Decoder` have the same methods, and each returns the value coded. One function can
+Encoder and decoder have the same methods, and each returns the value coded. One function can
 therefore describe a layout for both directions: a decoder ignores the value that it is passed.
 """
 
@@ -27,8 +27,8 @@ class Coder:
     def _decide(self, value: bool, split: int) -> bool:
         raise NotImplementedError
 
-    def compiled(self, room_bytes: int) -> AbstractContextManager[tuple[np.ndarray, np.ndarray]]:
-        """Lend the state and the bytes to the loops of `v2.compiled`, and take them back."""
+    def lent(self, room_bytes: int) -> AbstractContextManager[tuple[np.ndarray, np.ndarray]]:
+        """Lend the state and the bytes to the loops of `codec.sets`, and take them back."""
         raise NotImplementedError
 
     def flag(self, value: object, context: Hashable = None) -> bool:
@@ -65,7 +65,7 @@ class Coder:
         return -magnitude if magnitude and self.flag(value < 0, sign_context) else magnitude
 
 
-class Encoder(Coder):
+class RangeEncoder(Coder):
     def __init__(self) -> None:
         super().__init__()
         self._low = 0
@@ -98,7 +98,7 @@ class Encoder(Coder):
         return len(self._bytes) + 1
 
     @contextmanager
-    def compiled(self, room_bytes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def lent(self, room_bytes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         state = np.array([1, self._low, self._range, len(self._bytes)], np.int64)
         data = np.empty(len(self._bytes) + room_bytes, np.uint8)
         data[: len(self._bytes)] = self._bytes
@@ -113,7 +113,7 @@ class Encoder(Coder):
         return bytes([*self._bytes, self._low >> 40])
 
 
-class Decoder(Coder):
+class RangeDecoder(Coder):
     """Sees only its own bytes; the five that it looks past their end count as zeros."""
 
     def __init__(self, data: bytes) -> None:
@@ -139,7 +139,7 @@ class Decoder(Coder):
         return value
 
     @contextmanager
-    def compiled(self, room_bytes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def lent(self, room_bytes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         state = np.array([0, self._offset, self._range, self._next], np.int64)
         yield state, np.frombuffer(self._data, np.uint8).copy()
         _, self._offset, self._range, self._next = state.tolist()

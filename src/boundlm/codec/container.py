@@ -5,35 +5,57 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
-from boundlm.codec import header as layout_2
+from boundlm.codec.header import HeaderReader, packed
 from boundlm.codec.message import (
+    ALPHAS,
     MAX_RUNGS,
+    CodedExpert,
     CodedExperts,
     Cursor,
     Given,
-    Message,
     Section,
-    Written,
     varint,
 )
 from boundlm.codec.weights import REST, mixture_weights
 from boundlm.core.claims.charges import Charges, ExpertCharges
-from boundlm.legacy.format1 import header as layout_1
 from boundlm.support.errors import InputError
 
 MODEL = "model.blm"
 MAGIC = b"\x89BLM"
-VERSION = 2
-MAX_FILE_BYTES = 1 << 32
-_LAYOUTS = {1: layout_1, 2: layout_2}
 _CHECKSUM_BYTES = 8
-_CHECKED_FROM = len(MAGIC) + 1 + _CHECKSUM_BYTES
+_VERSION_FIELD = (0b10, 2)
+"""In unary, so that messages of all formats together are prefix-free."""
 
 
-def _ends(parts: list[bytes], start_bits: int) -> list[int]:
-    return list(accumulate((8 * len(part) for part in parts), initial=start_bits))[1:]
+def _checksum(body: bytes | memoryview) -> bytes:
+    return hashlib.sha256(body).digest()[:_CHECKSUM_BYTES]
+
+
+def _expert_parts(experts: CodedExperts) -> tuple[bytes, list[list[bytes]]]:
+    """The router, and each expert's sections. A header goes with the section after it."""
+    ladders = []
+    for expert in experts.ladders:
+        lower = [(count - 1, 2) for count in expert.halvings[: len(expert.sections) - 1]]
+        first, *others = (section.to_bytes() for section in expert.sections)
+        ladders.append([packed((len(others), 2), *lower) + first, *others])
+    header = packed((len(ladders) - 1, 8), (experts.fee_bits - 1, 3))
+    return header + experts.router.to_bytes(), ladders
+
+
+def _read_experts(cursor: Cursor, trunk_rungs: int) -> CodedExperts:
+    header, ladders = HeaderReader(cursor), []
+    count, fee_bits, router = 1 + header.take(8), 1 + header.take(3), Section.read(cursor)
+    for _ in range(count):
+        header = HeaderReader(cursor)
+        halvings = (*(1 + header.take(2) for _ in range(header.take(2))), REST)
+        ladders.append(CodedExpert(tuple(Section.read(cursor) for _ in halvings), halvings))
+    return CodedExperts(trunk_rungs, fee_bits, router, tuple(ladders))
+
+
+def _ends(parts: list[bytes]) -> list[int]:
+    return list(accumulate(8 * len(part) for part in parts))
 
 
 @dataclass(frozen=True)
@@ -44,61 +66,73 @@ class ModelFile:
     """The mixture's weights, uniform first. A classifier has none."""
     alpha: float = 0.1
     experts: CodedExperts | None = None
-    version: int = VERSION
+    version: ClassVar[int] = 2
 
     @property
     def weights(self) -> tuple[float, ...]:
         return mixture_weights(self.halvings)
 
     @cached_property
-    def _written(self) -> Written:
-        if not 1 <= len(self.sections) <= MAX_RUNGS:
-            raise InputError(f"A model file holds from 1 to {MAX_RUNGS} rungs.")
-        message = Message(self.sections, self.halvings, self.alpha, self.experts)
-        return _LAYOUTS[self.version].write(self.given, message)
+    def header(self) -> bytes:
+        if self.given.labels:
+            return packed(_VERSION_FIELD)
+        fields = [_VERSION_FIELD, (len(self.sections) - 1, 4), (ALPHAS.index(self.alpha), 3)]
+        fields += [(1, 1), (self.experts.trunk_rungs - 1, 4)] if self.experts else [(0, 1)]
+        return packed(*fields, *((count, 4) for count in self.halvings))
+
+    @classmethod
+    def read_message(cls, given: Given, cursor: Cursor) -> Self:
+        """`from_bytes` writes it again and compares, which checks the version and padding."""
+        header = HeaderReader(cursor)
+        header.take(_VERSION_FIELD[1])
+        if given.labels:
+            return cls(given, (Section.read(cursor),))
+        rungs, alpha, has_experts = 1 + header.take(4), ALPHAS[header.take(3)], header.take(1)
+        trunk_rungs = 1 + header.take(4) if has_experts else rungs
+        halvings = tuple(header.take(4) for _ in range(rungs + 1))
+        if trunk_rungs > rungs:
+            raise InputError("its trunk has more rungs than the file")
+        sections = [Section.read(cursor) for _ in range(trunk_rungs)]
+        experts = _read_experts(cursor, trunk_rungs) if has_experts else None
+        sections += [Section.read(cursor) for _ in range(rungs - trunk_rungs)]
+        return cls(given, tuple(sections), halvings, alpha, experts)
 
     @cached_property
     def _message_parts(self) -> list[bytes]:
         """The header and each section. The experts come in front of the first rung above them."""
-        written = self._written
-        parts = [written.header, *written.sections, b""]
+        if not 1 <= len(self.sections) <= MAX_RUNGS:
+            raise InputError(f"A model file holds from 1 to {MAX_RUNGS} rungs.")
+        parts = [self.header, *(section.to_bytes() for section in self.sections), b""]
         if self.experts is not None:
-            ladders = b"".join(part for ladder in written.experts for part in ladder)
-            above = self.experts.trunk_rungs + 1
-            parts[above] = written.router + ladders + parts[above]
+            (router, ladders), above = _expert_parts(self.experts), self.experts.trunk_rungs + 1
+            parts[above] = b"".join([router, *map(b"".join, ladders), parts[above]])
         return parts
-
-    @property
-    def header_bits(self) -> int:
-        return 8 * len(self._written.header)
 
     @property
     def rung_bits(self) -> list[int]:
         """The length of the message up to the end of each section."""
-        return _ends(self._message_parts, 0)[1:-1]
+        return _ends(self._message_parts)[1:-1]
 
     @property
     def size_bits(self) -> int:
-        return _ends(self._message_parts, 0)[-1]
+        return _ends(self._message_parts)[-1]
 
     @cached_property
     def charges(self) -> Charges:
         """What the claims need to know of this file."""
         experts = None
         if (coded := self.experts) is not None:
-            trunk_bits = self.rung_bits[coded.trunk_rungs - 1] + 8 * len(self._written.router)
-            own_bits = [_ends(ladder, 0) for ladder in self._written.experts]
+            router, ladders = _expert_parts(coded)
+            trunk_bits = self.rung_bits[coded.trunk_rungs - 1] + 8 * len(router)
+            own_bits = [_ends(ladder) for ladder in ladders]
             parts = [mixture_weights(ladder.halvings) for ladder in coded.ladders]
             experts = ExpertCharges(coded.trunk_rungs, trunk_bits, coded.fee_bits, parts, own_bits)
-        # Format 1 does not spell out its version, which takes one bit in unary.
-        bits = [end + (self.version == 1) for end in self.rung_bits]
-        return Charges(self.given.vocabulary, self.weights, bits, self.alpha, experts)
+        return Charges(self.given.vocabulary, self.weights, self.rung_bits, self.alpha, experts)
 
     def to_bytes(self) -> bytes:
         given = self.given.model_dump_json(exclude_defaults=True).encode()
         body = b"".join([varint(len(given)), given, *self._message_parts])
-        checksum = hashlib.sha256(body).digest()[:_CHECKSUM_BYTES]
-        return MAGIC + bytes([self.version]) + checksum + body
+        return MAGIC + bytes([self.version]) + _checksum(body) + body
 
     @cached_property
     def sha256(self) -> str:
@@ -106,21 +140,22 @@ class ModelFile:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """Of this format alone. `legacy.model_files` reads them all."""
         if not data.startswith(MAGIC):
             raise InputError("it does not start like a boundlm model file")
         cursor = Cursor(data, len(MAGIC))
-        if (version := cursor.take(1)[0]) not in _LAYOUTS:
+        if (version := cursor.take(1)[0]) != cls.version:
             raise InputError(f"it has format {version}, which needs another version of boundlm")
-        checksum = hashlib.sha256(memoryview(data)[_CHECKED_FROM:]).digest()[:_CHECKSUM_BYTES]
-        if cursor.take(_CHECKSUM_BYTES) != checksum:
+        if cursor.take(_CHECKSUM_BYTES) != _checksum(memoryview(data)[cursor.place :]):
             raise InputError("its checksum fails, so it has been cut, extended or altered")
-        given = Given.checked(cursor.take(cursor.varint()), "its preamble")
-        read = _LAYOUTS[version].read(given, cursor)
-        ladders = [] if given.labels else [read, *(read.experts.ladders if read.experts else ())]
-        for ladder in ladders:
-            if ladder.halvings.count(REST) != 1 or min(mixture_weights(ladder.halvings)) <= 0:
+        file = cls.read_message(Given.checked(cursor.take(cursor.varint()), "its preamble"), cursor)
+        ladders = [
+            file.halvings,
+            *(x.halvings for x in (file.experts and file.experts.ladders) or ()),
+        ]
+        for halvings in [] if file.given.labels else ladders:
+            if halvings.count(REST) != 1 or min(mixture_weights(halvings)) <= 0:
                 raise InputError("its mixture weights are not positive with a sum of 1")
-        file = cls(given, read.sections, read.halvings, read.alpha, read.experts, version)
         # The bits charged and the hash are derived from `file`, so it must be all that is here.
         if file.to_bytes() != data:
             raise InputError("it has trailing bytes, or is not written in the one allowed way")
@@ -131,13 +166,8 @@ class ModelFile:
         """A run's folder stands for its model file."""
         return Path(model, MODEL) if Path(model).is_dir() else Path(model)
 
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        try:
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise InputError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")
-            return cls.from_bytes(path.read_bytes())
-        except OSError as error:
-            raise InputError(f"Cannot read the model file {path}: {error.strerror}.") from None
-        except InputError as error:
-            raise InputError(f"The model file {path} is refused: {error}.") from None
+    @staticmethod
+    def read(path: Path) -> "ModelFile":
+        from boundlm.legacy.model_files import read_model
+
+        return read_model(path)

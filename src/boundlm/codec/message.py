@@ -1,4 +1,4 @@
-"""The parts of a model file, whatever its format."""
+"""The parts of a model file."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -106,26 +106,3 @@ class CodedExperts:
     """Within each expert, the trunk has the weight `2**-fee_bits`."""
     router: Section
     ladders: tuple[CodedExpert, ...]
-
-
-@dataclass(frozen=True)
-class Message:
-    """What is charged."""
-
-    sections: tuple[Section, ...]
-    halvings: tuple[int, ...] = ()
-    """The mixture's weights, uniform first. A classifier has none."""
-    alpha: float = 0.1
-    experts: CodedExperts | None = None
-
-
-@dataclass(frozen=True)
-class Written:
-    """A message as bytes, cut where its charges end."""
-
-    header: bytes
-    sections: list[bytes]
-    router: bytes = b""
-    """With the experts' own header."""
-    experts: tuple[list[bytes], ...] = ()
-    """Each expert's sections. The first has that expert's header in front."""

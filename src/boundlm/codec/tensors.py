@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from boundlm.codec import lanes
-from boundlm.codec.arithmetic import Coder, Decoder, Encoder
+from boundlm.codec.arithmetic import Coder, RangeDecoder, RangeEncoder
 from boundlm.support.errors import InputError
 
 STEP_CODE_BITS = 8
 LARGEST_INTEGER = (1 << 15) - 1
-_LANES_FROM_SIZE = 1 << 18
+LANES_FROM_SIZE = 1 << 18
 _LONGEST_LANE = 1 << 16
 _BITS_PER_LANE = 1 << 15
 _MAX_LEVELS = 256
@@ -74,7 +74,7 @@ def code_text(coder: Coder, text: str) -> str:
     return "".join(chr(_code_symbol(coder, char, 7, "text")) for char in content.ljust(length))
 
 
-def encode_tensor(encoder: Encoder, tensor: Quantised, index: int) -> bytes:
+def encode_tensor(encoder: RangeEncoder, tensor: Quantised, index: int) -> bytes:
     """Returns the bytes of a large tensor, which go after the encoder's."""
     integers = tensor.integers
     lowest, highest = int(integers.min()), int(integers.max())
@@ -84,11 +84,11 @@ def encode_tensor(encoder: Encoder, tensor: Quantised, index: int) -> bytes:
         return b""
     encoder.fixed(tensor.step_code, STEP_CODE_BITS)
     _code_levels(encoder, tensor.levels)
-    if len(integers) < _LANES_FROM_SIZE:
+    if len(integers) < LANES_FROM_SIZE:
         _code_small(encoder, integers.tolist(), len(tensor.levels), index)
         return b""
     counts = np.zeros(highest - lowest + 1, np.int64)
-    for part in np.array_split(integers, len(integers) // _LANES_FROM_SIZE):
+    for part in np.array_split(integers, len(integers) // LANES_FROM_SIZE):
         counts += np.bincount(part.astype(np.int64) - lowest, minlength=len(counts))
     frequencies = lanes.frequencies_of(counts)
     size_bits = counts @ (lanes.PRECISION_BITS - np.log2(np.maximum(frequencies, 1)))
@@ -102,13 +102,13 @@ def encode_tensor(encoder: Encoder, tensor: Quantised, index: int) -> bytes:
 
 
 def decode_tensor(
-    decoder: Decoder, bulk: memoryview, size: int, index: int
+    decoder: RangeDecoder, bulk: memoryview, size: int, index: int
 ) -> tuple[Quantised, memoryview]:
     """The tensor, and what it leaves of the large tensors' bytes."""
     if not decoder.flag(None, "used"):
         return Quantised.zeros(size), bulk
     code, levels = decoder.fixed(0, STEP_CODE_BITS), _code_levels(decoder, ())
-    if size < _LANES_FROM_SIZE:
+    if size < LANES_FROM_SIZE:
         integers = np.array(_code_small(decoder, [0] * size, len(levels), index))
     else:
         count, lowest = 1 + decoder.natural(0, "lanes"), decoder.integer(0, "lowest")

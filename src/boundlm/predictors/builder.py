@@ -1,85 +1,140 @@
-"""What a model file takes as given, found and checked: its tokenizer, its base, backbones."""
+"""What a model file takes as given, found and checked: its tokenizer and its base."""
 
 import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-
-import torch
+from typing import TYPE_CHECKING, Any, Self
 
 from boundlm.codec.message import Given
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
-from boundlm.predictors.devices import within_memory
-from boundlm.predictors.network.backbone import Backbone
-from boundlm.predictors.network.model import opening_token
-from boundlm.predictors.network.specs import NetworkSpec
-from boundlm.predictors.network.transformer import Transformer
-from boundlm.predictors.pretrained.backbone import Pretrained, load_pretrained
-from boundlm.predictors.pretrained.checkpoint import empty_checkpoint
-from boundlm.predictors.pretrained.families import cannot_tune
-from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.predictors.limits import Demand
 from boundlm.support.errors import InputError
+from boundlm.support.local_copies import found, is_local, named
+
+if TYPE_CHECKING:
+    import torch
+
+    from boundlm.predictors.pretrained.backbones import Backbones
+    from boundlm.predictors.pretrained.files import ModelFiles
 
 
-def given_by(tokenizer: Tokenizer, base: ModelFiles | None, labels: Sequence[str] = ()) -> Given:
-    fields = {
-        "tokenizer": tokenizer.name,
-        "tokenizer_sha256": tokenizer.sha256,
-        "vocabulary": tokenizer.size,
-        "base": base and base.name,
-        "base_sha256": base and base.sha256(),
-        "tokenizer_revision": tokenizer.revision,
-        "base_revision": base and base.revision,
-        "labels": tuple(labels),
-    }
+def given_by(tokenizer: Tokenizer, base: "ModelFiles | None", labels: Sequence[str] = ()) -> Given:
+    def pin(part: str, name: str, sha256: str, revision: str | None) -> dict[str, Any]:
+        shared = named(name, sha256) if os.path.isabs(name) else name
+        return {part: shared, f"{part}_sha256": sha256, f"{part}_revision": revision}
+
+    fields = pin("tokenizer", tokenizer.name, tokenizer.sha256, tokenizer.revision)
+    fields |= pin("base", base.name, base.sha256(), base.revision) if base else {}
+    fields |= {"vocabulary": tokenizer.size, "labels": tuple(labels)}
     return Given.checked(fields, "This cannot go in a model file")
 
 
-def named_by_file(name: str, flag: str) -> str:
-    """A certificate warns of absolute paths only, so a folder must not pose as a public name."""
-    if not os.path.isabs(name) and os.path.exists(os.path.expanduser(name)):
+def locate(name: str, sha256: str, flag: str) -> str:
+    """What to open for a name that a stranger may have written. It is never opened as a path."""
+    if is_local(name):
+        if (path := found(sha256)) is None:
+            raise InputError(f"This needs {name}, which is not public. Give its copy with {flag}.")
+        return str(path)
+    if os.path.exists(os.path.expanduser(name)):
         raise InputError(
-            f"The model file gives {name} as a public name, but here that is a local path. "
+            f"{name} is given as a public name, but here that is a local path. "
             f"Work in another folder or, if you trust that copy, name it with {flag}."
         )
     return name
 
 
+def named_by_file(name: str, flag: str) -> str:
+    return name if os.path.isabs(name) else locate(name, "", flag)
+
+
 class Builder:
-    """Builds rungs from what a file takes as given. `base` and `tokenizer` name local copies."""
+    """`base` and `tokenizer` name local copies. Torch is loaded only if a rung needs a device."""
 
     def __init__(
         self,
         given: Given,
-        device: torch.device,
+        device: "torch.device | str | None" = None,
         base: str | Path | None = None,
         tokenizer: str | Path | None = None,
+        *,
+        unlimited: bool = False,
     ) -> None:
         if base is not None and given.base is None:
             raise InputError("This model file has no base. Leave out --base.")
-        self.given, self.device = given, device
-        self._local_base = base
-        shared = given.tokenizer == given.base
-        self._local_tokenizer = tokenizer or (base if shared else None)
-        self._backbones: dict[tuple[object, ...], Backbone] = {}
-        self._unused: Pretrained | None = None
+        self.given, self._device, self._unlimited = given, device, unlimited
+        tokenizer = tokenizer or (base if given.tokenizer == given.base else None)
+        self._copies = {"base": base, "tokenizer": tokenizer}
+
+    @classmethod
+    def of(
+        cls,
+        tokenizer: Tokenizer,
+        base: "ModelFiles | None",
+        device: Any,
+        labels: Sequence[str] = (),
+    ) -> Self:
+        """For a model that the user is making, from parts that are open already."""
+        builder = cls(given_by(tokenizer, base, labels), device, unlimited=True)
+        vars(builder).update({"tokenizer": tokenizer} | ({"base": base} if base else {}))
+        return builder
+
+    def allow(self, demand: Demand, amount: int, size_bytes: int) -> None:
+        if not self._unlimited:
+            demand.check(amount, size_bytes)
+
+    @property
+    def _pinned(self) -> dict[str, str]:
+        stated = {"base": self.given.base, "tokenizer": self.given.tokenizer}
+        return {part: str(stated[part]) for part in stated if getattr(self.given, f"{part}_sha256")}
+
+    def _source(self, part: str) -> tuple[str, str | None]:
+        """A name or a path, and the revision to take."""
+        stated, sha256, revision = (
+            getattr(self.given, part + key) for key in ("", "_sha256", "_revision")
+        )
+        name = str(
+            self._copies[part] or (locate(stated, sha256, f"--{part}") if sha256 else stated)
+        )
+        return name, revision if name == stated else None
+
+    @property
+    def found_copies(self) -> list[str]:
+        """The local parts that the caller did not give, and that were found by their hash."""
+        return [x for x, name in self._pinned.items() if is_local(name) and not self._copies[x]]
+
+    @property
+    def untied(self) -> list[str]:
+        """What has a public name in the file, but came from a copy that nothing ties to it."""
+        public = {part: name for part, name in self._pinned.items() if not is_local(name)}
+        return [part for part, name in public.items() if getattr(self, part).name != name]
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        pinned = self.given.tokenizer
-        if not self._local_tokenizer and pinned != "bytes":
-            named_by_file(pinned, "--tokenizer")
-        name = str(self._local_tokenizer or pinned)
-        tokenizer = load_tokenizer(name, self.given.tokenizer_revision if name == pinned else None)
-        if (tokenizer.sha256, tokenizer.size) != (
-            self.given.tokenizer_sha256,
-            self.given.vocabulary,
-        ):
+        tokenizer, given = load_tokenizer(*self._source("tokenizer")), self.given
+        if (tokenizer.sha256, tokenizer.size) != (given.tokenizer_sha256, given.vocabulary):
             raise InputError(
                 f"The tokenizer {tokenizer.name} differs from the one that the model file pins, "
-                f"{self.given.tokenizer}. Point --tokenizer or --base to an exact copy."
+                f"{given.tokenizer}. Point --tokenizer or --base to an exact copy."
             )
         return tokenizer
+
+    @property
+    def end_of_text(self) -> int:
+        given = self.given
+        return self.tokenizer.end_of_text if given.tokenizer_sha256 else given.vocabulary - 1
+
+    @cached_property
+    def base(self) -> "ModelFiles":
+        from boundlm.predictors.pretrained.files import ModelFiles
+
+        files = ModelFiles.find(*self._source("base"), encoders=bool(self.given.labels))
+        if files.sha256() != self.given.base_sha256:
+            raise InputError(
+                f"The weights or configuration of {files.name} differ from those that the model "
+                f"file pins. Point --base to an exact copy of {self.given.base}."
+            )
+        return files
 
     @cached_property
     def is_the_bases_tokenizer(self) -> bool:
@@ -92,83 +147,13 @@ class Builder:
         return own == self.tokenizer.numbering()
 
     @cached_property
-    def base(self) -> ModelFiles:
-        name = str(self._local_base or named_by_file(str(self.given.base), "--base"))
-        revision = self.given.base_revision if name == self.given.base else None
-        files = ModelFiles.find(name, revision, encoders=bool(self.given.labels))
-        if files.sha256() != self.given.base_sha256:
-            raise InputError(
-                f"The weights or configuration of {files.name} differ from those that the model "
-                f"file pins. Point --base to an exact copy of {self.given.base}."
-            )
-        return files
+    def device(self) -> "torch.device":
+        from boundlm.predictors.devices import pick_device
 
-    @property
-    def untied(self) -> list[str]:
-        """What has a public name in the file, but came from a copy that nothing ties to it."""
-        given, found = self.given, {}
-        if given.base is not None:
-            found["base"] = given.base, self.base.name
-        if given.tokenizer_sha256:
-            found["tokenizer"] = given.tokenizer, self.tokenizer.name
-        return [
-            part
-            for part, (stated, used) in found.items()
-            if stated != used and not os.path.isabs(stated)
-        ]
+        return pick_device(self._device)
 
-    @property
-    def end_of_text(self) -> int:
-        given = self.given
-        return self.tokenizer.end_of_text if given.tokenizer_sha256 else given.vocabulary - 1
+    @cached_property
+    def backbones(self) -> "Backbones":
+        from boundlm.predictors.pretrained.backbones import Backbones
 
-    def opening_token(self, spec: NetworkSpec) -> int:
-        if spec.start != "base":
-            return self.end_of_text
-        return opening_token(self.backbone(spec), self.given.vocabulary, self.end_of_text)
-
-    def backbone(self, spec: NetworkSpec) -> Backbone:
-        """Shared between rungs that start alike, such as a base and its fine-tune."""
-        seed = spec.seed if spec.start in ("scratch", "random") else 0
-        shape = spec.architecture and (spec.architecture, spec.context)
-        key = (spec.start, shape, spec.config, spec.depth, seed)
-        if key not in self._backbones:
-            with within_memory():
-                self._backbones[key] = self._new_backbone(spec).to(self.device)
-        backbone = self._backbones[key]
-        is_tuned = spec.start != "base" or spec.parameterisation.roles or spec.on_table
-        # A classifier may look ahead: it reads each window alone, and predicts no token.
-        if is_tuned and not (backbone.is_enforced or self.given.labels):
-            raise cannot_tune(str(self.given.base))
-        if spec.context > backbone.longest_context:
-            raise InputError(
-                f"The context is {spec.context}, but the network takes at most "
-                f"{backbone.longest_context} tokens."
-            )
-        return backbone
-
-    def pretrained(self) -> Pretrained:
-        """The base as published, to look at. The next backbone takes it over, and may alter it."""
-        if self._unused is None:
-            self._unused = load_pretrained(self.base)
-        return self._unused
-
-    def _new_backbone(self, spec: NetworkSpec) -> Backbone:
-        vocabulary = self.given.vocabulary
-        if spec.architecture is not None:
-            return Transformer(spec.architecture, vocabulary, spec.context, spec.seed)
-        if spec.config is not None:
-            backbone = empty_checkpoint(spec.config)
-        else:
-            backbone, self._unused = self.pretrained(), None
-        if backbone.known_tokens < vocabulary:
-            raise InputError(
-                f"The tokenizer has {vocabulary:,} tokens, more than the network knows. "
-                "Use the network's own tokenizer."
-            )
-        if spec.start == "random":
-            backbone.randomise(spec.seed)
-        if self.given.labels:
-            backbone.keep_blocks(spec.depth)
-            backbone.plain_head = True
-        return backbone
+        return Backbones(self.given, self.device, lambda: self.base)

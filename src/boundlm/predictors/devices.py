@@ -20,7 +20,7 @@ _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
 
-def pick_device(name: str | None) -> torch.device:
+def pick_device(name: torch.device | str | None) -> torch.device:
     """The named device, or else the accelerator if there is one."""
     present = torch.accelerator.current_accelerator(check_available=True)
     usable = present.type if present is not None and present.type in ("cuda", "mps") else "cpu"

@@ -1,40 +1,41 @@
 """From a model file to the model that it describes. Nothing else is ever scored."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
 
-import torch
-
+from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import Section
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.legacy.format1 import sections as sections_1
-from boundlm.predictors import kinds as sections_2
 from boundlm.predictors.builder import Builder
-from boundlm.predictors.classifier.model import Labeller
+from boundlm.predictors.limits import Demand
 from boundlm.predictors.mixture import Mixture
-from boundlm.predictors.network.footprint import check_scratch_networks_fit
-from boundlm.predictors.network.model import Network
-from boundlm.predictors.network.section import CodedNetwork
-from boundlm.predictors.ngram.experts import Experts
-from boundlm.predictors.predictor import Predictor
-from boundlm.predictors.section import Blueprints, refusing
+from boundlm.predictors.predictor import Experts, Labeller, Predictor
+from boundlm.predictors.section import KINDS, CodedRung, refusing
 from boundlm.support.errors import InputError
 
-_READERS = {1: sections_1.read, 2: sections_2.read}
+if TYPE_CHECKING:
+    from boundlm.predictors.ngram.section import CodedTableExperts
+
+
+class CodedModel(NamedTuple):
+    rungs: list[CodedRung]
+    experts: "CodedTableExperts | None" = None
 
 
 @dataclass(frozen=True)
 class Decoded:
     file: ModelFile
     tokenizer: Tokenizer
-    device: torch.device
     names: list[str]
     rungs: list[Predictor]
     """Empty for a classifier."""
     classifier: Labeller | None
-    experts: Experts | None = None
-    has_foreign_tokenizer: bool = False
+    experts: Experts | None
+    has_foreign_tokenizer: bool
     """Whether its unchanged base is read with a tokenizer that is not that base's own."""
 
     @property
@@ -42,57 +43,65 @@ class Decoded:
         return Mixture(self.file.charges, self.rungs, self.experts)
 
 
-def read_blueprints(file: ModelFile) -> Blueprints:
-    """Each rung depends on its own section and those before it, and on nothing later."""
+def read_sections(file: ModelFile) -> CodedModel:
+    """Each rung is given its own section and the rungs before it, and nothing later."""
+    rungs: list[CodedRung] = []
     with refusing():
-        read = _READERS[file.version](file.given, file.sections, file.experts)
-        # A field that changes nothing would be a free way to try other draws.
-        if file.given.base is not None and not any(rung.uses_base for rung in read.rungs):
-            raise InputError("its preamble names a base that no rung uses")
-    return read
+        for section in file.sections:
+            decoder = RangeDecoder(section.coded)
+            if (kind := decoder.natural(0)) >= len(KINDS):
+                raise InputError("it has a section of an unknown kind")
+            module = import_module(list(KINDS.values())[kind])
+            rungs.append(module.read_section(decoder, section, file.given, tuple(rungs)))
+        if file.experts is None:
+            return CodedModel(rungs)
+        return CodedModel(
+            rungs, import_module(KINDS["table"]).read_experts(file.experts, file.given)
+        )
 
 
-def _build(
-    file: ModelFile, read: Blueprints, builder: Builder
-) -> tuple[list[Predictor | Labeller], Experts | None]:
-    specs = [rung.spec for rung in read.rungs if isinstance(rung, CodedNetwork)]
-    check_scratch_networks_fit(specs, file.given.vocabulary)
-    built: list[Predictor | Labeller] = []
+def build(
+    file: ModelFile, coded: CodedModel, builder: Builder
+) -> tuple[list[Predictor], Experts | None, Labeller | None]:
+    demands = sum((Counter(rung.demands()) for rung in coded.rungs), Counter[Demand]())
+    for demand, amount in demands.items():
+        builder.allow(demand, amount, sum(section.size_bits for section in file.sections) // 8)
+    rungs: list[Predictor] = []
     below: list[Predictor] = []
     experts = None
-    for blueprint in read.rungs:
-        built.append(rung := blueprint.build(builder, tuple(below)))
-        below += [rung] if isinstance(rung, Predictor) else []
-        if read.experts and file.experts and len(built) == file.experts.trunk_rungs:
-            experts = read.experts.build(builder, tuple(below))
+    for each in coded.rungs:
+        if isinstance(rung := each.build(builder, tuple(below)), Labeller):
+            return [], None, rung
+        rungs, below = [*rungs, rung], [*below, rung]
+        if coded.experts and len(rungs) == coded.experts.coded.trunk_rungs:
+            experts = coded.experts.build(builder, tuple(below))
             below += experts.tiers
-    return built, experts
+    return rungs, experts, None
 
 
 def text_rungs(builder: Builder, sections: Sequence[Section]) -> list[Predictor]:
     """The first rungs of a file that is still being put together."""
     file = ModelFile(builder.given, tuple(sections))
-    built, _ = _build(file, sections_2.read(file.given, sections, None), builder)
-    return [rung for rung in built if isinstance(rung, Predictor)]
+    return build(file, read_sections(file), builder)[0]
 
 
-def decode(file: ModelFile, builder: Builder) -> Decoded:
+def decode(file: ModelFile, builder: Builder, coded: CodedModel | None = None) -> Decoded:
+    """A file of an older format comes with its sections read."""
     # A file put together in memory has not met the reader's checks, on its weights for one.
-    file = ModelFile.from_bytes(file.to_bytes())
-    read, tokenizer = read_blueprints(file), builder.tokenizer
-    built, experts = _build(file, read, builder)
-    classifier = built[0] if isinstance(built[0], Labeller) else None
-    if (classifier is None) == bool(file.given.labels):
-        raise InputError("The model file is refused: its labels and rungs do not fit.")
-    names = [rung.describe()[0] for rung in read.rungs]
-    has_base = "base" in names or any(isinstance(x, Network) and x.is_plain_base for x in built)
-    return Decoded(
-        file,
-        tokenizer,
-        builder.device,
-        names=names,
-        rungs=[rung for rung in built if isinstance(rung, Predictor)],
-        classifier=classifier,
-        experts=experts,
-        has_foreign_tokenizer=has_base and not builder.is_the_bases_tokenizer,
-    )
+    file = file.from_bytes(file.to_bytes())
+    coded = coded or read_blueprints(file)
+    with refusing():
+        # A field that changes nothing would be a free way to try other draws.
+        if file.given.base is not None and not any(rung.uses_base for rung in coded.rungs):
+            raise InputError("its preamble names a base that no rung uses")
+    tokenizer, names = builder.tokenizer, [rung.describe()[0] for rung in coded.rungs]
+    rungs, experts, classifier = build(file, coded, builder)
+    has_base = "base" in names or any(rung.is_plain_base for rung in rungs)
+    is_foreign = has_base and not builder.is_the_bases_tokenizer
+    return Decoded(file, tokenizer, names, rungs, classifier, experts, is_foreign)
+
+
+def read_blueprints(file: ModelFile) -> CodedModel:
+    from boundlm.legacy.model_files import read_rungs
+
+    return read_rungs(file)

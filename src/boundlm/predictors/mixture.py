@@ -6,19 +6,18 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.jit import compiled
 from boundlm.core.claims.charges import Charges
 from boundlm.corpus.batches import Ints
-from boundlm.predictors.ngram.experts import Experts
-from boundlm.predictors.predictor import Predictor, Text
+from boundlm.predictors.predictor import Experts, Predictor, Text
 from boundlm.support.errors import InputError
 
 _SECONDS_PER_MIXED_TOKEN = 3e-8
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _log2_total(log2_weights: Floats, log2_probs: Floats) -> float:
     largest, total = -np.inf, 0.0
     for rung in range(len(log2_probs)):
@@ -28,7 +27,7 @@ def _log2_total(log2_weights: Floats, log2_probs: Floats) -> float:
     return largest + np.log2(total)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def bayes_mixtures(
     log2_probs: Floats, log2_weights: Floats, route: Ints, owners: Ints, scored: np.ndarray
 ) -> tuple[Floats, Floats, np.ndarray]:

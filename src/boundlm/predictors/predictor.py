@@ -1,18 +1,17 @@
 """What scoring needs of a model. Tables, memory, networks and pretrained models all provide it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Batch, Ints
 
-if TYPE_CHECKING:
-    from boundlm.predictors.network.model import Network
-
+FAIR_CONTEXT = 1024
+"""A base that reads fewer tokens at a time, and could read more, is handicapped."""
 RANK_CAP = 100
 """No claim looks further down a ranking, so any rank from here on may stand for another."""
 STEEPEST_TILT = 2.0**12
@@ -40,6 +39,19 @@ class Tilts(NamedTuple):
     """Per token."""
     odds: np.ndarray
     """[places, groups], float32, within a factor of `STEEPEST_TILT` of 1."""
+
+
+class Windowing(NamedTuple):
+    """How a network reads, as a certificate states it, and what it is trusted for."""
+
+    context: int
+    stride: int
+    opening_token: int
+    longest_context: int
+    is_enforced: bool
+    """Whether a predictor's promises hold by construction, and not on its maker's word."""
+    handicaps: tuple[str, ...]
+    """The ways in which it is read worse than a base should be, each to follow "it"."""
 
 
 def no_leaders(places: Ints, bars: Floats) -> np.ndarray:
@@ -98,6 +110,47 @@ class Predictor(ABC):
         """About how long a token takes to score on two CPU cores. It never reads the clock."""
 
     @property
-    def networks(self) -> "list[Network]":
-        """Those that it runs. A certificate states how they read, and what it trusts them for."""
+    def is_plain_base(self) -> bool:
+        """Whether it is the file's base as published, with nothing added."""
+        return False
+
+    @property
+    def windowing(self) -> Windowing | None:
+        """That of the network that it runs, if any."""
+        return None
+
+    @property
+    def networks(self) -> list[Any]:
         return []
+
+
+@dataclass(frozen=True, eq=False)
+class Experts:
+    route: Callable[[Text], Ints]
+    """Each position's expert. It follows from the trunk and the text before that position."""
+    tiers: Sequence[Predictor]
+    """Tier k predicts with rung k of each position's expert, or its top rung if it has fewer.
+
+    At an expert's positions, it depends on the trunk and that expert's first k sections alone.
+    """
+
+
+class Labeller(ABC):
+    """What scoring needs of a classifier. A document's logits depend on that document alone."""
+
+    is_enforced = True
+    """Whether boundlm knows that the model's code keeps nothing between documents."""
+    spelling: dict[str, list[tuple[str, float]]]
+    """Each label's words, with their signed sizes. Empty unless it is spelled in words."""
+
+    @abstractmethod
+    def logits(self, batch: Batch) -> Floats:
+        """[documents, classes]"""
+
+    def classes(self, batch: Batch) -> Ints:
+        """Ties go to the first."""
+        return self.logits(batch).argmax(axis=1)
+
+    @abstractmethod
+    def nominal_seconds(self) -> float:
+        """About how long a token takes on two CPU cores."""

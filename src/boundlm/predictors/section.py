@@ -3,59 +3,45 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from boundlm.predictors.ngram.experts import Experts
-from boundlm.predictors.predictor import Predictor
+from boundlm.codec.arithmetic import RangeEncoder
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.limits import Demand
+from boundlm.predictors.predictor import Labeller, Predictor
 from boundlm.support.errors import InputError, UnsoundModelError
 
-if TYPE_CHECKING:
-    from boundlm.predictors.builder import Builder
-    from boundlm.predictors.classifier.model import Labeller
+# A section opens with its place in this table, so append only. Each module has a `read_section`,
+# and is loaded only for a file that needs it.
+KINDS = {
+    "memory": "boundlm.predictors.cache.section",
+    "table": "boundlm.predictors.ngram.section",
+    "network": "boundlm.predictors.network.section",
+    "words": "boundlm.predictors.classifier.section",
+}
 
 
-class Blueprint(ABC):
+def open_section(kind: str) -> RangeEncoder:
+    encoder = RangeEncoder()
+    encoder.natural(list(KINDS).index(kind))
+    return encoder
+
+
+class CodedRung(ABC):
     @abstractmethod
     def describe(self) -> tuple[str, str]:
         """The rung's name, as certificates give it, and a line about it."""
 
     @abstractmethod
-    def build(self, builder: "Builder", below: Sequence[Predictor]) -> "Predictor | Labeller":
+    def build(self, builder: Builder, below: Sequence[Predictor]) -> Predictor | Labeller:
         """`below` are the rungs before this one, with the experts' tiers in their place."""
 
     @property
     def uses_base(self) -> bool:
         return False
 
-
-@dataclass(frozen=True)
-class Ready(Blueprint):
-    """A rung that needs nothing but the message."""
-
-    predictor: Predictor
-    name: str
-    description: str
-
-    def describe(self) -> tuple[str, str]:
-        return self.name, self.description
-
-    def build(self, builder: "Builder", below: Sequence[Predictor]) -> Predictor:
-        return self.predictor
-
-
-class ExpertsBlueprint(ABC):
-    @abstractmethod
-    def describe(self) -> str: ...
-
-    @abstractmethod
-    def build(self, builder: "Builder", trunk: Sequence[Predictor]) -> Experts: ...
-
-
-@dataclass(frozen=True)
-class Blueprints:
-    rungs: Sequence[Blueprint]
-    experts: ExpertsBlueprint | None = None
+    def demands(self) -> dict[Demand, int]:
+        """What it will cost, as far as its header tells."""
+        return {}
 
 
 @contextmanager

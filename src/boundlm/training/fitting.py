@@ -11,12 +11,13 @@ from boundlm.codec.weights import default_halvings
 from boundlm.core.certificate.question import Question
 from boundlm.corpus.batches import Batch
 from boundlm.predictors.builder import Builder
-from boundlm.predictors.kinds import encode_network
-from boundlm.predictors.loading import decode
+from boundlm.predictors.loading import build, decode, read_sections
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.network.backbone import Backbone
 from boundlm.predictors.network.layout import factor_count
+from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec, base_spec
+from boundlm.predictors.pretrained.backbone import longest_context
 from boundlm.support.errors import InputError
 from boundlm.support.progress import remark
 from boundlm.training.cache.fit import with_memory
@@ -85,10 +86,10 @@ class Fitting:
                 raise InputError("The recipe has no network, and tables cannot do this job.")
             return None
         if given.base:
-            base = self.builder.pretrained()
-            blocks = base.model.config.num_hidden_layers
+            config = self.builder.base.settings
+            blocks = config.num_hidden_layers
             fields["start"] = "random" if network.random_start else "base"
-            fields["context"] = min(network.context, base.longest_context)
+            fields["context"] = min(network.context, longest_context(config))
             if given.labels and network.depth < 1:
                 fields["depth"] = math.ceil(network.depth * blocks)
         else:
@@ -99,7 +100,7 @@ class Fitting:
         fields["on_table"] = network.on_table and self._has_tables
         fields["stride"] = min(network.stride or -(-fields["context"] // 2), fields["context"])
         spec = NetworkSpec.checked(fields, "The recipe's network")
-        backbone = self.builder.backbone(spec)
+        backbone = self.builder.backbones[spec]
         if given.labels:
             form = form.changed(roles=tuple(role for role in form.roles if role != "head"))
         total = factor_count(backbone, form)
@@ -111,7 +112,7 @@ class Fitting:
             )
         form = form.changed(dimension=min(form.dimension, total))
         spec = spec.changed(parameterisation=form)
-        return spec, self.builder.backbone(spec)
+        return spec, self.builder.backbones[spec]
 
     @property
     def _has_tables(self) -> bool:
@@ -121,7 +122,7 @@ class Fitting:
 
     @property
     def _is_optional(self) -> bool:
-        asked = self.recipe.training.steps is not None
+        asked = self.recipe.training.steps is not None or self.builder.given.base is not None
         return self.recipe.network.use == "if-it-pays" and self._has_tables and not asked
 
     def _probe_sample(self, backbone: Backbone | None) -> Batch:
@@ -168,7 +169,7 @@ class Fitting:
     def _lower_files(self, spec: NetworkSpec | None) -> list[ModelFile]:
         """What the network could sit on, the best last."""
         if spec is not None and spec.start == "base":
-            section = encode_network(base_spec(self.builder.backbone(spec).longest_context))
+            section = encode_network(base_spec(self.builder.backbones[spec].longest_context))
             return [ModelFile(self.builder.given, (section,), default_halvings(1))]
         if not self._has_tables:
             return []
@@ -184,12 +185,12 @@ class Fitting:
         objective = Objective.on(sample, self.data, self.question)
         if file is None:
             return objective, None
-        model = decode(file, self.builder)
-        for rung, section in zip(model.rungs, file.sections, strict=True):
+        rungs, experts, _ = build(file, read_sections(file), self.builder)
+        for rung, section in zip(rungs, file.sections, strict=True):
             objective = objective.with_rung(rung, section)
-        if model.experts and file.experts:
-            objective = objective.with_experts(model.experts, file.experts)
-        return objective, Mixture(file.charges, model.rungs, model.experts)
+        if experts and file.experts:
+            objective = objective.with_experts(experts, file.experts)
+        return objective, Mixture(file.charges, rungs, experts)
 
     @property
     def _in_two_sizes(self) -> Training:
@@ -212,7 +213,7 @@ class Fitting:
             below, file = self._scored(base, sample)[0], base
             form = spec.parameterisation.changed(dimension=small.dimension)
             spec = spec.changed(parameterisation=form)
-            task = TextTask(below, spec, self.builder.backbone(spec), None)
+            task = TextTask(below, spec, self.builder.backbones[spec], None)
             if "small_deadline" not in notes:
                 now, total = checkpoint.seconds, 60 * self.recipe.minutes
                 spare = total - now - self._scoring_seconds(task, sample, passes=3)

@@ -26,8 +26,7 @@ from boundlm.core.claims.units import UNITS
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.predictors.mixture import TokenScores, mixed
 from boundlm.predictors.network.model import Network
-from boundlm.predictors.ngram.experts import Experts
-from boundlm.predictors.predictor import Predictor, Text
+from boundlm.predictors.predictor import Experts, Predictor, Text
 from boundlm.predictors.scoring import totals
 from boundlm.training.sampling import TrainingData
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from boundlm.codec.arithmetic import Decoder
+from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.legacy.format1.phrase_table import PhraseTable
 from boundlm.legacy.format1.repeats import LONGEST_MATCH
 from boundlm.legacy.format1.trie import MAX_DEPTH, Trie
@@ -43,7 +43,7 @@ def _followers(phrases: Iterable[Phrase]) -> defaultdict[Phrase, list[int]]:
 class _Walk:
     """Visits the phrases by length: the weights of one length, then the new phrases of the next."""
 
-    def __init__(self, coder: Decoder, below: PhraseTable | None, vocabulary: int) -> None:
+    def __init__(self, coder: RangeDecoder, below: PhraseTable | None, vocabulary: int) -> None:
         self.coder, self.vocabulary = coder, vocabulary
         # An adaptive code can pack millions of phrases into a few bytes, to keep a decoder busy.
         self.steps_left = _FREE_STEPS + _STEPS_PER_BYTE * coder.size_bytes
@@ -108,7 +108,7 @@ class _Walk:
             self.followers[phrase].append(token_at(index))
 
 
-def read_phrases(coder: Decoder, below: PhraseTable | None, vocabulary: int) -> PhraseTable:
+def read_phrases(coder: RangeDecoder, below: PhraseTable | None, vocabulary: int) -> PhraseTable:
     walk = _Walk(coder, below, vocabulary)
     level: list[Phrase] = [(token,) for token in range(vocabulary)]
     for phrase in level:
@@ -136,7 +136,7 @@ def read_phrases(coder: Decoder, below: PhraseTable | None, vocabulary: int) -> 
     return PhraseTable(trie, weights, _read_repeats(coder, below))
 
 
-def _read_repeats(coder: Decoder, below: PhraseTable | None) -> np.ndarray | None:
+def _read_repeats(coder: RangeDecoder, below: PhraseTable | None) -> np.ndarray | None:
     if below is None or not coder.flag(None):
         return None
     # Neighbouring match lengths change alike, so each row is coded against the one before.

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints, chunks, ranges
 from boundlm.predictors.cache.counts import EXPLAINED, FIRST, Recall, kind_of
 from boundlm.predictors.predictor import RANK_CAP, Tilts
@@ -17,13 +17,13 @@ _MARGIN = 2.0**-16
 """Far above any rounding. A token this close to the bar is kept, and compared exactly."""
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def raised(log_prob: float, bonus: float) -> float:
     """`log(exp(log_prob) + bonus)`: what tokens are ranked by. It never lowers one."""
     return max(log_prob, np.log(np.exp(log_prob) + bonus)) if bonus > 0 else log_prob
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _raise(start: int, stop: int, log_probs: Floats, bonuses: Floats, keys: Floats) -> None:
     for row in range(start, stop):
         keys[row] = raised(log_probs[row], bonuses[row])
@@ -35,7 +35,7 @@ def raised_all(log_probs: Floats, bonuses: Floats) -> Floats:
     return keys
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _list(
     start: int,
     stop: int,
@@ -112,7 +112,7 @@ def _list(
         counts[row] = written - firsts[row]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _overtake(
     start: int,
     stop: int,

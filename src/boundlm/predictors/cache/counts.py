@@ -12,8 +12,8 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 
+from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Batch, Ints, chunks, ranges
 from boundlm.predictors.predictor import Text
 from boundlm.predictors.threads import in_parallel
@@ -42,7 +42,7 @@ def feature_count(vocabulary: int) -> int:
     return stages * len(STAGE_FEATURES) + len(PLACE_FEATURES)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _link(
     start: int,
     stop: int,
@@ -72,14 +72,14 @@ def _link(
                     latest[tokens[place]], place = -1, following[place]
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def kind_of(same_token: np.ndarray, order: int, place: int) -> int:
     if same_token[order, place] < 0:
         return FIRST
     return REPEAT if same_token[order + 1, place] < 0 else EXPLAINED
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _count(
     start: int,
     stop: int,

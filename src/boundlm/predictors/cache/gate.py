@@ -7,8 +7,8 @@ nothing. Each position is summed by itself in a fixed order: no bit depends on t
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 
+from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.cache.zipf import bands_of
 from boundlm.predictors.threads import in_parallel
@@ -25,7 +25,7 @@ def classes_of(vocabulary: int) -> Ints:
     )
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _run(
     start: int,
     stop: int,

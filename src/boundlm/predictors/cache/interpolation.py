@@ -13,9 +13,9 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.cache.counts import (
     EXPLAINED,
@@ -104,7 +104,7 @@ class Evidence(NamedTuple):
     """[rows, 2, kinds]: `own` and `totals` of order 0, with each token weighted by the base."""
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _mix(
     start: int,
     stop: int,

@@ -3,28 +3,24 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
-from numba import njit
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.cache.candidates import Rivals, list_rivals, raised_all
 from boundlm.predictors.cache.counts import FIRST, Recall, kind_of, recalls
 from boundlm.predictors.cache.gate import classes_of
 from boundlm.predictors.cache.interpolation import BASE_FEATURES, Evidence, Memory, Mixed, mix
-from boundlm.predictors.predictor import RANK_CAP, Predictor, Text, Tilts, no_leaders
+from boundlm.predictors.predictor import RANK_CAP, Predictor, Text, Tilts, Windowing, no_leaders
 from boundlm.predictors.threads import in_parallel
-
-if TYPE_CHECKING:
-    from boundlm.predictors.network.model import Network
 
 _SURE = np.log(0.6)
 """A token this likely is ranked first."""
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _tilt(
     start: int,
     stop: int,
@@ -145,7 +141,11 @@ class WithMemory(Predictor):
         return np.concatenate(found)[order]
 
     @property
-    def networks(self) -> "list[Network]":
+    def windowing(self) -> Windowing | None:
+        return self.base.windowing
+
+    @property
+    def networks(self) -> list:
         return self.base.networks
 
     def nominal_seconds(self, ranked: bool) -> float:

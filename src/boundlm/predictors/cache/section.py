@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd
-from typing import Self
 
-from boundlm.codec.arithmetic import Coder, Decoder, Encoder
+from boundlm.codec.arithmetic import Coder, RangeDecoder
 from boundlm.codec.message import Given, Section
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory, plain
 from boundlm.predictors.cache.zipf import Zipf, bands_of
 from boundlm.predictors.predictor import Predictor
-from boundlm.predictors.section import Blueprint
+from boundlm.predictors.section import CodedRung, open_section
 from boundlm.support.errors import InputError
 
 COARSEST_STEP = 64
@@ -59,9 +58,11 @@ def code_zipf(coder: Coder, zipf: Zipf | None, below: Zipf) -> Zipf:
     return Zipf(below.vocabulary, offset, steps if any(steps) else ())
 
 
-def write_memory(
-    encoder: Encoder, memory: Memory, below: Memory, zipf: Zipf | None, zipf_below: Zipf | None
+def encode_memory(
+    memory: Memory, below: Memory, zipf: Zipf | None = None, zipf_below: Zipf | None = None
 ) -> Section:
+    """Without `zipf`, the memory sits on the rung below, or on equal odds if it is the first."""
+    encoder = open_section("memory")
     if encoder.flag(zipf):
         code_zipf(encoder, zipf, zipf_below or Zipf(memory.vocabulary))
     code_memory(encoder, memory, below)
@@ -69,27 +70,12 @@ def write_memory(
 
 
 @dataclass(frozen=True)
-class CodedMemory(Blueprint):
+class CodedMemory(CodedRung):
     """Memory on `zipf`, or else on the rung below without its own memory."""
 
     changes: Memory
     """What is added to the last memory below."""
     zipf: Zipf | None
-
-    @classmethod
-    def read(
-        cls, decoder: Decoder, section: Section, given: Given, below: Sequence[Blueprint]
-    ) -> Self:
-        if given.labels or section.bulk:
-            raise InputError("memory is out of place")
-        flat = Zipf(given.vocabulary)
-        zipf = None if below else flat
-        if decoder.flag(None):
-            tables = [flat, *(rung.zipf for rung in below if isinstance(rung, cls) and rung.zipf)]
-            zipf = code_zipf(decoder, None, tables[-1])
-        changes = code_memory(decoder, None, Memory.blank(given.vocabulary))
-        decoder.finish()
-        return cls(changes, zipf)
 
     def describe(self) -> tuple[str, str]:
         numbers, base = sum(map(bool, self.changes.linear)), "the rung below"
@@ -106,3 +92,17 @@ class CodedMemory(Blueprint):
         if last is None:
             return WithMemory(base, self.changes)
         return WithMemory(base, last.memory + self.changes)
+
+
+def read_section(
+    decoder: RangeDecoder, section: Section, given: Given, below: Sequence[CodedRung]
+) -> CodedMemory:
+    if given.labels or section.bulk:
+        raise InputError("memory is out of place")
+    tables = [rung.zipf for rung in below if isinstance(rung, CodedMemory) and rung.zipf]
+    zipf = None if below else Zipf(given.vocabulary)
+    if decoder.flag(None):
+        zipf = code_zipf(decoder, None, tables[-1] if tables else Zipf(given.vocabulary))
+    changes = code_memory(decoder, None, Memory.blank(given.vocabulary))
+    decoder.finish()
+    return CodedMemory(changes, zipf)

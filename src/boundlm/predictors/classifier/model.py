@@ -1,19 +1,17 @@
 """A linear head on the mean of a network's features."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from boundlm.bounds.betting import Floats
-from boundlm.corpus.batches import Batch, Ints, chunks
+from boundlm.corpus.batches import Batch, chunks
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.predictors.classifier.spelling import SignedWords
 from boundlm.predictors.devices import exact_float32
 from boundlm.predictors.network.model import Network
+from boundlm.predictors.predictor import Labeller
 from boundlm.support.errors import InputError
 
 
@@ -35,35 +33,13 @@ def pooled_features(network: Network, batch: Batch) -> Tensor:
     return pooled
 
 
-class Labeller(ABC):
-    """What scoring needs of a classifier. A document's class depends on that document alone."""
+class NetworkClassifier(Labeller):
+    def __init__(self, network: Network, matrix: Tensor, bias: Tensor) -> None:
+        """`matrix` is [classes, width]."""
+        self.network, self.matrix, self.bias = network, matrix, bias
+        self.is_enforced, self.spelling = network.backbone.is_enforced, {}
 
-    @abstractmethod
-    def classes(self, batch: Batch) -> Ints: ...
-
-    @abstractmethod
-    def nominal_seconds(self) -> float:
-        """About how long a token takes on two CPU cores."""
-
-    @property
-    def is_enforced(self) -> bool:
-        """Whether boundlm knows that the model's code keeps nothing between documents."""
-        return True
-
-    @property
-    def spelling(self) -> SignedWords:
-        """Each label's words, with their signed sizes. Empty unless it is spelled in words."""
-        return {}
-
-
-@dataclass(frozen=True, eq=False)
-class ClassifierRung(Labeller):
-    network: Network
-    matrix: Tensor  # [classes, width]
-    bias: Tensor
-
-    def classes(self, batch: Batch) -> Ints:
-        """The predicted class of each document; ties go to the first."""
+    def logits(self, batch: Batch) -> Floats:
         pooled, matrix = pooled_features(self.network, batch).numpy(), self.matrix.double().numpy()
         logits = np.tile(self.bias.double().numpy(), (len(pooled), 1))
         # One feature at a time: a matrix product would round by the size of the batch.
@@ -71,14 +47,10 @@ class ClassifierRung(Labeller):
             logits += np.outer(features, weights)
         if not np.isfinite(logits).all():
             raise InputError("The classifier gives a score that is not finite.")
-        return logits.argmax(axis=1)
+        return logits
 
     def nominal_seconds(self) -> float:
         return self.network.nominal_seconds(ranked=False)
-
-    @property
-    def is_enforced(self) -> bool:
-        return self.network.is_enforced
 
 
 class Classifier:

@@ -4,9 +4,8 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import comb
-from typing import Self
 
-from boundlm.codec.arithmetic import Coder, Decoder
+from boundlm.codec.arithmetic import Coder, RangeDecoder
 from boundlm.codec.message import Given, Section
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.classifier.encoder import TextEncoder
@@ -19,7 +18,7 @@ from boundlm.predictors.classifier.spelling import (
 )
 from boundlm.predictors.classifier.words import WordClassifier
 from boundlm.predictors.predictor import Predictor
-from boundlm.predictors.section import Blueprint
+from boundlm.predictors.section import CodedRung
 from boundlm.support.errors import InputError
 
 
@@ -60,19 +59,9 @@ def code_spelling(coder: Coder, known: Spelling | None, classes: int, vocabulary
 
 
 @dataclass(frozen=True)
-class CodedWords(Blueprint):
+class CodedWords(CodedRung):
     spelling: Spelling
     given: Given
-
-    @classmethod
-    def read(
-        cls, decoder: Decoder, section: Section, given: Given, below: Sequence[Blueprint]
-    ) -> Self:
-        if not given.labels or given.base is None or section.bulk:
-            raise InputError("it has words, which need labels and a base and nothing else")
-        spelling = code_spelling(decoder, None, len(given.labels), given.vocabulary)
-        decoder.finish()
-        return cls(spelling, given)
 
     @property
     def uses_base(self) -> bool:
@@ -88,3 +77,11 @@ class CodedWords(Blueprint):
         spelling, tokenizer = self.spelling, builder.tokenizer
         encoder = TextEncoder(builder.base, tokenizer, spelling.first_token_pools, builder.device)
         return WordClassifier(encoder, spelling, spelling.by_label(self.given.labels, tokenizer))
+
+
+def read_section(decoder: RangeDecoder, section: Section, given: Given, _: object) -> CodedWords:
+    if not given.labels or given.base is None or section.bulk:
+        raise InputError("it has words, which need labels and a base and nothing else")
+    spelling = code_spelling(decoder, None, len(given.labels), given.vocabulary)
+    decoder.finish()
+    return CodedWords(spelling, given)

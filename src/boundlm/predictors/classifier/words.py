@@ -5,8 +5,8 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.predictors.classifier.encoder import TextEncoder, unit
-from boundlm.predictors.classifier.model import Labeller
 from boundlm.predictors.classifier.spelling import SignedWords, Spelling
+from boundlm.predictors.predictor import Labeller
 
 _CENTRING_WORDS = 1024
 _CONSTANT_SECONDS = 1e-7
@@ -40,7 +40,7 @@ class Dictionary:
 
 class WordClassifier(Labeller):
     def __init__(self, encoder: TextEncoder, spelling: Spelling, shown: SignedWords) -> None:
-        self._encoder, self._shown, self._matrix = encoder, shown, None
+        self._encoder, self.spelling, self._matrix = encoder, shown, None
         self._biases = np.array(spelling.biases) * spelling.bias_step
         if words := spelling.words:
             vectors = Dictionary(encoder).vectors(np.array([word.token for word in words]))
@@ -48,16 +48,12 @@ class WordClassifier(Labeller):
             for word, vector in zip(words, vectors, strict=True):
                 self._matrix[word.label] += word.size * vector
 
-    @property
-    def spelling(self) -> SignedWords:
-        return self._shown
-
-    def classes(self, batch: Batch) -> Ints:
-        """Ties go to the first. Weights could turn a batch's rounding into any class at all."""
+    def logits(self, batch: Batch) -> Floats:
+        """Each document is read alone: weights could turn a batch's rounding into any class."""
         if self._matrix is None:
-            return np.full(len(batch.lengths), self._biases.argmax())
+            return np.tile(self._biases, (len(batch.lengths), 1))
         features = self._encoder.features(documents_of(batch), alone=True)
-        return np.array([((self._matrix * x).sum(1) + self._biases).argmax() for x in features])
+        return np.array([(self._matrix * x).sum(1) + self._biases for x in features])
 
     def nominal_seconds(self) -> float:
         return _CONSTANT_SECONDS if self._matrix is None else self._encoder.nominal_seconds(True)

@@ -12,12 +12,12 @@ from torch import Tensor
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Batch, Ints, Windows, chunks, ranges
 from boundlm.predictors.devices import cores, exact_float32, on_all_cores
-from boundlm.predictors.network.backbone import Adapted, Backbone, Changes
+from boundlm.predictors.network.backbone import Adapted, Backbone, Changes, Site
 from boundlm.predictors.network.body import Body
 from boundlm.predictors.network.head import Head
 from boundlm.predictors.network.softmax import score_logits
-from boundlm.predictors.network.specs import FAIR_CONTEXT, NetworkSpec, base_spec
-from boundlm.predictors.predictor import Predictor, Text
+from boundlm.predictors.network.specs import NetworkSpec, base_spec
+from boundlm.predictors.predictor import FAIR_CONTEXT, Predictor, Text, Windowing
 from boundlm.support.errors import InputError
 
 _MULTIPLICATIONS_PER_SECOND = 1.2e11
@@ -76,6 +76,14 @@ class Network(Predictor):
         if own != self.opening_token:
             found.append(f"opens documents with token {self.opening_token}, not its own, {own}")
         return found
+
+    @property
+    def windowing(self) -> Windowing:
+        read = self.spec.context, self.spec.stride, self.opening_token, self.longest_context
+        return Windowing(*read, self.is_enforced, tuple(self.handicaps))
+
+    def weight(self, site: Site) -> Tensor:
+        return self.adapted.weight(site)
 
     @cached_property
     def adapted(self) -> Adapted:

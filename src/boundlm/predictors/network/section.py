@@ -1,60 +1,60 @@
 """A network's section: its description, then its numbers."""
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Self
 
-from boundlm.codec.arithmetic import Decoder, Encoder
+from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.codec.message import Given, Section
-from boundlm.codec.tensors import Quantised, decode_tensor, encode_tensor
+from boundlm.codec.tensors import LANES_FROM_SIZE, Quantised, decode_tensor, encode_tensor
 from boundlm.predictors.builder import Builder
-from boundlm.predictors.classifier.model import ClassifierRung, Labeller
+from boundlm.predictors.classifier.model import NetworkClassifier
 from boundlm.predictors.devices import exact_float32
-from boundlm.predictors.network.layout import Layout, tensor_sizes
-from boundlm.predictors.network.model import Network
+from boundlm.predictors.limits import Demand
+from boundlm.predictors.network.layout import Layout, factor_sizes, tensor_sizes
+from boundlm.predictors.network.model import Network, opening_token
 from boundlm.predictors.network.spec_code import code_spec
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.network.transformer import scratch_sites
-from boundlm.predictors.predictor import Predictor
-from boundlm.predictors.section import Blueprint, refusing
+from boundlm.predictors.predictor import Labeller, Predictor
+from boundlm.predictors.pretrained.checkpoint import checkpoint_weights
+from boundlm.predictors.section import CodedRung, open_section, refusing
 from boundlm.support.errors import InputError
 
 
-def write_network(encoder: Encoder, spec: NetworkSpec, tensors: Sequence[Quantised]) -> Section:
+def encode_network(spec: NetworkSpec, tensors: Sequence[Quantised] = ()) -> Section:
+    """`tensors` follow the layout's sizes; a classifier's head and bias come last."""
+    encoder = open_section("network")
     code_spec(encoder, spec)
     bulk = [encode_tensor(encoder, tensor, index) for index, tensor in enumerate(tensors)]
     return Section(encoder.finish(), b"".join(bulk))
 
 
 @dataclass(frozen=True)
-class CodedNetwork(Blueprint):
+class CodedNetwork(CodedRung):
     """A network whose numbers can be read once its backbone has given their sizes."""
 
     spec: NetworkSpec
     section: Section
     given: Given
-    version: int
-    decoder: Decoder
+    decoder: RangeDecoder
     """Where the numbers begin."""
+    reads_own_opening: bool = True
+    """Whether a base reads its own opening token before a document, or else end-of-text."""
 
-    @classmethod
-    def read(
-        cls,
-        decoder: Decoder,
-        section: Section,
-        given: Given,
-        below: Sequence[Blueprint],
-        version: int,
-    ) -> Self:
-        spec, networks = code_spec(decoder, None), [x for x in below if isinstance(x, cls)]
-        if spec.start in ("base", "random") and given.base is None:
-            raise InputError("a rung needs a base, and the preamble names none")
-        if spec.on_table and len(networks) == len(below):
-            raise InputError("a network builds on a table that is not there")
-        if spec.depth and not (given.labels and spec.start in ("base", "random")):
-            raise InputError("only a classifier can drop blocks, and only its base's")
-        return cls(spec, section, given, version, decoder)
+    def demands(self) -> dict[Demand, int]:
+        spec, shape = self.spec, self.spec.architecture
+        passes = -(-spec.context // spec.stride)
+        weights = shape.weights(self.given.vocabulary, spec.context) if shape else 0
+        weights += checkpoint_weights(spec.config) if spec.config else 0
+        return {
+            Demand.NETWORKS: 1,
+            Demand.PASSES: passes,
+            Demand.WEIGHTS: weights,
+            Demand.MULTIPLICATIONS: passes * weights,
+            Demand.DIMENSIONS: spec.parameterisation.dimension,
+        }
 
     @property
     def uses_base(self) -> bool:
@@ -75,23 +75,33 @@ class CodedNetwork(Blueprint):
         spec, classes, vocabulary = self.spec, len(self.given.labels), self.given.vocabulary
         # The numbers are read before any weight is drawn, so that a bad section fails quickly.
         if spec.architecture is None:
-            sites, width = builder.backbone(spec).sites, builder.backbone(spec).head.shape[1]
+            sites, width = builder.backbones[spec].sites, builder.backbones[spec].head.shape[1]
         else:
             sites = scratch_sites(spec.architecture, vocabulary, spec.context)
             width = spec.architecture.width
         sizes = tensor_sizes(sites, spec.parameterisation)
         head_sizes = [classes * width, classes] if classes else []
+        size_bytes, changed = (
+            self.section.size_bits // 8,
+            factor_sizes(sites, spec.parameterisation),
+        )
+        builder.allow(
+            Demand.CHANGES, sum(changed) - sum(math.prod(x.shape) for x in sites), size_bytes
+        )
+        builder.allow(Demand.NUMBERS, sum(x for x in sizes if x < LANES_FROM_SIZE), size_bytes)
         values = [tensor.values() for tensor in self.tensors([*sizes, *head_sizes])]
-        backbone = builder.backbone(spec)
+        backbone = builder.backbones[spec]
         with exact_float32(builder.device):
             layout = Layout(backbone, spec.parameterisation, spec.seed)
             changes = layout.changes([x.to(builder.device) for x in values[: len(sizes)]])
         tables = [rung for rung in below if not isinstance(rung, Network)]
-        opening = builder.end_of_text if self.version == 1 else builder.opening_token(spec)
+        opening = builder.end_of_text
+        if spec.start == "base" and self.reads_own_opening:
+            opening = opening_token(backbone, vocabulary, opening)
         table = tables[-1] if spec.on_table else None
         network = Network(spec, backbone, changes, vocabulary, opening, table)
         if classes:
-            return ClassifierRung(network, values[-2].view(classes, -1), values[-1])
+            return NetworkClassifier(network, values[-2].view(classes, -1), values[-1])
         return network
 
     def describe(self) -> tuple[str, str]:
@@ -111,3 +121,16 @@ class CodedNetwork(Blueprint):
         if spec.start == "base":
             return "fine-tune" if spec.parameterisation.roles else "base", text
         return "checkpoint" if spec.start == "checkpoint" else "network", text
+
+
+def read_section(
+    decoder: RangeDecoder, section: Section, given: Given, below: Sequence[CodedRung]
+) -> CodedNetwork:
+    spec = code_spec(decoder, None)
+    if spec.start in ("base", "random") and given.base is None:
+        raise InputError("a rung needs a base, and the preamble names none")
+    if spec.on_table and all(isinstance(rung, CodedNetwork) for rung in below):
+        raise InputError("a network builds on a table that is not there")
+    if spec.depth and not (given.labels and spec.start in ("base", "random")):
+        raise InputError("only a classifier can drop blocks, and only its base's")
+    return CodedNetwork(spec, section, given, decoder)

@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
 from boundlm.support.errors import InputError
 
@@ -23,7 +23,7 @@ _KEY_OF_MINUS_INFINITY = -0x7F800001
 _f32 = np.float32
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def exp_below_zero(x: np.float32) -> np.float32:
     """Plain float32 arithmetic, which vectorises and gives the same bits on any machine."""
     x = _f32(-87) if x < _f32(-87) else x
@@ -38,7 +38,7 @@ def exp_below_zero(x: np.float32) -> np.float32:
     return (_f32(1) + (rest + rest * rest * series)) * power
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _normaliser(row: np.ndarray, terms: np.ndarray) -> tuple[np.float32, float]:
     """The largest logit, and the log-normaliser once it is subtracted: NaN after NaN or +inf."""
     # With a negative float's other bits flipped, floats sort as integers, and that vectorises.
@@ -57,7 +57,7 @@ def _normaliser(row: np.ndarray, terms: np.ndarray) -> tuple[np.float32, float]:
     return top, math.log(total / _UNITS) + ALLOWANCE_NATS
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _on_cpu(logits: np.ndarray, rows: Ints, tokens: Ints, bars: Floats) -> tuple[Floats, Ints]:
     log_probs, counts = np.empty(len(rows)), np.zeros(len(rows), np.int64)
     terms, top, normaliser = np.empty(logits.shape[1], _f32), _f32(0), 0.0

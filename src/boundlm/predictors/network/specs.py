@@ -4,12 +4,11 @@ from typing import Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
+from boundlm.predictors.predictor import FAIR_CONTEXT as FAIR_CONTEXT
 from boundlm.support.records import Record
 
 MAX_WEIGHTS = 1 << 31
 MAX_CONTEXT = 1 << 14
-FAIR_CONTEXT = 1024
-"""A base that reads fewer tokens at a time, and could read more, is handicapped."""
 _BASE_CONTEXT = 2048
 
 Role = Literal["embedding", "query", "key", "value", "attention", "mlp", "head", "vector"]

@@ -9,10 +9,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.ngram.alphabet import Alphabet
 
@@ -78,7 +78,7 @@ def bare_tree(shaped: int = 0) -> Tree:
     return tree_of(np.array([-1]), np.array([-1]), np.zeros((0, 3), np.int64), shaped)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def find(values: Ints, start: int, stop: int, value: int) -> int:
     """Its place in a rising stretch of `values`, or -1."""
     size = stop - start
@@ -89,7 +89,7 @@ def find(values: Ints, start: int, stop: int, value: int) -> int:
     return start if size > 0 and values[start] == value else -1
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def nearest_entry(parents: Ints, first_entry: Ints, targets: Ints, node: int, symbol: int) -> int:
     """The symbol's entry at this node or else at its nearest ancestor, or -1."""
     entry = -1
@@ -99,7 +99,7 @@ def nearest_entry(parents: Ints, first_entry: Ints, targets: Ints, node: int, sy
     return entry
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def sum_paths(logits: Logits) -> None:
     """Fill in the last three arrays. No normaliser is below the exact sum.
 
@@ -129,7 +129,7 @@ def sum_paths(logits: Logits) -> None:
         log_normalisers[node] = math.log(sums[node].sum() * (1 + _ROUNDING_ALLOWANCE))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def longest_contexts(tree: Tree, alphabet: Alphabet, inputs: Symbols, places: Ints) -> Ints:
     """Reading back ends with an end-of-text, so it never leaves the document."""
     symbols, first_child, shape_of = tree.symbols, tree.first_child, alphabet.shape_of
@@ -154,7 +154,7 @@ def longest_contexts(tree: Tree, alphabet: Alphabet, inputs: Symbols, places: In
     return nodes
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def log_probs_at(logits: Logits, nodes: Ints, symbols: Ints) -> Floats:
     tree, alphabet, unigrams, totals, shifts, log_normalisers = logits
     parents, _, _, first_entry, targets, _, _ = tree
@@ -167,7 +167,7 @@ def log_probs_at(logits: Logits, nodes: Ints, symbols: Ints) -> Floats:
     return log_probs
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def rows_at(logits: Logits, nodes: Ints) -> NDArray[np.float32]:
     """Every token's logit, in nats."""
     tree, alphabet, unigrams, _, shifts, _ = logits

@@ -18,17 +18,6 @@ from boundlm.predictors.threads import in_threads
 
 
 @dataclass(frozen=True, eq=False)
-class Experts:
-    route: Callable[[Text], Ints]
-    """Each position's expert. It follows from the trunk and the text before that position."""
-    tiers: Sequence[Predictor]
-    """Tier k predicts with rung k of each position's expert, or its top rung if it has fewer.
-
-    At an expert's positions, it depends on the trunk and that expert's first k sections alone.
-    """
-
-
-@dataclass(frozen=True, eq=False)
 class Router:
     """Splits the pairs (previous symbol, the one before it), in their order, into stretches."""
 

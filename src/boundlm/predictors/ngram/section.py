@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
 
 import numpy as np
 
-from boundlm.codec.arithmetic import Coder, Decoder, Encoder
+from boundlm.codec.arithmetic import Coder, RangeDecoder, RangeEncoder
 from boundlm.codec.message import CodedExperts, Given, Section
 from boundlm.corpus.batches import Ints
 from boundlm.corpus.tokenizer import Tokenizer
@@ -17,23 +16,21 @@ from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory, plain
 from boundlm.predictors.cache.section import CodedMemory, code_memory, code_zipf
 from boundlm.predictors.cache.zipf import Zipf
+from boundlm.predictors.limits import Demand
 from boundlm.predictors.ngram.alphabet import Alphabet, alphabet_of
 from boundlm.predictors.ngram.context_tree import UNIT_NATS, Tree
-from boundlm.predictors.ngram.experts import Experts, Router, Tier
+from boundlm.predictors.ngram.experts import Router, Tier
 from boundlm.predictors.ngram.table import NgramTable
 from boundlm.predictors.ngram.table_code import (
-    MAX_ITEMS,
     DecodedTable,
     code_style,
     code_table,
     items_of,
 )
 from boundlm.predictors.ngram.tree_code import Style
-from boundlm.predictors.predictor import Predictor
-from boundlm.predictors.section import Blueprint, ExpertsBlueprint, refusing
+from boundlm.predictors.predictor import Experts, Predictor
+from boundlm.predictors.section import CodedRung, open_section, refusing
 from boundlm.support.errors import InputError
-
-MAX_PARTS = 256
 
 
 @lru_cache(maxsize=4)
@@ -94,21 +91,12 @@ def table_rung(
 
 
 @dataclass(frozen=True)
-class CodedTable(Blueprint):
+class CodedTable(CodedRung):
     """A table whose tree can be read once the tokenizer has given the tokens' shapes."""
 
     heading: Heading
     has_memory: bool
-    decoder: Decoder
-
-    @classmethod
-    def read(
-        cls, decoder: Decoder, section: Section, given: Given, below: Sequence[Blueprint]
-    ) -> Self:
-        if given.labels or section.bulk:
-            raise InputError("an n-gram table is out of place")
-        heading = code_heading(decoder, None, given.vocabulary, is_first=not below)
-        return cls(heading, any(isinstance(rung, CodedMemory) for rung in below), decoder)
+    decoder: RangeDecoder
 
     def describe(self) -> tuple[str, str]:
         memory = ", under memory" * self.has_memory
@@ -125,8 +113,26 @@ class CodedTable(Blueprint):
         return rung
 
 
+def read_section(
+    decoder: RangeDecoder, section: Section, given: Given, below: Sequence[CodedRung]
+) -> CodedTable:
+    if given.labels or section.bulk:
+        raise InputError("an n-gram table is out of place")
+    heading = code_heading(decoder, None, given.vocabulary, is_first=not below)
+    return CodedTable(heading, any(isinstance(rung, CodedMemory) for rung in below), decoder)
+
+
+def encode_table(
+    heading: Heading, changes: Tree, builder: Builder, below: Sequence[Predictor]
+) -> tuple[Predictor, Section]:
+    """The rung as it will decode, and its section."""
+    encoder = open_section("table")
+    code_heading(encoder, heading, builder.given.vocabulary, is_first=not below)
+    return table_rung(encoder, heading, changes, builder, below), Section(encoder.finish())
+
+
 def encode_router(heading: Heading, parts: int) -> Section:
-    encoder = Encoder()
+    encoder = RangeEncoder()
     encoder.fixed(parts - 1, 8)
     code_heading(encoder, heading, heading.memory_changes.vocabulary, is_first=False)
     return Section(encoder.finish())
@@ -135,7 +141,7 @@ def encode_router(heading: Heading, parts: int) -> Section:
 def encode_expert_rung(
     changes: Tree, below: DecodedTable, style: Style, cuts: Ints
 ) -> tuple[Section, DecodedTable]:
-    encoder = Encoder()
+    encoder = RangeEncoder()
     table = code_table(encoder, changes, below, style, cuts)
     return Section(encoder.finish()), table
 
@@ -149,23 +155,12 @@ def experts_of(
 
 
 @dataclass(frozen=True)
-class CodedTableExperts(ExpertsBlueprint):
+class CodedTableExperts:
     """Each expert decodes from the trunk, the router's section and its own sections alone."""
 
     coded: CodedExperts
     parts: int
     heading: Heading
-
-    @classmethod
-    def read(cls, coded: CodedExperts, given: Given) -> Self:
-        sections = [coded.router, *(x for ladder in coded.ladders for x in ladder.sections)]
-        decoder = Decoder(coded.router.coded)
-        parts = 1 + decoder.fixed(0, 8)
-        heading = code_heading(decoder, None, given.vocabulary, is_first=False)
-        decoder.finish()
-        if any(section.bulk for section in sections) or not heading.style.contexts:
-            raise InputError("its experts are not n-gram tables")
-        return cls(coded, parts, heading)
 
     def describe(self) -> str:
         return f"{len(self.coded.ladders)} n-gram tables, chosen by the last two tokens"
@@ -173,17 +168,30 @@ class CodedTableExperts(ExpertsBlueprint):
     def build(self, builder: Builder, trunk: Sequence[Predictor]) -> Experts:
         shared, memory = table_under(builder, trunk), memory_under(trunk)
         router, ladders, items = Router.of(shared, self.parts), [], 0
+        size_bytes = sum(len(x.coded) for coded in self.coded.ladders for x in coded.sections)
         with refusing():
             if len(router.cuts) != len(self.coded.ladders) + 1:
                 raise InputError("its router is for another number of experts")
-            for number, coded in enumerate(self.coded.ladders):
-                ladder, cuts = [shared], router.cuts[number : number + 2]
-                for section in coded.sections:
-                    decoder = Decoder(section.coded)
+        for number, coded in enumerate(self.coded.ladders):
+            ladder, cuts = [shared], router.cuts[number : number + 2]
+            for section in coded.sections:
+                with refusing():
+                    decoder = RangeDecoder(section.coded)
                     ladder.append(code_table(decoder, None, ladder[-1], self.heading.style, cuts))
                     decoder.finish()
                     ladder[-1].check()
-                    if (items := items + items_of(ladder[-1].tree)) > 2 * MAX_ITEMS:
-                        raise InputError("its experts are too large")
-                ladders.append(ladder[1:])
+                # Every table repeats what it inherits from the trunk, at no cost in bits.
+                builder.allow(Demand.ITEMS, items := items + items_of(ladder[-1].tree), size_bytes)
+            ladders.append(ladder[1:])
         return experts_of(router, ladders, memory and memory + self.heading.memory_changes)
+
+
+def read_experts(coded: CodedExperts, given: Given) -> CodedTableExperts:
+    sections = [coded.router, *(x for ladder in coded.ladders for x in ladder.sections)]
+    decoder = RangeDecoder(coded.router.coded)
+    parts = 1 + decoder.fixed(0, 8)
+    heading = code_heading(decoder, None, given.vocabulary, is_first=False)
+    decoder.finish()
+    if any(section.bulk for section in sections) or not heading.style.contexts:
+        raise InputError("its experts are not n-gram tables")
+    return CodedTableExperts(coded, parts, heading)

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.ngram import context_tree
 from boundlm.predictors.ngram.alphabet import Alphabet
@@ -39,7 +39,7 @@ def input_symbols(text: Text, alphabet: Alphabet) -> Symbols:
     return text.shared((Alphabet, id(alphabet)), symbols)[1]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _list_likeliest(logits: Logits, node: int, seen: Ints, listed: Ints) -> None:
     """Fill `listed` with the lowest keys. A key is minus the logit, then the token's id."""
     tree, alphabet, unigrams, totals, shifts, _ = logits
@@ -73,7 +73,7 @@ def _list_likeliest(logits: Logits, node: int, seen: Ints, listed: Ints) -> None
                 break
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _count_ahead(
     logits: Logits, lists: Ints, is_listed: Ints, nodes: Ints, log_probs: Floats, tokens: Ints
 ) -> Ints:
@@ -93,7 +93,7 @@ def _count_ahead(
     return counts
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _leaders(lists: Ints, nodes: Ints, log_bars: Floats) -> np.ndarray:
     """Those down to a quarter of the bar, which is on the scale of the logits."""
     leaders = np.empty((len(nodes), lists.shape[1], 2), np.float32)

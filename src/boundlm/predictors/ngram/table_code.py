@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from boundlm.codec.arithmetic import Coder, Decoder, Encoder
-from boundlm.codec.compiled import Bytes, running_sums
+from boundlm.codec.arithmetic import Coder, RangeDecoder, RangeEncoder
+from boundlm.codec.sets import Bytes, running_sums
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.ngram.context_tree import Tree, bare_tree, masses_of, tree_of
 from boundlm.predictors.ngram.table import NgramTable
@@ -76,7 +76,7 @@ def code_table(
     alphabet, size = below.alphabet, len(below.unigrams.logits)
     if len(below.tree.parents) > 1 and (below.tree.shaped != style.shaped or not style.contexts):
         raise InputError("a table reads contexts in another way than the one below it")
-    if isinstance(coder, Decoder):
+    if isinstance(coder, RangeDecoder):
         added = _FREE_ITEMS + _ITEMS_PER_BYTE * coder.size_bytes
     else:
         added = items_of(changes or bare_tree()) + 1
@@ -84,10 +84,10 @@ def code_table(
     room = min(MAX_ITEMS, items_of(below.tree) + added)
     if changes is not None and room == MAX_ITEMS:
         raise InputError(f"A table has more than {MAX_ITEMS:,} contexts and entries.")
-    with coder.compiled(_MOST_BYTES_PER_ITEM * room) as (state, data):
+    with coder.lent(_MOST_BYTES_PER_ITEM * room) as (state, data):
         naming, new = _naming(below, style.sharpness, state, data), changes or bare_tree()
         nodes, entries = walk(naming, below.tree, new, style, pairs, alphabet.end, room)
-    if isinstance(coder, Encoder) and added > _FREE_ITEMS + _ITEMS_PER_BYTE * coder.size_bytes:
+    if isinstance(coder, RangeEncoder) and added > _FREE_ITEMS + _ITEMS_PER_BYTE * coder.size_bytes:
         raise InputError("a table is too large for its size")
     if not style.contexts:
         logits = naming.logits[:size] + naming.logits[size:][alphabet.shape_of[:size]]

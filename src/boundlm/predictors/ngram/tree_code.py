@@ -9,9 +9,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from boundlm.codec.compiled import LENGTHS, Bytes, add_mass, flag, mass_before, members, natural
+from boundlm.codec.jit import compiled
+from boundlm.codec.sets import LENGTHS, Bytes, add_mass, flag, mass_before, members, natural
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.ngram.context_tree import MASSES, UNITS_PER_BIT, Tree, find
 from boundlm.support.errors import InputError
@@ -52,24 +52,24 @@ class Naming(NamedTuple):
     starts: Ints
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _mass(logit: int, sharpness: int) -> int:
     return MASSES[min(max(CERTAIN + (logit * sharpness >> 3), 0), len(MASSES) - 1)]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _raise(logits: Ints, sums: Ints, symbol: int, weight: int, sharpness: int) -> None:
     before = _mass(logits[symbol], sharpness)
     logits[symbol] += weight
     add_mass(sums, symbol, _mass(logits[symbol], sharpness) - before)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _size(count: float) -> int:
     return (count >= 1) + (count >= 2) + (count >= 4)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _steps(state: Ints, data: Bytes, steps: int, surprise: int, step: int, tallies: Ints) -> int:
     """In unary. A token tends to be raised until it is likely, so its `surprise` is the context."""
     is_lowered, size = flag(state, data, steps < 0, tallies[0, min(max(surprise, 0) // 12, 2)]), 1
@@ -81,7 +81,7 @@ def _steps(state: Ints, data: Bytes, steps: int, surprise: int, step: int, talli
     return -size if is_lowered else size
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _code_entries(
     naming: Naming, rows: Ints, span: tuple[int, int], step: int, sharpness: int
 ) -> None:
@@ -103,7 +103,7 @@ def _code_entries(
         _raise(logits, entry_sums, target, rows[row, 1], sharpness)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _code_children(
     naming: Naming, rows: Ints, span: tuple[int, int], old: Ints, nodes: Ints, recalled: int
 ) -> None:
@@ -131,7 +131,7 @@ def _code_children(
         add_mass(sums, added[row, 0], -added[row, 1])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _span(
     naming: Naming, path: Ints, level: int, shaped: int, pairs: tuple[int, int]
 ) -> tuple[int, int]:
@@ -152,13 +152,13 @@ def _span(
     return low, last + 1
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _last_token(path: Ints, level: int, size: int) -> int:
     """The last token on the path down to this level, or -1."""
     return path[level - (path[level] >= size)]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def walk(
     naming: Naming, old: Tree, new: Tree, style: Style, pairs: tuple[int, int], end: int, room: int
 ) -> tuple[Ints, Ints]:

@@ -1,8 +1,6 @@
 """A transformers causal language model as a backbone."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,9 +11,11 @@ from boundlm.corpus.seeded import WEIGHTS, Stream
 from boundlm.predictors.devices import exact_float32
 from boundlm.predictors.network.backbone import Backbone, Site
 from boundlm.predictors.network.blocks import Block
-from boundlm.predictors.network.specs import FAIR_CONTEXT, MAX_CONTEXT, MAX_WEIGHTS, Role
+from boundlm.predictors.network.specs import MAX_CONTEXT, Role
+from boundlm.predictors.predictor import FAIR_CONTEXT
 from boundlm.predictors.pretrained import families
-from boundlm.predictors.pretrained.files import ModelFiles, not_causal
+from boundlm.predictors.pretrained.files import ModelFiles, loading_of, not_causal
+from boundlm.predictors.pretrained.files import quiet_transformers as quiet_transformers
 from boundlm.support.errors import InputError
 
 _LINEAR_ROLES: list[tuple[str, tuple[Role, ...]]] = [
@@ -29,30 +29,6 @@ _LINEAR_ROLES: list[tuple[str, tuple[Role, ...]]] = [
 _PROBE_TOKENS = 12
 
 
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    from transformers.utils import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
-
-def count_weights(config: Any, factory: Any = None) -> int:
-    """Without allocating them. `factory` is an auto class, by default the causal one."""
-    from transformers import AutoModelForCausalLM
-
-    with torch.device("meta"):
-        model = (factory or AutoModelForCausalLM).from_config(config, trust_remote_code=False)
-    return sum(weight.numel() for weight in model.parameters())
-
-
 def _compiled_keys(files: ModelFiles) -> dict[str, str] | None:
     """A model that was saved under `torch.compile` has that wrapper's name in its keys."""
     with safe_open(files.weights[-1], "pt") as file:
@@ -62,30 +38,17 @@ def _compiled_keys(files: ModelFiles) -> dict[str, str] | None:
 
 def load_model(files: ModelFiles, factory: Any) -> tuple[Any, list[str]]:
     """By one of transformers' auto classes. Also the weights that the files lack."""
-    from transformers import AutoConfig
-
-    try:
-        with quiet_transformers():
-            config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
-            if config.is_encoder_decoder:
-                raise not_causal(files.name)
-            if count_weights(config, factory) > MAX_WEIGHTS * 8:
-                raise InputError(f"{files.name} has more than {MAX_WEIGHTS * 8:,} weights.")
-            model, loading = factory.from_pretrained(
-                files.folder,
-                config=config,
-                dtype=torch.float32,
-                use_safetensors=True,
-                trust_remote_code=False,
-                use_kernels=False,
-                output_loading_info=True,
-                key_mapping=_compiled_keys(files),
-            )
-    except InputError:
-        raise
-    except Exception as error:  # transformers raises many types for a bad setting
-        reason = str(error).partition("\n")[0]
-        raise InputError(f"Cannot load {files.name}: {reason}") from None
+    with loading_of(files.name):
+        model, loading = factory.from_pretrained(
+            files.folder,
+            config=files.settings,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            use_kernels=False,
+            output_loading_info=True,
+            key_mapping=_compiled_keys(files),
+        )
     return model, sorted(loading["missing_keys"])
 
 
@@ -106,6 +69,21 @@ def load_pretrained(files: ModelFiles) -> "Pretrained":
     return backbone
 
 
+def longest_context(settings: Any) -> int:
+    """Past its original length, LongRoPE depends on the window's length."""
+    config = settings.get_text_config()
+    stated = getattr(config, "max_position_embeddings", None) or 0
+    limits = [min(stated, MAX_CONTEXT) if stated > 0 else MAX_CONTEXT]
+    rotary = getattr(config, "rope_parameters", None) or {}
+    for each in (rotary, *(value for value in rotary.values() if isinstance(value, dict))):
+        if each.get("rope_type") == "longrope":
+            limits.append(each.get("original_max_position_embeddings") or 0)
+    # A base that had to be read in scraps would inflate any gain over it.
+    if min(limits) < max(2, min(limits[0], FAIR_CONTEXT)):
+        raise InputError(f"The model's config.json cuts its context to {min(limits)} tokens.")
+    return min(limits)
+
+
 class Pretrained(Backbone):
     model: Any
 
@@ -123,7 +101,7 @@ class Pretrained(Backbone):
                     setattr(layer, name, nn.GELU())
         families.check_settings(model.config)
         self._list_sites()
-        self.longest_context = self._longest_context()
+        self.longest_context = longest_context(model.config)
         self.is_enforced = families.family_of(model.config) in families.ENFORCED
         self.requires_grad_(False).eval()
 
@@ -157,20 +135,6 @@ class Pretrained(Backbone):
     def known_tokens(self) -> int:
         """How many ids it can both read and predict."""
         return min(self.sites[0].shape[0], self.head.shape[0])
-
-    def _longest_context(self) -> int:
-        """Past its original length, LongRoPE depends on the window's length."""
-        config = self.model.config.get_text_config()
-        stated = getattr(config, "max_position_embeddings", None) or 0
-        limits = [min(stated, MAX_CONTEXT) if stated > 0 else MAX_CONTEXT]
-        rotary = getattr(config, "rope_parameters", None) or {}
-        for each in (rotary, *(value for value in rotary.values() if isinstance(value, dict))):
-            if each.get("rope_type") == "longrope":
-                limits.append(each.get("original_max_position_embeddings") or 0)
-        # A base that had to be read in scraps would inflate any gain over it.
-        if min(limits) < max(2, min(limits[0], FAIR_CONTEXT)):
-            raise InputError(f"The model's config.json cuts its context to {min(limits)} tokens.")
-        return min(limits)
 
     def probe(self) -> Tensor:
         """A short window of arbitrary tokens."""

@@ -5,12 +5,15 @@ code. So only known families and settings are built.
 """
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from boundlm.predictors.network.specs import MAX_CONTEXT, MAX_WEIGHTS
-from boundlm.predictors.pretrained.backbone import Pretrained, count_weights, quiet_transformers
+from boundlm.predictors.pretrained.backbone import Pretrained
+from boundlm.predictors.pretrained.files import count_weights, quiet_transformers
 from boundlm.support.errors import InputError
 
 _SHARED = "vocab_size tie_word_embeddings"
@@ -87,17 +90,26 @@ def _configuration(description: str) -> Any:
     return config
 
 
+@contextmanager
+def _refusing_bad_settings() -> Iterator[None]:
+    with quiet_transformers(), torch.random.fork_rng(devices=[]):
+        try:
+            yield
+        except Exception as error:  # transformers raises many types for a bad setting
+            raise InputError(f"The checkpoint's configuration is refused: {error}") from None
+
+
+def checkpoint_weights(description: str) -> int:
+    with _refusing_bad_settings():
+        return count_weights(_configuration(description))
+
+
 def empty_checkpoint(description: str) -> Pretrained:
     """The described model with every weight at zero."""
     from transformers import AutoModelForCausalLM
 
-    with quiet_transformers(), torch.random.fork_rng(devices=[]):
-        try:
-            model = AutoModelForCausalLM.from_config(
-                _configuration(description), dtype=torch.float32
-            )
-        except Exception as error:  # transformers raises many types for a bad setting
-            raise InputError(f"The checkpoint's configuration is refused: {error}") from None
+    with _refusing_bad_settings():
+        model = AutoModelForCausalLM.from_config(_configuration(description), dtype=torch.float32)
     backbone = Pretrained(model)
     for weight in backbone.parameters():
         weight.zero_()

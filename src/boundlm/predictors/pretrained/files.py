@@ -3,19 +3,59 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from boundlm.corpus.downloads import download
 from boundlm.support.errors import InputError
 
 ADAPTER_CONFIG = "adapter_config.json"
+MAX_BASE_WEIGHTS = 1 << 34
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 _PROVENANCE_KEYS = ("transformers_version", "_name_or_path")
 # With these transformers would run code or read weights that the hash does not cover.
 _REFUSED_KEYS = ("quantization_config", "transformers_weights", "configuration_files")
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def count_weights(config: Any, is_encoder: bool = False) -> int:
+    """Without allocating them."""
+    from transformers import AutoModel, AutoModelForCausalLM
+
+    factory = AutoModel if is_encoder else AutoModelForCausalLM
+    with torch.device("meta"):
+        model = factory.from_config(config, trust_remote_code=False)
+    return sum(weight.numel() for weight in model.parameters())
+
+
+@contextmanager
+def loading_of(name: str) -> Iterator[None]:
+    try:
+        with quiet_transformers():
+            yield
+    except Exception as error:  # transformers raises many types for a bad setting
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"Cannot load {name}: {reason}") from None
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -133,7 +173,25 @@ class ModelFiles:
             raise InputError(f"{name} is an adapter. Use `boundlm compress {name} --base NAME`.")
         config, (full_name, revision) = read_json(path), located(name, path.parent)
         _check_config(name, config, encoders)
-        return cls(full_name, path.parent, config, _weight_files(name, revision), revision)
+        files = cls(full_name, path.parent, config, [], revision)
+        if (settings := files.settings).is_encoder_decoder:
+            raise not_causal(name)
+        with loading_of(name):
+            weights = count_weights(settings, files.is_encoder)
+        if weights > MAX_BASE_WEIGHTS:
+            raise InputError(
+                f"{name} has {weights:,} weights, and a model file's base at most "
+                f"{MAX_BASE_WEIGHTS:,}. `boundlm evaluate` takes a model of any size."
+            )
+        return replace(files, weights=_weight_files(name, revision))
+
+    @property
+    def settings(self) -> Any:
+        """`config`, as transformers reads it."""
+        from transformers import AutoConfig
+
+        with loading_of(self.name):
+            return AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
 
     @property
     def is_encoder(self) -> bool:

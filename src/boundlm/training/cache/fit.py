@@ -9,8 +9,8 @@ from boundlm.bounds.betting import Floats
 from boundlm.codec.message import Section
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory
+from boundlm.predictors.cache.section import encode_memory
 from boundlm.predictors.cache.zipf import UNIT_NATS, Zipf, bands_of
-from boundlm.predictors.kinds import encode_memory
 from boundlm.predictors.predictor import Predictor, Text
 from boundlm.training.cache.sample import Sample
 from boundlm.training.cache.sparse_fit import fit_changes

@@ -7,7 +7,7 @@ from itertools import count
 
 from boundlm.codec.message import MAX_RUNGS
 from boundlm.predictors.cache.model import WithMemory
-from boundlm.predictors.kinds import encode_memory
+from boundlm.predictors.cache.section import encode_memory
 from boundlm.predictors.predictor import Predictor, Text
 from boundlm.training.cache.gate_fit import BATCH_TOKENS, train_gate
 from boundlm.training.cache.sample import Sample

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.cache.counts import EXPLAINED, FIRST, REPEAT, STAGE_FEATURES, recalls
 from boundlm.predictors.cache.interpolation import (
@@ -109,7 +109,7 @@ class Sample:
         return (weights @ rows) @ sums, sums.T @ (some.T @ some) @ sums
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _differentiate(
     worth: Floats,
     own: np.ndarray,

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from boundlm.bounds.betting import Floats
-from boundlm.codec.arithmetic import Encoder
+from boundlm.codec.arithmetic import RangeEncoder
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.cache.section import COARSEST_STEP, code_changes
 
@@ -22,7 +22,7 @@ class Smooth(Protocol):
         """The gradient, and a positive semi-definite stand-in for the Hessian."""
 
 
-class _BitCounter(Encoder):
+class _BitCounter(RangeEncoder):
     def __init__(self) -> None:
         super().__init__()
         self.bits = 0.0

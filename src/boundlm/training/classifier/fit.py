@@ -15,8 +15,8 @@ from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.predictors.classifier.model import pooled_features, pooling_weights
-from boundlm.predictors.kinds import encode_network
 from boundlm.predictors.network.backbone import Adapted, Backbone
+from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.support.progress import remark
 from boundlm.training.network.tasks import Probe, Task

@@ -18,8 +18,8 @@ from boundlm.predictors.classifier.encoder import TextEncoder
 from boundlm.predictors.classifier.section import code_spelling
 from boundlm.predictors.classifier.spelling import Spelling
 from boundlm.predictors.classifier.words import Dictionary, documents_of
-from boundlm.predictors.kinds import open_section
 from boundlm.predictors.pretrained.files import ModelFiles, fetch, read_json
+from boundlm.predictors.section import open_section
 from boundlm.support.errors import InputError
 from boundlm.support.progress import progress_bar, remark
 from boundlm.training.checkpoints import Checkpoint

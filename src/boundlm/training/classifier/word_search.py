@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numba import njit
 
+from boundlm.codec.jit import compiled
 from boundlm.predictors.classifier.spelling import (
     MAX_BIAS_HALVINGS,
     MAX_WORDS,
@@ -29,7 +29,7 @@ _SIZES = np.array([Word(0, 0, False, level).size for level in range(SIZE_LEVELS)
 _BIAS_MOVES = np.array([-1, 0, 1], np.float32)
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def _smooth_errors(
     margins: np.ndarray,
     caps: np.ndarray,

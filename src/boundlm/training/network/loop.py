@@ -9,7 +9,7 @@ from torch import Tensor
 
 from boundlm.codec.tensors import Quantised
 from boundlm.predictors.devices import TorchProcesses, within_memory
-from boundlm.predictors.kinds import encode_network
+from boundlm.predictors.network.section import encode_network
 from boundlm.support.errors import InputError
 from boundlm.support.progress import progress_bar
 from boundlm.training.checkpoints import Checkpoint

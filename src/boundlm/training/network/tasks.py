@@ -16,11 +16,11 @@ from torch import Tensor
 from boundlm.codec.tensors import Quantised
 from boundlm.corpus.batches import Batch, Ints, chunks
 from boundlm.predictors.devices import has_fast_bfloat16, to_device
-from boundlm.predictors.kinds import encode_network
 from boundlm.predictors.network.backbone import Adapted, Backbone, Changes, LowRank, dense
 from boundlm.predictors.network.layout import Layout
 from boundlm.predictors.network.model import Network, opening_token
 from boundlm.predictors.network.product import has_onednn
+from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.predictor import Predictor, Text
 from boundlm.training.network.cross_entropy import head_loss

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints, ranges
 from boundlm.predictors.ngram.context_tree import UNIT_NATS, Symbols, Tree, nearest_entry
 from boundlm.predictors.ngram.table import NgramTable
@@ -34,7 +34,7 @@ class _Positions(NamedTuple):
     edges: Ints
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def mass_at(places: Places, weights: Weights) -> float:
     total = 0.0
     for index in range(len(weights) if places is None else len(places)):
@@ -42,7 +42,7 @@ def mass_at(places: Places, weights: Weights) -> float:
     return total
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _thinned(places: Places, tokens: Symbols, weights: Weights, floor: float) -> _Positions:
     """Positions lighter than `floor` are kept in proportion to their weight."""
     size, count = len(tokens) if places is None else len(places), 0
@@ -56,7 +56,7 @@ def _thinned(places: Places, tokens: Symbols, weights: Weights, floor: float) ->
     return _Positions(kept[:count], kept_tokens[:count], kept_weights[:count], np.array([0, count]))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _tally(
     symbols: Symbols, weights: Weights, edges: Ints, forced: Ints, groups: Ints, least: float
 ) -> tuple[Ints, Floats, Ints]:
@@ -100,7 +100,7 @@ def _tally(
     return keys[:found], masses[:found], counts[:found]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _split(
     start: int,
     stop: int,
@@ -128,7 +128,7 @@ def _split(
             ends[keys[done] & _LOW] = 0
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _links(parents: Ints, first_entry: Ints, targets: Ints) -> Ints:
     links = np.empty_like(targets)
     for node, parent in enumerate(parents):
@@ -137,7 +137,7 @@ def _links(parents: Ints, first_entry: Ints, targets: Ints) -> Ints:
     return links
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _read_back(
     start: int, stop: int, inputs: Symbols, places: Symbols, back: int, names: Ints, out: Symbols
 ) -> None:

@@ -6,8 +6,9 @@ from itertools import cycle, islice
 
 import numpy as np
 
+from boundlm.codec.header import MAX_EXPERTS
 from boundlm.predictors.cache.interpolation import Memory
-from boundlm.predictors.ngram.section import MAX_PARTS, memory_under
+from boundlm.predictors.ngram.section import memory_under
 from boundlm.predictors.predictor import Predictor
 from boundlm.predictors.threads import in_threads
 from boundlm.training.ngram.counted import CountedText
@@ -31,7 +32,7 @@ class Settings:
         """For each setting, its next values either way."""
         price, rungs, ratio = self.schedule
         more = max(self.parts + 1, round(self.parts * 1.5))
-        parts = [x for x in (min(more, MAX_PARTS), int(self.parts / 1.5)) if 1 < x != self.parts]
+        parts = [x for x in (min(more, MAX_EXPERTS), int(self.parts / 1.5)) if 1 < x != self.parts]
         heights = [Schedule(price * 2, rungs - 1, ratio), Schedule(price / 1.5, rungs + 1, ratio)]
         return [
             [replace(self, parts=x) for x in parts],
@@ -56,7 +57,7 @@ class ExpertSearch:
         trunk = max(0, sum(int(x.objective.bits[-1]) <= affordable for x in trunks) - 1)
         # Longer documents repay the fees of more experts. This is only where the search starts.
         length = 1 / np.mean(1 / objective.text.batch.scored_lengths)
-        parts = int(np.clip(round(0.45 * length**0.65), 2, MAX_PARTS))
+        parts = int(np.clip(round(0.45 * length**0.65), 2, MAX_EXPERTS))
         self._settings = Settings(
             trunk, parts, Schedule(0.9 if has_words(objective.data.vocabulary) else 0.55, 2, 5)
         )
@@ -68,7 +69,9 @@ class ExpertSearch:
         changes = Memory.blank(trunk.objective.data.vocabulary)
         if (below := memory_under(trunk.rungs)) and (memory := memory_under([like])):
             changes = memory - below
-        split = Split(trunk, settings.parts, changes, fee_bits)
+        # A router can cut more stretches than it was asked for.
+        splits = (Split(trunk, parts, changes, fee_bits) for parts in range(settings.parts, 0, -1))
+        split = next(split for split in splits if split.count <= MAX_EXPERTS)
         schedule = settings.schedule._replace(price=settings.schedule.price / split.count)
         return ExpertFitter(split, self.counted, like).all_on(schedule)
 

@@ -15,7 +15,7 @@ from boundlm.corpus.batches import Ints
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory, plain
 from boundlm.predictors.mixture import Mixture
-from boundlm.predictors.ngram.experts import Experts, Router, places_by_expert
+from boundlm.predictors.ngram.experts import Router, places_by_expert
 from boundlm.predictors.ngram.section import (
     Heading,
     encode_router,
@@ -23,7 +23,7 @@ from boundlm.predictors.ngram.section import (
     memory_under,
     table_under,
 )
-from boundlm.predictors.predictor import Predictor, Text
+from boundlm.predictors.predictor import Experts, Predictor, Text
 from boundlm.predictors.threads import in_threads
 from boundlm.training.ngram.counted import CountedText
 from boundlm.training.ngram.expert_ladders import ExpertLadder, Schedule, Terms, fit_ladder

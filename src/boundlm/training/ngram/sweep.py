@@ -8,9 +8,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.ngram.context_tree import UNIT_NATS, Tree
 
@@ -22,7 +22,7 @@ SHARED_NODE = 0.8
 """A node that only leads to another bears this part of its bits, as others may come to use it."""
 _FACTORS = np.exp(np.arange(-1024, 1025) * UNIT_NATS)
 _TINY = 1e-30
-_compiled = njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
+_compiled = compiled(_nrt=False)
 
 
 class Sweeping(NamedTuple):

@@ -11,10 +11,9 @@ from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import plain
 from boundlm.predictors.cache.zipf import Zipf
-from boundlm.predictors.kinds import encode_table
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.ngram.context_tree import Tree
-from boundlm.predictors.ngram.section import Heading, memory_under, table_under
+from boundlm.predictors.ngram.section import Heading, encode_table, memory_under, table_under
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import Predictor
 from boundlm.training.cache.fit import fit_memory

@@ -5,10 +5,10 @@ Probabilities come from + - * / alone, which round alike on every machine.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
 from boundlm.support.errors import InputError
 
@@ -21,7 +21,7 @@ LENGTHS = 22
 _LEAST = 2.0**-16
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def decide(state: Ints, data: Bytes, value: bool, chance_of_no: float) -> bool:
     chance = min(chance_of_no, 1 - _LEAST) if chance_of_no > _LEAST else _LEAST
     split = int(state[RANGE] * chance)
@@ -49,7 +49,7 @@ def decide(state: Ints, data: Bytes, value: bool, chance_of_no: float) -> bool:
     return value
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def flag(state: Ints, data: Bytes, value: bool, tally: Ints) -> bool:
     """By Krichevsky and Trofimov's estimate from the `tally` of noes and yeses."""
     value = decide(state, data, value, (tally[0] + 0.5) / (tally[0] + tally[1] + 1))
@@ -57,7 +57,7 @@ def flag(state: Ints, data: Bytes, value: bool, tally: Ints) -> bool:
     return value
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def natural(state: Ints, data: Bytes, value: int, tallies: Ints) -> int:
     """0, or else the number of binary digits in unary, which adapts, and then the digits."""
     length = 0
@@ -73,7 +73,7 @@ def natural(state: Ints, data: Bytes, value: int, tallies: Ints) -> int:
     return result
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def add_mass(sums: Ints, symbol: int, mass: int) -> None:
     """`sums` is a Fenwick tree."""
     place = symbol + 1
@@ -82,7 +82,7 @@ def add_mass(sums: Ints, symbol: int, mass: int) -> None:
         place += place & -place
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def mass_before(sums: Ints, symbol: int) -> int:
     total = 0
     while symbol:
@@ -96,7 +96,7 @@ def running_sums(masses: Ints) -> Ints:
     return ends - ends[places & places - 1]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def members(
     state: Ints,
     data: Bytes,
