@@ -54,8 +54,8 @@ def test_a_second_decoder_reads_the_same_integers(name):
             found = own.tensors([len(tensor[0]) for tensor in other["tensors"]])
             assert [(t.integers.tolist(), t.step_code, t.levels) for t in found] == other["tensors"]
         else:
-            assert weights_of(own.predictor) == other[0]
-            np.testing.assert_array_equal(own.predictor.repeat_coefficients, other[1])
+            assert weights_of(own.table) == other[0]
+            np.testing.assert_array_equal(own.table.repeat_coefficients, other[1])
 
 
 def second_log2_probs(logits_after):
