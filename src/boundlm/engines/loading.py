@@ -1,0 +1,52 @@
+"""Which engine runs a model. Each is imported only when it is needed."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from boundlm.core.engine import Engine
+
+
+def _transformers(model: Any, server: str | None, **options: Any) -> Engine:
+    from boundlm.engines.transformers.opening import open_saved
+
+    return open_saved(str(model), **options)
+
+
+def _live(model: Any, server: str | None, **options: Any) -> Engine:
+    from boundlm.engines.transformers.live import open_live
+
+    return open_live(model, options["tokenizer"], options["base"], options["dtype"])
+
+
+_ENGINES: list[tuple[Callable[[Any], bool], Callable[..., Engine]]] = [
+    (lambda model: not isinstance(model, str | Path), _live),
+    (lambda model: True, _transformers),
+]
+
+
+def open_engine(
+    model: Any,
+    *,
+    device: Any,
+    base: Any = None,
+    tokenizer: Any = None,
+    dtype: str | None = None,
+    revision: str | None = None,
+    base_revision: str | None = None,
+    subfolder: str | None = None,
+    server: str | None = None,
+) -> Engine:
+    """`base` replaces the one that an adapter names. A whole model has no use for it."""
+    opener = next(opener for is_for, opener in _ENGINES if is_for(model))
+    return opener(
+        model,
+        device=None if device is None else str(device),
+        base=base,
+        tokenizer=tokenizer,
+        dtype=dtype,
+        revision=revision,
+        base_revision=base_revision,
+        subfolder=subfolder,
+        server=server,
+    )

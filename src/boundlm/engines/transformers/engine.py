@@ -1,0 +1,237 @@
+"""Scoring by a model's own forward pass, with shortcuts where a probe finds them harmless."""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from boundlm.core.engine import Engine, Predictions
+from boundlm.corpus.passages import Passage
+from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.engines.transformers.library import guarded
+from boundlm.predictors.devices import cores, exact_float32, on_all_cores
+from boundlm.predictors.network.product import has_onednn, product
+from boundlm.support.errors import InputError
+
+TOLERANCE_BITS = {"float32": 0.002, "float16": 0.05, "bfloat16": 0.25}
+_LONGEST_CONTEXT, _UNSTATED_CONTEXT = 1 << 14, 2048
+_BATCH_TOKENS = {"cpu": 512, "accelerator": 8192}
+_BLOCK_LOGITS = {"cpu": 7 << 20, "accelerator": 1 << 26}
+_MULTIPLICATIONS_PER_SECOND = 1e11
+
+
+class _OneDnn(TorchFunctionMode):
+    """In this thread, float32 linear layers use the faster kernel."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_product = function is nn.functional.linear or function is torch.addmm
+        if is_product and not kwargs and args[1].dtype == torch.float32:
+            if function is nn.functional.linear:
+                return product(*args)
+            if args[0].ndim == 1:  # GPT-2's layers
+                return product(args[1], args[2].T, args[0])
+        return function(*args, **(kwargs or {}))
+
+
+class _ReachedHead(Exception):
+    """It ends a forward pass, and carries what the head was about to read."""
+
+
+def _context(config: Any) -> int:
+    stated = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", 0)
+    limits = [stated if stated > 0 else _UNSTATED_CONTEXT, _LONGEST_CONTEXT]
+    rotary = getattr(config, "rope_parameters", None) or {}
+    for each in (rotary, *(value for value in rotary.values() if isinstance(value, dict))):
+        # Past this length LongRoPE changes every position, so a score would tell of later text.
+        if each.get("rope_type") == "longrope":
+            limits.append(each["original_max_position_embeddings"])
+    return min(limits)
+
+
+def _ranks(logits: Tensor, ids: Tensor) -> tuple[Any, Any]:
+    """Of the true ids, and the likeliest ids. On a CPU, NumPy is four times as fast as torch."""
+    if logits.is_cpu:
+        rows, count = logits.numpy(), np.count_nonzero
+        pairs = zip(rows, ids.tolist(), strict=True)
+        return [count(x[:i] >= x[i]) + count(x[i:] > x[i]) for x, i in pairs], rows.argmax(1)
+    own, is_lower = (
+        logits.gather(1, ids[:, None]),
+        torch.arange(logits.shape[1]).to(ids) < ids[:, None],
+    )
+    return ((logits > own) | (logits == own) & is_lower).sum(1).cpu(), logits.argmax(1).cpu()
+
+
+class TransformersEngine(Engine):
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Tokenizer,
+        pins: dict[str, Any],
+        base: Engine | None = None,
+        is_live: bool = False,
+    ) -> None:
+        self.model, self.tokenizer, self.base, self._is_live = model, tokenizer, base, is_live
+        dtype = str(model.dtype).removeprefix("torch.")
+        stated = pins | {"engine": "transformers", "dtype": dtype}
+        self.pins = {key: value for key, value in stated.items() if value is not None}
+        is_quantised = "quantisation" in self.pins
+        # Kernels for quantised weights may work in bfloat16, whatever the dtype.
+        self.tolerance_bits = TOLERANCE_BITS.get("bfloat16" if is_quantised else dtype, 0.002)
+        self.context = _context(model.config.get_text_config())
+        self.seconds_per_token = model.num_parameters() / _MULTIPLICATIONS_PER_SECOND + 3e-5
+        self._device, self._head = model.device, model.get_output_embeddings()
+        self._place = "cpu" if self._device.type == "cpu" else "accelerator"
+        self._known_ids = len(model.get_input_embeddings().weight)
+        self._thread = threading.local()
+        self.uses_onednn = has_onednn(self._device) and dtype == "float32" and not is_quantised
+        with self._running():
+            self._probe()
+        # Quantised layers keep scratch state of their own.
+        self.is_concurrent &= not is_quantised
+        self.is_batched &= self.pins.get("quantisation") != "bitsandbytes int8"
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with guarded(f"{self.pins['name']} cannot run here"), ExitStack() as undo:
+            for layer in self.model.modules():
+                # Out of training, bitsandbytes repacks and rounds its weights on some processors.
+                mode = self._is_live and hasattr(layer, "support_avx512bf16_for_cpu")
+                if layer.training != mode:
+                    undo.callback(setattr, layer, "training", layer.training)
+                    layer.training = mode
+            if self._head is not None:
+                undo.enter_context(self._head.register_forward_pre_hook(self._before_head))
+            undo.enter_context(exact_float32(self._device))
+            yield
+
+    def _before_head(self, _: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:
+        """This thread's order: None to stop here, or what the head reads in place of `inputs`."""
+        if (order := vars(self._thread).pop("order", inputs)) is None:
+            raise _ReachedHead(inputs[0])
+        return order
+
+    def _forward(self, ids: Tensor) -> Tensor:
+        return self.model(input_ids=ids.to(self._device), use_cache=False, return_dict=True).logits
+
+    def _features(self, ids: Tensor) -> Tensor:
+        """[passages, places, width], or the logits themselves if the head is never called."""
+        self._thread.order = None
+        try:
+            with _OneDnn() if self.uses_onednn else nullcontext():
+                return self._forward(ids)
+        except _ReachedHead as reached:
+            return reached.args[0]
+        finally:
+            vars(self._thread).clear()
+
+    def _logits(self, features: Tensor) -> Tensor:
+        """A model that caps or scales its logits does so in a pass over one token, with these."""
+        with _OneDnn() if self.uses_onednn else nullcontext():
+            if not self.has_head:
+                return features.float()
+            if self.is_head_plain:
+                return self._head(features[None])[0].float()
+            self._thread.order = features[None]
+            return self._forward(torch.zeros(1, 1, dtype=torch.int64))[0].float()
+
+    def _probe(self) -> None:
+        ids = torch.randint(self._known_ids, (4, 8), generator=torch.Generator().manual_seed(0))
+        ids = ids[:, : self.context]
+        ids[2, :4] = ids[0, :4]
+        own = self._forward(ids[:1, :4])[0].float()
+        state = [x for layer in self.model.modules() for x in vars(layer).values()]
+        features, others = self._features(ids[:2])[0, :4], self._features(ids[2:])[0, :4]
+        after = [x for layer in self.model.modules() for x in vars(layer).values()]
+        self.is_concurrent = list(map(id, state)) == list(map(id, after))
+        self.vocabulary, self.has_head, self.is_head_plain = own.shape[1], False, False
+        # Neither padding nor a neighbour may move them. Experts round by how many tokens they get.
+        is_apart = (features - others).abs().max() <= 1e-5 * features.abs().max()
+        with suppress(RuntimeError, ValueError, TypeError, IndexError):
+            self.has_head = self._head is not None
+            through = self._logits(100 * features)  # A soft cap hides in small logits.
+            self.is_head_plain = True
+            self.is_head_plain = torch.equal(through, self._logits(100 * features))
+            gaps = self._logits(features).log_softmax(1) - own.log_softmax(1)
+            if (gaps * own.softmax(1)).nan_to_num().abs().sum(1).max() < self.tolerance_bits:
+                self.is_batched = bool(is_apart)
+                return
+        self._head, self.has_head, self.is_batched, self.uses_onednn = None, False, False, False
+
+    def _batches(self, passages: Sequence[Passage]) -> list[list[Passage]]:
+        """Runs of passages, which are padded on the right to the longest of each."""
+        batches: list[list[Passage]] = []
+        most, longest = _BATCH_TOKENS[self._place] * self.is_batched, 0
+        for passage in passages:
+            longest = max(longest, len(passage.ids) - 1)
+            if not batches or longest * (len(batches[-1]) + 1) > most:
+                batches.append([])
+                longest = len(passage.ids) - 1
+            batches[-1].append(passage)
+        return batches
+
+    def _blocks(self, batch: list[Passage]) -> Iterator[tuple[Tensor, Tensor]]:
+        """The features of the scored ids, and those ids, for a bounded number of logits."""
+        ids, scored = (
+            nn.utils.rnn.pad_sequence([torch.tensor(x) for x in column], batch_first=True)
+            for column in zip(*((x.ids.astype(np.int64), x.scored) for x in batch), strict=True)
+        )
+        if (highest := int(ids.max())) >= min(self._known_ids, self.vocabulary):
+            raise InputError(
+                f"The tokenizer gives the id {highest:,}, which {self.pins['name']} lacks. "
+                "Use the tokenizer that the model was trained with."
+            )
+        features, scored = self._features(ids[:, :-1]), scored[:, 1:]
+        features, targets = features[scored.to(features.device)], ids[:, 1:][scored]
+        count = max(1, math.ceil(len(targets) * self.vocabulary / _BLOCK_LOGITS[self._place]))
+        return zip(features.tensor_split(count), targets.tensor_split(count), strict=True)
+
+    def _log_probs(self, logits: Tensor) -> Tensor:
+        log_probs = logits.log_softmax(1)
+        if log_probs[:, 0].isnan().any():
+            raise InputError(
+                f"{self.pins['name']} gives logits that are not numbers: a weight is not finite, "
+                "a new token has none, or the dtype overflows and another --dtype is needed."
+            )
+        return log_probs
+
+    def _score(self, batch: list[Passage], ranked: bool) -> np.ndarray:
+        """A row for each scored id: its log-probability, and perhaps its rank and the likeliest."""
+        found = []
+        for features, targets in self._blocks(batch):
+            block = self._logits(features)
+            rows = 8 if block.is_cpu else len(block)  # So few stay in a core's cache.
+            for logits, ids in zip(
+                block.split(rows), targets.to(block.device).split(rows), strict=True
+            ):
+                own = self._log_probs(logits).gather(1, ids[:, None]).cpu().double()
+                found.append(np.column_stack([own, *(_ranks(logits, ids) if ranked else ())]))
+        return np.concatenate(found)
+
+    def predict(self, passages: Sequence[Passage], ranked: bool) -> Predictions:
+        order = np.argsort([-len(passage.ids) for passage in passages], kind="stable")
+        batches = self._batches([passages[index] for index in order])
+        with self._running():
+            if self.is_concurrent and len(batches) >= cores(self._device) > 1:
+                found = on_all_cores(self._device, lambda x: self._score(x, ranked), batches)
+            else:
+                found = [self._score(batch, ranked) for batch in batches]
+        owners = np.repeat(order, [passages[index].scored.sum() for index in order])
+        rows = np.concatenate([np.empty((0, 1 + 2 * ranked)), *found])
+        rows = rows[np.argsort(owners, kind="stable")]
+        return Predictions(rows[:, 0] / math.log(2), *rows[:, 1:].T.astype(np.int64))
+
+    def distributions(self, passages: Sequence[Passage]) -> Iterator[np.ndarray]:
+        # The caller's own code runs between two blocks, so no setting is held across a yield.
+        for batch in self._batches(passages):
+            with self._running():
+                blocks = self._blocks(batch)
+            for features, _ in blocks:
+                with self._running():
+                    block = self._log_probs(self._logits(features)).cpu().numpy()
+                yield block

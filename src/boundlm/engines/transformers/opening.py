@@ -1,0 +1,69 @@
+"""An engine for a saved model or adapter."""
+
+from pathlib import Path
+from typing import Any
+
+from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
+from boundlm.engines.transformers import adapter
+from boundlm.engines.transformers.checkpoint import Checkpoint, digest
+from boundlm.engines.transformers.engine import TransformersEngine
+from boundlm.engines.transformers.library import guarded
+from boundlm.engines.transformers.weights import load_weights
+from boundlm.support.errors import InputError
+
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
+
+
+def as_tokenizer(given: Any) -> Tokenizer:
+    if isinstance(given, Tokenizer):
+        return given
+    return load_tokenizer(str(given))
+
+
+def _tokenizer_of(checkpoint: Checkpoint) -> Tokenizer:
+    return load_tokenizer(checkpoint.name, checkpoint.revision)
+
+
+def _whole(
+    checkpoint: Checkpoint, tokenizer: Any, device: str | None, dtype: str | None
+) -> TransformersEngine:
+    model, pins = load_weights(checkpoint, device, dtype)
+    own = _tokenizer_of(checkpoint) if tokenizer is None else as_tokenizer(tokenizer)
+    return TransformersEngine(model, own, pins)
+
+
+def open_saved(
+    name: str,
+    device: str | None,
+    base: Any = None,
+    tokenizer: Any = None,
+    dtype: str | None = None,
+    revision: str | None = None,
+    base_revision: str | None = None,
+    subfolder: str | None = None,
+) -> TransformersEngine:
+    own = Checkpoint(name, revision, subfolder)
+    if not own.is_adapter:
+        return _whole(own, tokenizer, device, dtype)
+    adapter.check_settings(name, own.config)
+    if base is None:
+        base = own.config.get("base_model_name_or_path")
+        base_revision = base_revision or own.config.get("revision")
+    if not base or not isinstance(base, str | Path):
+        raise InputError(f"Give the name or the folder of the base of {name} with --base.")
+    try:
+        if (under := Checkpoint(str(base), base_revision)).is_adapter:
+            raise InputError(f"{base} is an adapter itself.")
+        untouched = _whole(under, tokenizer, device, dtype)
+    except InputError as error:
+        raise InputError(f"{error} It is the base of {name}; --base names another copy.") from None
+    before = adapter.stamps(untouched.model)
+    with guarded(f"peft cannot load {name} on this base"):
+        model = adapter.adapted(own, untouched.model)
+        sha256 = digest(own.config, own.read()[0], untouched.pins["sha256"])
+    if adapter.stamps(untouched.model) != before:
+        untouched = _whole(under, untouched.tokenizer, device, untouched.pins["dtype"])
+    has_tokenizer = tokenizer is None and own.fetch(*_TOKENIZER_FILES)
+    pins = untouched.pins | own.pins(sha256) | {"made_for": adapter.made_for(own.config)}
+    reader = _tokenizer_of(own) if has_tokenizer else untouched.tokenizer
+    return TransformersEngine(model, reader, pins, untouched)
