@@ -47,11 +47,17 @@ class Copies(Record):
     """A local copy of the base that the model file pins."""
     tokenizer: str | Path | None = None
     """A local copy of the tokenizer that it pins."""
+    unlimited: bool = False
+    """Decode a model file however much time and memory it asks for."""
 
 
 class ModelCopies(Record):
     model: tuple[str | Path, ...] = ()
-    """A local copy of a model that was evaluated or compared. Repeat it for the second."""
+    """A local copy of a model that was evaluated, compared or ranked. Repeat it for each."""
+    server: tuple[str, ...] = ()
+    """The address of a served model. Repeat it for each."""
+    holdout: str | Path | None = None
+    """The file of held-out documents, if the run had one."""
 
 
 class Execution(Record):

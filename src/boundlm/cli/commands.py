@@ -17,6 +17,7 @@ from boundlm.api.options import (
     ModelCopies,
     Tokenizing,
     Training,
+    Unseen,
 )
 from boundlm.cli import evaluation, interop, study
 from boundlm.cli.options import Corpus, Json, Model, flags
@@ -113,7 +114,7 @@ def certify(
 
 
 @app.command(sort_key=5)
-@flags(Gate, Copies, ModelCopies, Device)
+@flags(Gate, Copies, ModelCopies, Unseen, Device)
 @flags(Annotated[Question, Only("samples")], overriding="With --fresh")
 def verify(
     folder: Path, /, *corpus: Corpus, fresh: bool = False, json: Json = False, **options: Any

@@ -40,6 +40,10 @@ class Engine(ABC):
     """An adapter's base, untouched."""
     has_distributions: bool = True
     """Whether it sees the logits. If not, it gives neither ranks nor `distributions`."""
+    identity: str = ""
+    """Whatever else its scores depend on, for saved work alone."""
+    has_prefixes: bool = True
+    """Whether it can score any prefix of a passage, so that its causality can be checked."""
     scores_end: bool = True
     """False if it cannot score the end marker, which is then left out of its passages."""
 

@@ -1,7 +1,7 @@
-"""`--require`: fail unless a proved figure meets a limit."""
+"""`--require`: fail unless a proved figure meets a limit, and no warning casts doubt on it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import wraps
@@ -10,35 +10,48 @@ from typing import Any, Self, TypeVar
 
 from boundlm.support.errors import InputError, VerificationError
 from boundlm.support.keywords import OptionGroup, show_parameters
+from boundlm.support.local_copies import is_local
+from boundlm.support.progress import remark
 from boundlm.support.records import Record
 
 Result = TypeVar("Result", bound=Record)
+_Json = Mapping[str, Any]
 
-_RANKED = ("top1_error", "top10_error", "top100_error", "exact_match_error")
-_RATES = ("error", *_RANKED, *(f"{name}.best" for name in _RANKED))
 _SIGNS = {
-    **dict.fromkeys(("bits_per_token", "bits_per_byte", "perplexity", *_RATES), ("<=",)),
-    "improvement": (">=",),
-    "difference": ("<=", ">="),
-    "delta": ("<=",),
+    r"bits_per_token|bits_per_byte|perplexity|delta": "<=",
+    r"(top10?0?|exact_match)_error(\.best)?|error(\..+)?|(typical|kl)\.left_out": "<=",
+    r"improvement|agreement|wins\.[AB]": ">=",
+    r"difference(\.[A-Z]\.[A-Z])?|typical|kl|mean": "<= >=",
+    r"unit|base|model|tokenizer|best": "=",
 }
-"""Each line, and the side on which it is proved."""
-_USUAL_DELTA, _TOKEN_UNIT = "delta<=0.05", "unit=token"
-_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d\d?)?"
-_SYNTAX = rf"([\w.]+)\s*([<>]=)\s*({_NUMBER})\s*(%?)"
-
-
-class Gate(Record):
-    require: tuple[str, ...] = ()
-    """Exit 1 unless a proved figure meets this, as in 'bits_per_token<=3', 'error<=20%' or
-    'improvement>=0.5'. Repeat it for several. `verify` then also asks for a delta of at most
-    0.05 and for documents as units, unless given 'delta<=X' or 'unit=token'."""
+"""Each line, and the sides on which it is proved."""
+_RATES = r"\w*error.*|agreement|wins.*|.*left_out"
+_SYNTAX = r"(.+?)\s*([<>]=)\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d\d?)?)\s*(%?)"
 
 
 class UnmetRequirementError(VerificationError):
     """The work is done and written, and `result` holds it, but it proves too little."""
 
     result: Any
+    requirements: "list[Requirement]"
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = None if value is None else value.get(key)
+    return value
+
+
+def _lead(result: _Json, letters: list[str], end: str) -> float | None:
+    """In a ranking, models go by letters, in the order given."""
+    names = dict(zip("ABCDEFGHIJKLMNOPQRSTUVWXYZ", result.get("names", ()), strict=False))
+    wanted = [names.get(letter) for letter in letters]
+    for pair in result.get("pairs", ()):
+        if [pair["a"], pair["b"]] == wanted:
+            return float(pair["difference"][end])
+        if [pair["b"], pair["a"]] == wanted:
+            return -float(pair["difference"]["upper" if end == "lower" else "lower"])
+    return None
 
 
 @dataclass(frozen=True)
@@ -46,48 +59,78 @@ class Requirement:
     text: str
     line: str
     sign: str
-    limit: float
+    limit: Any
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        if not (parts := re.fullmatch(_SYNTAX, text.strip().lower())):
+        text, percent = text.strip(), ""
+        if parts := re.fullmatch(_SYNTAX, text):
+            line, sign, number, percent = parts.groups()
+            limit: Any = float(Decimal(number) / (100 if percent else 1))
+        elif parts := re.fullmatch(r"(\w+)\s*(=)\s*(.+)", text):
+            line, sign, limit = parts.groups()
+        else:
             raise InputError(
                 f"--require {text!r} is not of the form 'LINE<=X' or 'LINE>=X'. "
                 "In a shell, put it in quotes."
             )
-        line, sign, number, percent = parts.groups()
-        limit = float(Decimal(number) / (100 if percent else 1))
-        if line not in _SIGNS:
-            names = ", ".join(name for name in _SIGNS if "." not in name)
-            raise InputError(f"--require knows no line {line!r}. Use one of {names}.")
-        if sign not in _SIGNS[line]:
-            raise InputError(f"--require {text!r}: only '{line}{_SIGNS[line][0]}X' can be proved.")
-        if percent and line not in _RATES:
-            raise InputError(f"--require {text!r}: {line} is no error rate, so leave out the %.")
-        if line in _RATES and not 0 <= limit <= 1:
-            raise InputError(f"--require {text!r}: an error rate is from 0 to 1, or 0% to 100%.")
-        return cls(text.strip(), line, sign, limit)
+        root, dot, part = line.partition(".")
+        cased = {"error": part, "wins": part.upper(), "difference": part.upper()}
+        line = root.lower() + dot + cased.get(root.lower(), part.lower())
+        signs = next((x.split() for form, x in _SIGNS.items() if re.fullmatch(form, line)), None)
+        if signs is None:
+            raise InputError(
+                f"--require knows no line {line!r}. Use a line of the certificate, such as "
+                "bits_per_token, top1_error, error, improvement, difference, typical or wins.A."
+            )
+        if sign not in signs:
+            raise InputError(f"--require {text!r}: only '{line}{signs[0]}X' can be proved.")
+        is_rate = re.fullmatch(_RATES, line)
+        if percent and not is_rate and root.lower() not in ("mean", "difference", "typical"):
+            raise InputError(f"--require {text!r}: {line} is no rate, so leave out the %.")
+        if is_rate and not 0 <= limit <= 1:
+            raise InputError(f"--require {text!r}: a rate is from 0 to 1, or 0% to 100%.")
+        return cls(text, line, sign, limit)
 
-    def _figure(self, result: Mapping[str, Any]) -> float | None:
-        if self.line == "difference":
-            return _at(result, "difference", "lower" if self.sign == ">=" else "upper")
-        if self.line == "delta":
-            return _at(result, "delta")
-        if self.line == "improvement":
+    def _name(self, result: _Json) -> str | None:
+        """In a comparison, A is the model and B is its base."""
+        if self.line in ("unit", "best"):
+            leaders = result.get("unbeaten", ())
+            best = leaders[0] if len(leaders) == 1 else None
+            return result.get("unit", "document") if self.line == "unit" else best
+        model, other, *_ = result.get("models") or (result.get("model"), None)
+        name = _at(model, "name" if self.line == "model" else self.line)
+        name = _at(other, "name") if other and self.line == "base" else name
+        return None if name is None or is_local(name) else str(name)
+
+    def figure(self, result: _Json) -> Any:
+        """What the result, as JSON, proves of this line and on this side, if anything."""
+        (root, _, part), end = self.line.partition("."), "lower" if self.sign == ">=" else "upper"
+        if self.sign == "=":
+            return self._name(result)
+        if root == "difference" and part:
+            return _lead(result, part.split("."), end)
+        if root in ("difference", "typical", "kl", "mean", "agreement"):
+            return _at(result.get(root) or _at(result, "improvement", root), part or end)
+        if root == "improvement":
             # Only format 1 can state one over a handicapped base.
-            if result.get("format") == 1 and _at(result, "improvement", "limits"):
-                return None
-            return _at(result, "improvement", "bound")
-        figure = _at(result, "bounds", *self.line.split("."), "bound")
-        if figure is None and self.line == "perplexity":
+            is_void = result.get("format") == 1 and _at(result, root, "limits")
+            return None if is_void else _at(result, root, "bound")
+        if root == "perplexity" and not _at(result, "bounds", root):
             bits = _at(result, "bounds", "bits_per_token", "bound")
             return None if bits is None else 2**bits if bits < 1024 else float("inf")
-        return figure
+        inner = ("by_class", part) if root == "error" else (part,)
+        keys = {"delta": (root,), "wins": (root, part, end)}
+        return _at(result, *keys.get(root, ("bounds", root, *inner * bool(part), "bound")))
 
-    def shortfall(self, result: Mapping[str, Any]) -> str | None:
-        """Why the result, as JSON, does not meet this; None if it does."""
-        if (figure := self._figure(result)) is None:
-            return f"{self.text} is required, but this result proves no {self.line}."
+    def shortfall(self, result: _Json) -> str | None:
+        """Why the result does not meet this; None if it does."""
+        if (figure := self.figure(result)) is None:
+            kind = "names no public" if self.sign == "=" and self.line != "best" else "proves no"
+            return f"{self.text} is required, but this result {kind} {self.line}."
+        if self.sign == "=":
+            said = f"{self.text} is required, but the claim's {self.line} is {figure!r}."
+            return None if figure == self.limit else said
         if figure <= self.limit if self.sign == "<=" else figure >= self.limit:
             return None
         said = f"{self.text} is required, but only {self.line}{self.sign}{figure} is proved."
@@ -97,47 +140,63 @@ class Requirement:
         return said
 
 
-def _at(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = None if value is None else value.get(key)
-    return value
+class Gate(Record):
+    require: tuple[str, ...] = ()
+    """Exit 1 unless this is proved and nothing is warned of, as in 'bits_per_token<=3',
+    'error<=20%', 'typical>=-0.05' or 'base=NAME'. Repeat it for several. `verify` then also asks
+    for 'delta<=0.05' and 'unit=document', unless told otherwise."""
+    allow: tuple[str, ...] = ()
+    """The code of a warning that does not fail --require. Repeat it for several."""
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return [Requirement.parse(text) for text in self.require]
+
+
+def _scope(result: _Json, requirements: list[Requirement]) -> Iterator[str]:
+    """What a reader of the gate's log must know to judge a pass."""
+    for corpus in result.get("corpora", [result.get("corpus")])[:1]:
+        if columns := _at(corpus, "columns"):
+            read = (f"{role}: {', '.join(map(repr, names))}" for role, names in columns.items())
+            yield f"The gate is about these columns. {'; '.join(read)}."
+    for line in dict.fromkeys(x.line for x in requirements if x.line in ("typical", "kl")):
+        if share := Requirement("", f"{line}.left_out", "<=", 0).figure(result):
+            yield f"`{line}` leaves out up to {share + 5e-4:.1%} of documents, the most extreme."
 
 
 def gated(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Add the keyword `require`: read before any work, and tested on the returned record.
+    """Add the keywords of `Gate`: read before any work, and tested on the returned record.
 
     Where the caller cannot set `delta`, a stranger chose the question. A figure then counts only
     at the usual confidence and on documents, unless other requirements say otherwise.
     """
-    is_a_strangers = "delta" not in signature(function).parameters
-    group = OptionGroup(Gate, Gate.model_fields)
+    own, group = signature(function).parameters, OptionGroup(Gate, Gate.model_fields)
+    usual = Gate(require=() if "delta" in own else ("delta<=0.05", "unit=document")).requirements
 
     @wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Result:
         if keywords.get("require") == "":  # An unset shell variable must not open the gate.
             keywords["require"] = [""]
-        texts = group.taken_from(keywords).require
-        allows_tokens = _TOKEN_UNIT in texts
-        requirements = [Requirement.parse(text) for text in texts if text != _TOKEN_UNIT]
-        if is_a_strangers and texts and all(each.line != "delta" for each in requirements):
-            requirements.append(Requirement.parse(_USUAL_DELTA))
+        gate = group.taken_from(dict(keywords) if "require" in own else keywords)
+        asked = gate.requirements
         result = function(*arguments, **keywords)
-        figures = result.model_dump() if texts else {}
-        unmet = [said for each in requirements if (said := each.shortfall(figures))]
-        if (
-            texts
-            and (is_a_strangers or allows_tokens)
-            and (figures.get("unit") == "token") != allows_tokens
-        ):
-            unmet.append(
-                f"The claim's unit is the {figures.get('unit', 'document')}. "
-                f"Require '{_TOKEN_UNIT}' for a claim about a next token, and only then."
-            )
+        if not asked:
+            return result
+        figures = result.model_dump()
+        if "unbeaten" in figures:
+            del figures["unit"]  # A ranking's is that of its losses.
+        asked += [x for x in usual if all(x.line != each.line for each in asked)]
+        for line in _scope(figures, asked):
+            remark(line)
+        unmet = [said for each in asked if (said := each.shortfall(figures))]
+        if codes := [x for x in figures.get("warning_codes") or () if x not in gate.allow]:
+            flags = " ".join(f"--allow {code}" for code in codes)
+            unmet.append(f"A warning could void the claim. Mend its cause, or accept it: {flags}.")
         if unmet:
             error = UnmetRequirementError(" ".join(unmet))
-            error.result = result
+            error.result, error.requirements = result, asked
             raise error
         return result
 
-    show_parameters(checked, [*signature(function).parameters.values(), *group.parameters])
+    show_parameters(checked, [*own.values(), *(x for x in group.parameters if x.name not in own)])
     return checked

@@ -8,6 +8,7 @@ from boundlm.bounds.betting import SHIFTS, Floats, softened_sum
 from boundlm.bounds.ladder import gains, partial_losses
 from boundlm.core.certificate.plan import Cost
 from boundlm.core.certificate.sharing import Arrays
+from boundlm.core.certificate.subject import with_bytes
 from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.gains import byte_gains, document_losses, expert_gains, rung_gains
 from boundlm.core.claims.scores import TOP_K, Scores, needed
@@ -59,13 +60,6 @@ def score_text(mixture: Mixture, batch: Batch, unit: Unit) -> Scores:
         end_markers=batch.per_document(ends),
         end_log2_probs=batch.per_document(ends * found.flat_log2_probs[:, -1]),
     )
-
-
-def with_bytes(scores: Scores, corpus: Corpus, documents: Ints) -> Scores:
-    if corpus.byte_lengths is None or corpus.decodes_back is None:
-        return scores
-    lengths, decodes_back = corpus.byte_lengths[documents], corpus.decodes_back[documents]
-    return replace(scores, byte_lengths=lengths, decodes_back=decodes_back)
 
 
 def _softened_sums(values: Floats) -> Floats:

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from platformdirs import user_cache_path
 
+from boundlm.support.errors import InputError
 from boundlm.support.files import write_atomically
 
 _PREFIX = "local:"
@@ -40,3 +41,17 @@ def found(sha256: str) -> Path | None:
         if (path := Path(os.fsdecode(_note(sha256).read_bytes()))).exists():
             return path
     return None
+
+
+def locate(name: str, sha256: str, flag: str) -> str:
+    """What to open for a name that a stranger may have written. It is never opened as a path."""
+    if is_local(name):
+        if (path := found(sha256)) is None:
+            raise InputError(f"This needs {name}, which is not public. Give its copy with {flag}.")
+        return str(path)
+    if os.path.exists(os.path.expanduser(name)):
+        raise InputError(
+            f"{name} is given as a public name, but here that is a local path. "
+            f"Work in another folder or, if you trust that copy, name it with {flag}."
+        )
+    return name

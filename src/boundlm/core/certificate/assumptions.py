@@ -1,26 +1,41 @@
-"""What a certificate takes on trust. The codes are format; the sentences may be reworded."""
+"""What a certificate takes on trust. The codes are format; the sentences may be reworded.
+
+A condition is one that no code can check. A warning is a reason to doubt one, and fails a gate.
+"""
 
 from collections.abc import Iterator
-from pathlib import PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
-from boundlm.core.certificate.record import Certificate, CorpusSummary, ModelSummary
+from boundlm.core.certificate.record import Certificate, Claim, CorpusSummary, ModelSummary
 from boundlm.corpus.reading import Reading
+from boundlm.support.local_copies import is_local
 
 Assumed = Iterator[tuple[str | None, str]]
 """Pairs of a code and a sentence. What depends on how a file was saved has no code."""
 
-ON_TRUST = {
-    "causal-on-trust": "Warning: boundlm cannot hold this family of models to reading only earlier "
-    "tokens. The claim trusts that its weights were not built to look ahead.",
-    "stateless-on-trust": "Warning: boundlm cannot hold this family of models to reading each "
-    "document by itself. The claim trusts that it keeps nothing from one to the next.",
-}
-_LISTED_LABELS = 20
+_LISTED_LABELS, _SHOWN_CHARACTERS = 20, 60
 
 
-def is_local(name: str) -> bool:
-    return PurePosixPath(name).is_absolute() or PureWindowsPath(name).is_absolute()
+class Warned(NamedTuple):
+    """A warning that may depend on the verifier's files, so that a certificate need not list it."""
+
+    code: str
+    sentence: str
+
+    def __str__(self) -> str:
+        return f"Warning: {self.sentence.rstrip('.')} ({self.code})."
+
+
+def quoted(text: str) -> str:
+    """An author's text, set off from ours."""
+    return repr(text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS))
+
+
+def called(name: str, revision: str | None = None) -> str:
+    """Only a name on the Hub is tied to anything. Any other is its author's word."""
+    if is_local(name) or name.startswith("server:"):
+        return quoted(name.replace("\\", "/").rpartition("/")[2])
+    return name if revision is None else f"{name} (revision {revision[:12]})"
 
 
 def spelt_options(reading: Reading) -> str:
@@ -31,54 +46,40 @@ def spelt_options(reading: Reading) -> str:
 def about_the_corpus(
     corpus: CorpusSummary, unit: str = "document", is_classified: bool = False
 ) -> Assumed:
-    for warning in corpus.warnings:
-        yield None, f"Warning: {warning.rstrip('.')}."
+    yield from map(Warned, corpus.warning_codes or (), corpus.warnings)
     if unit == "document":
-        yield (
-            "independent-documents",
-            (
-                "The documents are independent draws from one source, and the claim is about fresh "
-                "documents from that source."
-            ),
-        )
+        said = "Assumes that the documents are independent draws from one source. The claim is"
+        yield "independent-documents", f"{said} about fresh documents from that source."
     else:
-        yield (
-            "next-token",
-            (
-                "The claim is about a freshly drawn next token given all the corpus before it, "
-                "averaged over the corpus's positions. It is not about fresh documents. Only if "
-                "the documents are independent does it mean: given its own document so far."
-            ),
+        said = (
+            "The claim is about a freshly drawn next token given all the corpus before it, "
+            "averaged over the corpus's positions. It is not about fresh documents. Only if "
+            "the documents are independent does it mean: given its own document so far."
         )
+        yield "next-token", said
     if corpus.duplicates:
-        yield (
-            "duplicates",
-            (
-                f"Exact duplicates were kept: {corpus.duplicates:,}. If they are copies and not "
-                "chance repeats, the documents are not independent."
-            ),
-        )
+        said = f"{corpus.duplicates:,} documents that repeat another exactly"
+        yield "duplicates", f"Assumes that the {said} do so by chance, and are not copies."
     if options := spelt_options(corpus.reading):
         yield None, f"The claim is about the documents that these options make: {options}."
     if corpus.reading.group is not None:
-        yield (
-            "grouped",
-            f"Rows that share a {corpus.reading.group!r} were joined into one document.",
-        )
-    left_out = {
+        said = f"Rows that share a {quoted(corpus.reading.group)} were joined into one document."
+        yield "grouped", said
+    for kind, count in {
+        "documents that the model was trained on": len(corpus.seen or ()),
+        "copies of other documents": corpus.copies_left_out,
         "malformed rows": corpus.bad_rows,
         "documents with no token to score": corpus.unscored_documents,
-    }
-    for kind, count in left_out.items():
+    }.items():
         if count:
-            yield None, f"Warning: left out, and not covered by the claim: {count:,} {kind}."
+            yield None, f"Left out, and not covered by the claim: {count:,} {kind}."
     if corpus.undecodable and not is_classified:
-        sentence = (
+        said = (
             f"Warning: the tokens of {corpus.undecodable:,} documents do not spell their text "
             "again. Claims per token are about those tokens. Per byte, such a document counts as "
             "a blind guess, and as a loss to any rival that can spell it."
         )
-        yield "undecodable", sentence
+        yield "undecodable", said
 
 
 def handicapped(handicaps: tuple[str, ...]) -> str:
@@ -88,137 +89,107 @@ def handicapped(handicaps: tuple[str, ...]) -> str:
     )
 
 
-def _pinned(name: str, revision: str | None) -> str:
-    return name if revision is None else f"{name} (revision {revision[:12]})"
+def _about_the_uncharged(model: ModelSummary) -> Assumed:
+    parts = {"base": model.base} | ({} if model.name else {"tokenizer": model.tokenizer})
+    for kind, name in parts.items():
+        if name and is_local(name):
+            said = f"Warning: the {kind} {called(name)} is local and is not charged for."
+            yield f"local-{kind}", f"{said} If it was fitted to this corpus, the claim is void."
+    unseen = "never saw these documents, and was chosen without them"
+    if model.name is not None:
+        name = called(model.name, model.revision)
+        yield "model-unseen", f"Assumes that the model {name} {unseen}."
+        if is_local(model.name):
+            yield None, f"{name} is a local model. Only its hash says which one it is."
+    elif model.tokenizer_sha256:
+        name = called(model.tokenizer, model.tokenizer_revision)
+        yield "tokenizer-fixed", f"Assumes that the tokenizer {name} was fixed without this corpus."
+    if model.base:
+        name = called(model.base, model.base_revision)
+        yield "base-unseen", f"Assumes that the base {name} {unseen}."
 
 
 def about_the_model(model: ModelSummary, is_enforced: bool, handicaps: tuple[str, ...]) -> Assumed:
-    if model.name is not None:
-        yield (
-            "model-unseen",
-            (
-                f"The model {_pinned(model.name, model.revision)} never saw these documents, and "
-                "was chosen without them."
-            ),
-        )
-    else:
-        for kind, name in (("tokenizer", model.tokenizer), ("base", model.base)):
-            if name and is_local(name):
-                yield (
-                    f"local-{kind}",
-                    (
-                        f"Warning: the {kind} {name} is local and is not charged for. If it was "
-                        "fitted to this corpus, the certificate is void."
-                    ),
-                )
-        if model.tokenizer_sha256:
-            yield (
-                "tokenizer-fixed",
-                f"The tokenizer {_pinned(model.tokenizer, model.tokenizer_revision)} was fixed "
-                "without this corpus.",
-            )
-    if model.base:
-        yield (
-            "base-unseen",
-            f"The base {_pinned(model.base, model.base_revision)} never saw this corpus, and was "
-            "chosen without it.",
-        )
-    if model.name is not None and model.base and is_local(model.base):
-        yield "local-base", f"Warning: the base {model.base} is local, so it may be any model."
+    yield from _about_the_uncharged(model)
     if model.name is not None and model.windows is not None:
-        tokens = f"{model.windows.context:,} tokens at a time"
-        yield None, f"{model.name} is read {tokens}. On longer documents it might do better."
-    if model.name is not None and is_local(model.name):
-        yield None, f"{model.name} is a local path, which says nothing of what model lies there."
-    if model.made_for not in (None, model.base):
-        sentence = (
-            f"Warning: the adapter {model.name} was made for {model.made_for}, but is scored on "
-            f"{model.base}. On its own base it may be another model."
+        said = f"{called(model.name)} is read {model.windows.context:,} tokens at a time."
+        yield None, f"{said} On longer documents it might do better."
+    if model.made_for is not None and model.made_for != model.base:
+        said = (
+            f"Warning: the adapter was made for {quoted(model.made_for)}, but is scored on "
+            f"{called(str(model.base))}. On its own base it may be another model."
         )
-        yield "other-base", sentence
+        yield "other-base", said
     if handicaps:
         yield "handicapped-base", handicapped(handicaps)
     if not is_enforced:
-        code = "stateless-on-trust" if model.labels else "causal-on-trust"
-        yield code, ON_TRUST[code]
+        said = "Warning: boundlm cannot hold this family of models to reading"
+        if model.labels:
+            trust = "The claim trusts that it keeps nothing from one to the next."
+            yield "stateless-on-trust", f"{said} each document by itself. {trust}"
+        else:
+            trust = "The claim trusts that its weights were not built to look ahead."
+            yield "causal-on-trust", f"{said} only earlier tokens. {trust}"
+    other = "A fresh document with any other label counts as an error."
     if model.label_bits:
-        yield (
-            "labels-charged",
-            (
-                "A label occurs once or never, so the labels' names are charged "
-                f"{model.label_bits:,} bits. A fresh document with any other label counts as an "
-                "error."
-            ),
-        )
+        said = f"A label occurs once or never, so their names are charged {model.label_bits:,} bits"
+        yield "labels-charged", f"{said}. {other}"
     elif model.labels:
         more = ", ..." * (len(model.labels) > _LISTED_LABELS)
-        yield (
-            "labels-fixed",
-            (
-                f"The set of labels ({', '.join(model.labels[:_LISTED_LABELS])}{more}) was fixed "
-                "without this corpus. A fresh document with any other label counts as an error."
-            ),
-        )
+        said = f"Assumes that the set of labels ({', '.join(model.labels[:_LISTED_LABELS])}{more})"
+        yield "labels-fixed", f"{said} was fixed without this corpus. {other}"
 
 
 def about_the_question(subsampled: bool, fresh: bool) -> Assumed:
-    yield (
-        "question-fixed",
-        (
-            "The confidence, the kind and format of claim, the numbers of documents held out and "
-            "drawn, and the division into documents were fixed without looking at this corpus."
-        ),
+    said = (
+        "Assumes that the confidence, the kind and format of claim, the numbers of documents held "
+        "out and drawn, and the division into documents were fixed without looking at this corpus."
     )
+    yield "question-fixed", said
     if subsampled and not fresh:
-        yield (
-            "one-attempt",
-            (
-                "This is one attempt: the certificate was not picked from several subsampled ones, "
-                "unless delta was divided among them. `boundlm verify --fresh` does without this."
-            ),
+        said = (
+            "Assumes one attempt: that the certificate was not picked from several subsampled "
+            "ones, unless delta was divided among them. `boundlm verify --fresh` does without this."
         )
+        yield "one-attempt", said
 
 
-def as_fields(*groups: Assumed) -> dict[str, Any]:
-    pairs = list(dict.fromkeys(pair for group in groups for pair in group))
-    return {
-        "assumptions": tuple(sentence for _, sentence in pairs),
-        "assumption_codes": tuple(code for code, _ in pairs if code),
-    }
-
-
-def _about_the_holdout(certificate: Certificate) -> Assumed:
-    holdout = certificate.holdout
+def about_the_run(certificate: Certificate) -> Assumed:
+    model, reading, holdout = certificate.model, certificate.corpus.reading, certificate.holdout
+    is_templated = reading.score == "assistant" or reading.special_tokens
+    if is_templated and model.base not in (None, model.tokenizer):
+        said = f"The base is read under the chat template of {called(model.tokenizer)}."
+        yield "base-template", f"{said} If that is not its own, it may do better than is shown."
     if (count := holdout.also_in_corpus) and holdout.file is not None:
-        yield (
-            None,
-            (
-                f"Warning: {count:,} of the held-out file's documents are also in the corpus, so "
-                "they are not unseen, and the held-out figures leave them out."
-            ),
-        )
+        said = f"{count:,} of the held-out file's documents are also in the corpus."
+        yield None, f"{said} The held-out figures leave them out."
     elif count:
         yield None, f"{count:,} held-out documents have exact copies among the certified ones."
 
 
-def _about_the_template(certificate: Certificate) -> Assumed:
-    model, reading = certificate.model, certificate.corpus.reading
-    is_templated = reading.score == "assistant" or reading.special_tokens
-    if is_templated and model.base not in (None, model.tokenizer):
-        sentence = (
-            f"The base is read under the chat template and opening token of {model.tokenizer}. If "
-            "that is not its own, it may do better than is shown."
-        )
-        yield "base-template", sentence
+def as_fields(*groups: Assumed) -> dict[str, Any]:
+    sentences, codes, warnings = [], [], []
+    for pair in dict.fromkeys(pair for group in groups for pair in group):
+        code, sentence = pair
+        if isinstance(pair, Warned):
+            sentences.append(str(pair))
+            warnings.append(pair.code)
+            continue
+        codes += [code] if code else []
+        if code and sentence.startswith("Warning:"):
+            sentence = f"{sentence.rstrip('.')} ({code})."
+            # Whoever gives a local copy vouches for it. `verify` warns of any other.
+            warnings += [] if code.startswith("local-") else [code]
+        sentences.append(sentence)
+    return {
+        "assumptions": tuple(sentences),
+        "assumption_codes": tuple(codes),
+        "warning_codes": tuple(dict.fromkeys(warnings)) or None,
+    }
 
 
-def assumptions(
-    certificate: Certificate, is_enforced: bool, handicaps: tuple[str, ...]
-) -> dict[str, Any]:
-    return as_fields(
-        about_the_model(certificate.model, is_enforced, handicaps),
-        about_the_corpus(certificate.corpus, certificate.unit, bool(certificate.model.labels)),
-        _about_the_template(certificate),
-        _about_the_holdout(certificate),
-        about_the_question(certificate.subsampled, certificate.fresh),
-    )
+def with_warnings(claim: Claim, warnings: list[Warned]) -> Any:
+    new = list(dict.fromkeys(warnings))
+    codes = dict.fromkeys([*(warning.code for warning in new), *(claim.warning_codes or ())])
+    sentences = (*map(str, new), *claim.assumptions)
+    return claim.changed(assumptions=sentences, warning_codes=tuple(codes) or None)

@@ -1,7 +1,7 @@
 """What `verify` makes of each field of a certificate."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Annotated, Any, TypeVar
 
@@ -9,11 +9,12 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from boundlm.support.records import Record
 
-TOLERANCE = 1e-4
+Explains = Callable[[str, float], bool]
+"""Whether precision explains a gap of this size at a place such as `bounds.top1_error.bound`."""
 
 
 class Role(Enum):
-    PROVED = "recomputed, and compared within the tolerance"
+    PROVED = "recomputed, and compared within what the precision explains"
     HASHED = "a hash, or read from what a hash covers, and compared exactly"
     INFORMATIVE = "not compared, and never shown by `verify` as a finding of its own"
 
@@ -33,8 +34,12 @@ class Part(Record):
         return {k: v for k, v in write(self).items() if v is not None or fields[k].is_required()}
 
     def scale(self, place: str, name: str) -> float:
-        """What the tolerance of this field is relative to."""
+        """What a gap in this field is relative to."""
         return 1.0
+
+    def decided(self) -> dict[str, Any]:
+        """The fields that follow from its own figures, and that the last digit could tip."""
+        return {}
 
     @classmethod
     def role(cls, name: str) -> Role:
@@ -46,21 +51,25 @@ def _shown(value: Any) -> str:
     return json.dumps(value, default=lambda record: record.model_dump())[:200]
 
 
-def differences(stated: Any, found: Any, place: str = "", room: float = TOLERANCE) -> Iterator[str]:
+def differences(
+    stated: Any, found: Any, explains: Explains, place: str = "", scale: float = 1
+) -> Iterator[str]:
     """A sentence for each field in which a stated record departs from the recomputed one."""
     if isinstance(stated, Part) and isinstance(found, Part):
-        for name, value in found:
+        for name, value in (dict(found) | stated.decided()).items():
             if (role := found.role(name)) is not Role.INFORMATIVE:
-                allowed = found.scale(place, name) * room * (role is Role.PROVED)
-                inner = f"{place}.{name}".lstrip("."), allowed
-                yield from differences(getattr(stated, name), value, *inner)
+                own = scale * found.scale(place, name) * (role is Role.PROVED)
+                inner = f"{place}.{name}".lstrip(".")
+                yield from differences(getattr(stated, name), value, explains, inner, own)
     elif isinstance(stated, dict) and isinstance(found, dict):
-        for key in {**found, **stated}:
-            yield from differences(stated.get(key), found.get(key), f"{place}.{key}", room)
+        for key in found:
+            yield from differences(stated.get(key), found[key], explains, f"{place}.{key}", scale)
+        if extra := [key for key in stated if key not in found]:
+            yield f"{place} has the keys {_shown(extra)}, which it should not"
     elif isinstance(stated, tuple) and isinstance(found, tuple) and len(stated) == len(found):
-        for index, pair in enumerate(zip(stated, found, strict=True)):
-            yield from differences(*pair, f"{place}.{index}", room)
+        for index, (one, other) in enumerate(zip(stated, found, strict=True)):
+            yield from differences(one, other, explains, f"{place}.{index}", scale)
     elif stated != found:
         are_figures = isinstance(stated, float) and isinstance(found, float)
-        if not are_figures or abs(stated - found) > room:
+        if not (are_figures and scale and explains(place, abs(stated - found) / scale)):
             yield f"{place} is stated as {_shown(stated)}, but comes out as {_shown(found)}"

@@ -1,34 +1,28 @@
 """Draw, score and bound: the one path that `certify`, `evaluate` and `verify` all take."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from boundlm.bounds.rounding import round_up
-from boundlm.core.certificate.assumptions import assumptions
-from boundlm.core.certificate.held_out import held_out_documents
+from boundlm.core.certificate import assumptions
 from boundlm.core.certificate.plan import Plan, choose_plan
+from boundlm.core.certificate.precision import Precision
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import Best, Bound, Certificate, CorpusSummary, Gap, Holdout
+from boundlm.core.certificate.rules import TODAY, Rules, draw, first_documents, seed_of
 from boundlm.core.certificate.sharing import Arrays, SharedWork
-from boundlm.core.certificate.subject import Setting, Subject
-from boundlm.core.claims.inequalities import INEQUALITIES, Inequality
-from boundlm.core.claims.lines import Asked, Lines
+from boundlm.core.certificate.subject import Setting, Subject, with_bytes
+from boundlm.core.claims.asked import Asked, Lines
+from boundlm.core.claims.inequalities import INEQUALITIES, Inequality, least_mean
 from boundlm.core.claims.loss import Loss
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
-from boundlm.core.claims.units import UNITS, Unit
-from boundlm.corpus.batches import Ints, lengths_of
-from boundlm.corpus.seeded import Stream
-from boundlm.corpus.splits import split
+from boundlm.core.claims.units import UNITS
+from boundlm.corpus.batches import lengths_of
 from boundlm.corpus.store import Corpus
-from boundlm.legacy.format1.lines import FormatOneSample
-from boundlm.predictors.scoring import with_bytes
 from boundlm.support.errors import InputError
-
-_SAMPLES: dict[int, type[Sample]] = {1: FormatOneSample, 2: Sample}
 
 
 @dataclass(frozen=True)
@@ -36,29 +30,44 @@ class Issued:
     certificate: Certificate
     lines: Lines
     sample: Sample
+    rankings: dict[str, list[Best]]
+    """Each error rate's bound for every ranking."""
+    precisions: dict[str, Precision]
+    """Of the figures on the `scored` and on any `held_out` documents."""
 
     @property
     def arrays(self) -> Arrays:
         """The content of scores.npz."""
         return {**self.sample.scores.arrays(), **self.sample.census.arrays()}
 
+    def stated_lines(self) -> dict[str, tuple[float, Loss]]:
+        """Each claim as an upper bound on a loss."""
+        lines, bounds = self.lines, self.certificate.bounds
+        stated = {name: (bounds[name].bound, loss) for name, loss in lines.plain.items()}
+        for name, losses in lines.ranked.items():
+            stated[name] = bounds[name].bound, losses[-1]
+            each = zip((best.bound for best in self.rankings[name]), losses, strict=True)
+            stated[f"{name}.best"] = min(each, key=lambda pair: pair[0])
+        if self.certificate.improvement is not None and lines.over_base is not None:
+            stated["improvement"] = -self.certificate.improvement.bound, lines.over_base
+        for name, line in (bounds["error"].by_class or {} if lines.by_class else {}).items():
+            stated[f"the error on {name!r}"] = line.bound, lines.by_class[name]
+        return stated
 
-def seed_of(*hashes: str) -> bytes:
-    return hashlib.sha256(bytes.fromhex("".join(hashes))).digest()
 
-
-def draw(seed: bytes, unit: Unit, lengths: Ints, count: int) -> Ints:
-    """Documents, with replacement."""
-    stream = Stream(int.from_bytes(seed[:8]), int.from_bytes(seed[8:16]))
-    return unit.draw(lambda units: stream.below(units, count), lengths)
+def refutations(stated: Mapping[str, tuple[float, Loss]], unseen: Scores) -> str:
+    """Which upper bounds are shown to be false by documents that their author could not choose."""
+    reasons = [
+        f"{name} is off by at least {least - bound:.4g}"
+        for name, (bound, loss) in stated.items()
+        if len(loss.values(unseen)) and (least := least_mean(loss, unseen, len(stated))) > bound
+    ]
+    return "; ".join(reasons[:3])
 
 
 def bound_of(inequality: Inequality, loss: Loss, sample: Sample, held_out: Sample | None) -> Bound:
-    proof, empirical = (
-        inequality.prove(loss, sample),
-        float(sample.mean(loss.values(sample.scores))),
-    )
-    bound = round_up(proof.bound)
+    proof = inequality.prove(loss, sample)
+    bound, empirical = round_up(proof.bound), float(sample.mean(loss.values(sample.scores)))
     luck = bound - empirical - proof.message - proof.subsampling
     return Bound(
         bound=bound,
@@ -71,12 +80,46 @@ def bound_of(inequality: Inequality, loss: Loss, sample: Sample, held_out: Sampl
     )
 
 
-def _with_best(lines: Lines, bounds: Sequence[Bound]) -> Bound:
-    """The top ranking's line, and the tightest of all."""
-    index = min(range(len(bounds)), key=lambda index: bounds[index].bound)
-    (rung, tier, bits), best = lines.rankings[index], bounds[index]
-    named = Best(rung=rung, tier=tier, bound=best.bound, empirical=best.empirical, bits=bits)
-    return bounds[-1].changed(best=named)
+def _bounds(
+    inequality: Inequality, lines: Lines, sample: Sample, held_out: Sample | None
+) -> tuple[dict[str, Bound], dict[str, list[Best]]]:
+    """An error rate's line is the top ranking's, and names the tightest of all."""
+    bounds = {name: bound_of(inequality, x, sample, held_out) for name, x in lines.plain.items()}
+    rankings = {}
+    for name, losses in lines.ranked.items():
+        each = [bound_of(inequality, loss, sample, held_out) for loss in losses]
+        rankings[name] = [
+            Best(rung=rung, tier=tier, bound=line.bound, empirical=line.empirical, bits=bits)
+            for (rung, tier, bits), line in zip(lines.rankings, each, strict=True)
+        ]
+        bounds[name] = each[-1].changed(best=min(rankings[name], key=lambda best: best.bound))
+    return bounds, rankings
+
+
+def _scored(
+    title: str, subject: Subject, work: SharedWork, setting: Setting, seconds_per_token: float
+) -> tuple[Scores, Precision]:
+    corpus, documents, asked = setting.corpus, setting.documents, setting.asked
+    subject.check_fit(corpus, asked)
+    arrays = work.per_document(
+        title,
+        corpus,
+        documents,
+        lambda batch: subject.score(batch, corpus, asked).arrays(),
+        seconds_per_token,
+    )
+    scores = with_bytes(replace(Scores.of(arrays), documents=documents), corpus, documents)
+
+    def count_ties() -> np.ndarray:
+        return work.per_document(
+            "Counting near ties",
+            corpus,
+            documents,
+            lambda batch: {"ties": subject.near_ties(batch, corpus)},
+            seconds_per_token,
+        )["ties"]
+
+    return scores, Precision(subject.tolerance_bits, scores.lengths, count_ties)
 
 
 def issue(
@@ -89,7 +132,7 @@ def issue(
     *,
     plan: Plan | None = None,
     minutes: float = 0,
-    format: int = 2,
+    rules: Rules = TODAY,
     entropy: bytes | None = None,
 ) -> Issued:
     """`entropy` replaces the hashes as the source of the draws."""
@@ -97,55 +140,47 @@ def issue(
     known = corpus.marks is not None, info.bytes_sha256 is not None
     asked = Asked(unit, inequality, question.delta, *known)
     subject.check_fit(corpus, asked)
-    certified, set_aside = split(info.documents, holdout.documents)
-    setting = Setting(corpus, certified, asked, format)
+    certified, set_aside = rules.split(corpus, holdout.documents)
+    setting = Setting(corpus, certified, asked)
     lengths, tokens = corpus.scored_lengths[certified], int(lengths_of(corpus, certified).sum())
     cost, leading = subject.costs(setting, tokens / len(certified))
-    plan = plan or choose_plan(question, cost, leading, len(certified), tokens, minutes)
-    work = work.on((subject.pins, info.sha256, question, holdout, plan, entropy))
-
-    def scored(title: str, source: Corpus, documents: Ints) -> Scores:
-        subject.check_fit(source, asked)
-        arrays = work.per_document(
-            title,
-            source,
-            documents,
-            lambda batch: subject.score(batch, source, asked).arrays(),
-            cost.seconds_per_token,
-        )
-        return with_bytes(replace(Scores.of(arrays), documents=documents), source, documents)
-
-    drawn = certified
-    if plan.draws is not None:
-        seed = entropy or seed_of(subject.sha256, info.sha256)
-        drawn = certified[draw(seed, unit, lengths, plan.draws)]
-    scores = scored("Scoring", corpus, drawn)
-    census = subject.census(setting, work, plan.parts_in_full)
-    asked_draws = plan.draws or question.draws(len(certified))
-    is_drawn = plan.draws is not None
-    sample = _SAMPLES[format](scores, census, unit, unit.count(lengths), is_drawn, asked_draws)
+    work, drawn, precisions = work.on((subject.key, question.unit)), certified, {}
+    if is_distinct := rules.draws_distinct(subject):
+        plan = plan or Plan(question.distinct_draws(len(certified)))
+        if plan.draws is not None:
+            drawn = first_documents(corpus, plan.draws, entropy)
+        setting, units, asked_draws = replace(setting, documents=drawn), len(drawn), None
+    else:
+        plan = plan or choose_plan(question, cost, leading, len(certified), tokens, minutes)
+        if plan.draws is not None:
+            seed = entropy or seed_of(subject.pins["sha256"], info.sha256)
+            drawn = certified[draw(seed, unit, lengths, plan.draws)]
+        units, asked_draws = unit.count(lengths), plan.draws or question.draws(len(certified))
+    is_drawn, seconds = plan.draws is not None, cost.seconds_per_token
+    scores, precisions["scored"] = _scored(
+        "Scoring", subject, work, replace(setting, documents=drawn), seconds
+    )
+    census = subject.census(setting, work.on(plan.parts_in_full), plan.parts_in_full)
+    has_repeats = is_drawn and not is_distinct
+    sample = rules.sample(subject)(scores, census, unit, units, has_repeats, asked_draws)
 
     held_out = None
-    holdout, source, unseen = held_out_documents(holdout, setting, set_aside, held_out_corpus)
+    holdout, source, unseen = rules.held_out(holdout, setting, set_aside, held_out_corpus)
     if len(unseen):
         if asked.has_byte_lengths and source.byte_lengths is None:
             raise InputError("The held-out documents must be raw text, as the corpus is.")
-        held_out = Sample(scored("Scoring held-out", source, unseen), Census(), unit, len(unseen))
-
-    lines = subject.lines(setting, sample)
-    bounds = {name: bound_of(inequality, x, sample, held_out) for name, x in lines.plain.items()}
-    for name, losses in lines.ranked.items():
-        bounds[name] = _with_best(
-            lines, [bound_of(inequality, x, sample, held_out) for x in losses]
+        apart, precisions["held_out"] = _scored(
+            "Scoring held-out", subject, work, Setting(source, unseen, asked), seconds
         )
+        held_out = Sample(apart, Census(), unit, len(unseen))
+
+    lines = rules.lines(subject, setting, sample)
+    bounds, rankings = _bounds(inequality, lines, sample, held_out)
     found = subject.findings(setting, sample, lines, bounds)
     counts = {"documents": len(certified), "tokens": tokens, "scored_tokens": int(np.sum(lengths))}
     certificate = Certificate(
-        format=2 if format == 2 else 1,
-        delta=question.delta,
-        unit=question.unit,
-        inequality=question.inequality,
-        samples=question.samples,
+        format=rules.format,
+        **dict(question),
         scored=len(drawn),
         subsampled=is_drawn,
         fresh=entropy is not None,
@@ -158,5 +193,14 @@ def issue(
         improvement=found.improvement,
         assumptions=(),
     )
-    assumed = assumptions(certificate, subject.is_enforced, subject.handicaps)
-    return Issued(certificate.changed(**assumed), lines, sample)
+    issued = Issued(certificate, lines, sample, rankings, precisions)
+    # A claim about next tokens says nothing of held-out documents.
+    refuted = held_out and not unit.is_token and refutations(issued.stated_lines(), held_out.scores)
+    assumed = assumptions.as_fields(
+        rules.when_refuted(refuted) if refuted else iter(()),
+        subject.conditions(found.model),
+        assumptions.about_the_corpus(certificate.corpus, question.unit, bool(found.model.labels)),
+        assumptions.about_the_run(certificate),
+        assumptions.about_the_question(is_drawn, certificate.fresh),
+    )
+    return replace(issued, certificate=certificate.changed(**assumed))

@@ -28,3 +28,7 @@ class Question(Record):
         """How many draws the question allows for, or None if every document must be scored."""
         count = self.samples or USUAL_DRAWS
         return count if count != "all" and count < documents else None
+
+    def distinct_draws(self, documents: int) -> int | None:
+        """The same where no bits are charged. Gaffke's bound needs it fixed in advance."""
+        return None if not self.samples and documents <= 2 * USUAL_DRAWS else self.draws(documents)

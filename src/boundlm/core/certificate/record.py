@@ -2,17 +2,18 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
-from boundlm.core.certificate.fields import Hashed, Informative, Part, Proved
+from boundlm.core.certificate.fields import Hashed, Informative, Part, Proved, differences
 from boundlm.core.certificate.question import Inequality, Unit
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import CorpusInfo
 from boundlm.support.errors import InputError
 
 CERTIFICATE = "certificate.json"
+FORMAT = 3
 
 
 class WindowSettings(Part):
@@ -20,7 +21,8 @@ class WindowSettings(Part):
 
     context: Hashed[int]
     stride: Hashed[int]
-    opening_token: Hashed[int]
+    opening_token: Hashed[int | None] = None
+    """An engine reads what the tokenizer gives, and has none of its own."""
 
 
 class RungSummary(Part):
@@ -100,17 +102,22 @@ class CorpusSummary(Part):
     undecodable: Proved[int | None] = None
     unscored_documents: Informative[int | None] = None
     bad_rows: Informative[int | None] = None
+    copies_left_out: Informative[int | None] = None
+    seen: Hashed[tuple[int, ...] | None] = None
+    """Documents that were left out as the model was trained on them, counted before that."""
+    columns: Informative[dict[str, tuple[str, ...]] | None] = None
 
     @classmethod
     def of(cls, info: CorpusInfo, **counts: int) -> Self:
         fields = {name: getattr(info, name) for name in cls.model_fields}
         fields["undecodable"] = info.undecodable if info.bytes_sha256 else None
+        fields |= {name: fields[name] or None for name in ("copies_left_out", "seen", "columns")}
         return cls(**{**fields, "scored_tokens": info.scored_tokens or info.tokens, **counts})
 
 
 class Holdout(Part):
     documents: Proved[int] = Field(default=0, ge=0)
-    """How many of the corpus's documents are set aside, evenly spaced."""
+    """How many of the corpus's documents are set aside."""
     unseen: Proved[bool] = False
     """Whether training is known to have left them all out. Others are not scored."""
     file: Informative[str | None]
@@ -174,6 +181,9 @@ class Bound(Part):
     """The same without the end markers, as most other tools count it."""
     by_class: Proved[dict[str, ClassBound] | None] = None
 
+    def decided(self) -> dict[str, Any]:
+        return {"vacuous": self.bound >= self.random_guess}
+
     def scale(self, place: str, name: str) -> float:
         """A perplexity's own size, never another figure's, which the author can make huge."""
         figure = max(self.bound, self.empirical) if name == "gap" else getattr(self, name)
@@ -199,6 +209,8 @@ class Improvement(Part):
     cap: Proved[float | None] = None
     """If present, the model itself is compared, with both losses capped at this."""
     typical: Proved[Typical | None] = None
+    deviation: Informative[float | None] = None
+    """Of the documents' gains, for a forecast."""
     limits: Informative[tuple[str, ...] | None] = None
     """Ways in which the base is read worse than it could be."""
 
@@ -209,7 +221,7 @@ class Claim(Part):
     format: Proved[Literal[1, 2, 3]]
     delta: Hashed[float]
     scored: Proved[int]
-    """Draws with replacement if `subsampled`; else all the documents."""
+    """Draws if `subsampled`, with replacement where bits are charged; else all the documents."""
     subsampled: Proved[bool]
     fresh: Proved[bool]
     """Whether the draws came from the system's entropy, and not from the hashes."""
@@ -218,14 +230,26 @@ class Claim(Part):
     shares: Hashed[dict[str, float] | None] = None
     assumptions: Informative[tuple[str, ...]]
     assumption_codes: Proved[tuple[str, ...] | None] = None
+    warning_codes: Informative[tuple[str, ...] | None] = None
+    """Each fails a gate, unless it is allowed."""
     unchecked: Informative[tuple[str, ...] | None] = None
     """From `verify` alone: what it could not check with the files that it was given."""
 
+    _by_document: Any = PrivateAttr(None)
+
+    @property
+    def by_document(self) -> Any:
+        """Each document's results as a pyarrow table, where they were just computed. Not saved."""
+        return self._by_document
+
+    def with_documents(self, table: Any) -> Self:
+        copy = self.model_copy()
+        copy._by_document = table
+        return copy
+
     def __eq__(self, other: object) -> bool:
-        """What one verifier could not check is no part of the claim."""
-        return isinstance(other, Claim) and self.model_dump(exclude={"unchecked"}) == (
-            other.model_dump(exclude={"unchecked"})
-        )
+        """What depends on the reader's own files and wording is no part of the claim."""
+        return type(other) is type(self) and not any(differences(self, other, lambda *_: False))
 
     @classmethod
     def read(cls, path: str | Path) -> Self:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from boundlm.core.certificate.record import FORMAT
 from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
 from boundlm.corpus.store import Corpus
 from boundlm.support.files import write_atomically
@@ -48,7 +49,7 @@ class SharedWork:
 
     def on(self, task: object) -> "SharedWork":
         """The same, keeping its chunks apart from those of any task with another `repr`."""
-        name = hashlib.sha256(repr(task).encode()).hexdigest()[:16]
+        name = hashlib.sha256(repr((FORMAT, task)).encode()).hexdigest()[:24]
         return SharedWork(self.processes, self.saved_in and self.saved_in / name)
 
     def in_chunks(
@@ -64,8 +65,9 @@ class SharedWork:
         size = min(_CHUNK_TOKENS, max(2048, int(_CHUNK_SECONDS / seconds_per_token)))
         processes = self.processes
         parts = list(chunks(lengths_of(corpus, documents), size))
-        folder = self.on((title, size)).saved_in
-        paths = [folder and folder / f"{index}.npz" for index in range(len(parts))]
+        # A chunk goes by the very documents in it, so that it is never taken for others.
+        task = self.on((title, corpus.info.sha256, corpus.info.bytes_sha256))
+        paths = [task.on(documents[part].tolist()).saved_in for part in parts]
         results = {}
         for index, path in enumerate(paths):
             saved = path and processes.from_leader(_saved(path) if processes.leads else b"")

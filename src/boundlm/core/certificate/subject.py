@@ -1,17 +1,21 @@
 """What is certified. Issuing asks it for scores, lines and a summary, and knows no more of it."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from boundlm.core.certificate.assumptions import Assumed, about_the_model
 from boundlm.core.certificate.plan import Cost
 from boundlm.core.certificate.record import Bound, Improvement, ModelSummary
 from boundlm.core.certificate.sharing import SharedWork
-from boundlm.core.claims.lines import Asked, Lines
+from boundlm.core.claims.asked import Asked, Lines
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.corpus.store import Corpus
+from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.support.errors import InputError
 
 
@@ -22,7 +26,6 @@ class Setting:
     corpus: Corpus
     documents: Ints
     asked: Asked
-    format: int = 2
 
 
 @dataclass(frozen=True)
@@ -32,25 +35,56 @@ class Findings:
     improvement: Improvement | None = None
 
 
+def with_bytes(scores: Scores, corpus: Corpus, documents: Ints) -> Scores:
+    if corpus.byte_lengths is None or corpus.decodes_back is None:
+        return scores
+    lengths, decodes_back = corpus.byte_lengths[documents], corpus.decodes_back[documents]
+    return replace(scores, byte_lengths=lengths, decodes_back=decodes_back)
+
+
 class Subject(ABC):
-    sha256: str
-    """The draws follow from it."""
     pins: dict[str, Any]
     """The fields of the model's summary that do not depend on the corpus."""
+    tokenizer: Tokenizer
+    bits: int = 0
+    """What the whole model is charged."""
+    sample: type[Sample] = Sample
+    """How its means are bounded."""
+    leading_parts: int = 0
+    """How many parts of it could have their gains from every document, when others are drawn."""
     first_format: int = 2
     """The earliest format of certificate that can be about it."""
-    tokenizer: str
-    tokenizer_sha256: str
-    vocabulary: int
     handicaps: tuple[str, ...] = ()
     """The ways in which its base is read worse than by the fixed rule, each to follow "it"."""
-    is_enforced: bool
-    """Whether it is causal by construction, and not on the word of whoever made its base."""
+    is_enforced: bool = True
+    """False if it is causal only on the word of whoever made its base."""
+    tolerance_bits: float = 0.0
+    """How far one token's loss moves, as a rule, from one processor to another."""
+
+    @property
+    def identity(self) -> ModelSummary:
+        return ModelSummary(**self.pins, rungs=())
+
+    def conditions(self, model: ModelSummary) -> Assumed:
+        """What a claim about it takes on trust. `model` is its summary in that claim."""
+        return about_the_model(model, self.is_enforced, self.handicaps)
 
     def check_fit(self, corpus: Corpus, asked: Asked) -> None:
-        info = corpus.info
-        if (info.tokenizer_sha256, info.vocabulary) != (self.tokenizer_sha256, self.vocabulary):
-            raise InputError(f"The corpus must be prepared with the tokenizer {self.tokenizer}.")
+        info, own = corpus.info, self.tokenizer
+        if (info.tokenizer_sha256, info.vocabulary) != (own.sha256, own.size):
+            raise InputError(f"The corpus must be prepared with the tokenizer {own.name}.")
+
+    @property
+    def key(self) -> object:
+        """All that its scores depend on, for saved work."""
+        return self.pins
+
+    def token_log2_probs(self, batch: Batch) -> np.ndarray:
+        """What stands for it in a comparison: one for each token, and 0 where none is scored."""
+        raise InputError("A comparison is of language models, not of classifiers.")
+
+    def census(self, setting: Setting, work: SharedWork, parts_in_full: int) -> Census:
+        return Census()
 
     @abstractmethod
     def costs(self, setting: Setting, mean_length: float) -> tuple[Cost, list[Cost]]:
@@ -60,7 +94,8 @@ class Subject(ABC):
     def score(self, batch: Batch, corpus: Corpus, asked: Asked) -> Scores: ...
 
     @abstractmethod
-    def census(self, setting: Setting, work: SharedWork, parts_in_full: int) -> Census: ...
+    def near_ties(self, batch: Batch, corpus: Corpus) -> np.ndarray:
+        """[documents, 3]: how many hits in each top k its precision could turn either way."""
 
     @abstractmethod
     def lines(self, setting: Setting, sample: Sample) -> Lines: ...

@@ -1,66 +1,78 @@
 """Recompute a certificate from its model and a store, compare, and try to refute its draws."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from boundlm.core.certificate.assumptions import spelt_options
-from boundlm.core.certificate.comparison import Comparison, Contender, compare
+from boundlm.core.certificate.assumptions import quoted
 from boundlm.core.certificate.fields import differences
-from boundlm.core.certificate.held_out import also_in
-from boundlm.core.certificate.issuing import Issued, issue
-from boundlm.core.certificate.plan import Plan
+from boundlm.core.certificate.issuing import Issued, issue, refutations
+from boundlm.core.certificate.precision import TOLERANCE
 from boundlm.core.certificate.question import USUAL_DRAWS, Question
 from boundlm.core.certificate.record import CERTIFICATE, Certificate, Claim, CorpusSummary
+from boundlm.core.certificate.rules import TODAY, Rules
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Subject
-from boundlm.core.claims.inequalities import REFUTATION_DELTA, least_mean
+from boundlm.core.claims.inequalities import REFUTATION_DELTA
 from boundlm.core.claims.loss import Loss
 from boundlm.core.claims.scores import Scores
-from boundlm.corpus.reading import FORMAT_1_FIELDS
-from boundlm.corpus.splits import split
 from boundlm.corpus.store import Corpus, warning_code
-from boundlm.legacy.format1 import certificate as v1
-from boundlm.predictors.classifier.subject import LabelSubject
-from boundlm.predictors.loading import Decoded
-from boundlm.predictors.subject import FileSubject, TextSubject
 from boundlm.support.errors import InputError, VerificationError
 
-_BINDING_WARNINGS = ("cut-sequences", "cut-text", "altered-answers", "repeated-text")
 _MANY_DOCUMENTS = 10
 
 
-def subject_of(model: Decoded) -> Subject:
-    return FileSubject(model) if model.classifier is None else LabelSubject(model)
-
-
-def _wrong(reasons: list[str]) -> VerificationError:
+def wrong(*reasons: str) -> VerificationError:
     return VerificationError("The certificate is wrong: " + "; ".join(reasons[:3]) + ".")
 
 
-def check_same(stated: Claim, found: Claim) -> None:
-    if reasons := list(differences(stated, found)):
-        raise _wrong(reasons)
+def check_same(
+    stated: Claim, found: Claim, room: Callable[[str], float] = lambda _: TOLERANCE
+) -> list[str]:
+    """`room` is how far precision can move the figure at a place. Returns what stays unchecked."""
+    explained = []
+
+    def explains(place: str, gap: float) -> bool:
+        explained.append(gap)
+        return gap <= TOLERANCE or gap <= room(place)
+
+    if reasons := list(differences(stated, found, explains)):
+        raise wrong(*reasons)
+    if (largest := max(explained, default=0)) <= TOLERANCE:
+        return []
+    return [
+        f"The last digits of the stated figures: they differ from those here by up to "
+        f"{largest:.2g}, which precision and near ties can explain. Go by those here."
+    ]
 
 
 def as_certified(
-    stated: CorpusSummary, corpus: Corpus, format: int, is_classified: bool = False
+    stated: CorpusSummary, corpus: Corpus, rules: Rules = TODAY, is_classified: bool = False
 ) -> tuple[Corpus, list[str]]:
-    """The verifier's copy, with the certificate's warnings; and what it cannot confirm."""
+    """The verifier's copy, with every warning that applies; and what it cannot confirm."""
     info, unchecked = corpus.info, []
     if info.sha256 != stated.sha256:
-        cause = f" The likely cause: {' '.join(info.mended)}" if format == 1 and info.mended else ""
         raise VerificationError(
             "This is not the corpus that was certified: its documents have another hash. It has "
-            f"{info.documents:,} documents, and the certificate covers {stated.documents:,}.{cause}"
+            f"{info.documents:,} documents, and the certificate covers {stated.documents:,}."
         )
-    codes = set(stated.warning_codes or map(warning_code, stated.warnings))
-    for code, warning in zip(info.warning_codes, info.warnings, strict=False):
-        is_binding = warning.startswith(v1.WARNINGS) if format == 1 else code in _BINDING_WARNINGS
-        if is_binding and code not in codes:
-            raise _wrong([f"it leaves out a warning: {warning.rstrip('.')}"])
+    codes = stated.warning_codes or tuple(map(warning_code, stated.warnings))
+    warnings = list(zip(info.warning_codes, info.warnings, strict=False))
+    for code, warning in warnings:
+        if rules.must_state(code, warning) and code not in codes:
+            raise wrong(f"it leaves out a warning: {warning.rstrip('.')}")
+    # A copy in another format may not show how its documents were cut. Warnings only add up.
+    for code in (x for x in codes if x not in info.warning_codes):
+        said = f"Its author's copy of the corpus gave a warning that this does not: {quoted(code)}"
+        warnings.append((code if code.replace("-", "_").isidentifier() else "unknown", said))
+    if info.mended:
+        said = (
+            f"Format {rules.format} read these files wrongly, and the claim is about that reading."
+        )
+        warnings.append(("misread", f"{said} {' '.join(info.mended)}"))
     if corpus.is_prepared:
         lengths = np.diff(corpus.offsets)[:-1]
         cut = len(lengths) >= _MANY_DOCUMENTS and not np.ptp(lengths)
@@ -73,85 +85,61 @@ def as_certified(
     for option, value in stated.reading:
         is_foreign = corpus.is_prepared and value and value != getattr(info.reading, option)
         if option in info.unapplied or is_foreign:
-            unchecked.append(
-                f"--{option.replace('_', '-')} {value!r}: the certificate claims it, but this "
-                "corpus was not read that way, as it lacks such a column or structure. It may "
-                "never have happened."
+            said = (
+                f"The certificate claims --{option.replace('_', '-')} {quoted(str(value))}, but "
+                "this corpus was not read that way. It may never have happened"
             )
-    # A copy in another format may not show how its documents were cut. Warnings only add up.
-    changes = {
-        "warnings": tuple(dict.fromkeys([*stated.warnings, *info.warnings])),
-        "warning_codes": tuple(dict.fromkeys([*(stated.warning_codes or ()), *info.warning_codes])),
-        "reading": stated.reading,
-    }
+            warnings.append(("reading-unconfirmed", said))
+    changes: dict[str, object] = {"reading": stated.reading}
     if stated.bytes_sha256 is None and info.bytes_sha256 is not None:
-        corpus = replace(corpus, measured_bytes=None)
-        changes["bytes_sha256"] = None
+        corpus, changes["bytes_sha256"] = replace(corpus, measured_bytes=None), None
         if info.undecodable and not is_classified:
-            unchecked.append(
-                f"That the tokens stand for the text: in {info.undecodable:,} documents they do "
-                "not spell it, and the certificate does not say so."
-            )
+            said = f"The tokens of {info.undecodable:,} documents do not spell their text"
+            warnings.append(("undecodable", f"{said}, and the certificate does not say so"))
     elif stated.bytes_sha256 is not None and info.bytes_sha256 is None:
         raise InputError(
             "This copy has no raw text to check bits per byte on. Give the text files."
         )
+    changes["warning_codes"], changes["warnings"] = tuple(zip(*warnings, strict=True)) or ((), ())
     return replace(corpus, info=info.changed(**changes)), unchecked
 
 
 def question_of(stated: Claim, **asked: object) -> Question:
-    samples = stated.samples if stated.format > 1 else stated.scored if stated.subsampled else "all"
     if stated.fresh:
         raise VerificationError(
             "This certificate's draws came from the system's entropy and cannot be repeated. "
             "Verify the one that it was issued from."
         )
     try:
-        return Question.checked({**asked, "delta": stated.delta, "samples": samples}, CERTIFICATE)
+        fields = {**asked, "delta": stated.delta, "samples": stated.samples}
+        return Question.checked(fields, CERTIFICATE)
     except InputError as error:
         raise VerificationError(str(error)) from None
 
 
-def check_draws(stated: Claim, question: Question, documents: int) -> None:
-    """Draws need the half of delta that the question kept for them."""
-    asked = question.draws(documents)
-    # The published bound divides delta by the number of draws, so that must be as asked.
-    may_grow = question.samples is None and question.inequality == "ladder"
-    if stated.subsampled and not (
-        asked and asked <= stated.scored <= (documents if may_grow else asked)
-    ):
-        raise _wrong([f"its question does not allow {stated.scored:,} draws"])
+def check_draws(stated: Claim, question: Question, documents: int, are_distinct: bool) -> None:
+    """Draws with replacement need the half of delta that the question kept for them."""
+    if are_distinct:
+        is_allowed = stated.scored == (question.distinct_draws(documents) or documents)
+    else:
+        asked = question.draws(documents)
+        # The published bound divides delta by the number of draws, so that must be as asked.
+        most = documents if question.samples is None and question.inequality == "ladder" else asked
+        is_allowed = not stated.subsampled or bool(
+            asked and most and asked <= stated.scored <= most
+        )
+    if not is_allowed:
+        raise wrong(f"its question does not allow {stated.scored:,} draws")
 
 
 def refute(stated: Mapping[str, tuple[float, Loss]], fresh: Scores) -> None:
     """`stated` has each line's upper bound on a loss."""
-    reasons = [
-        f"{name} is off by at least {least - bound:.4g}"
-        for name, (bound, loss) in stated.items()
-        if len(loss.values(fresh)) and (least := least_mean(loss, fresh, len(stated))) > bound
-    ]
-    if reasons:
+    if reasons := refutations(stated, fresh):
         raise VerificationError(
-            f"Fresh draws refute the certificate: {'; '.join(reasons[:3])}. Its own draws were "
-            "chosen, or very unlucky: this befalls an honest certificate with a probability of "
-            f"at most its draws' share of delta, plus {REFUTATION_DELTA:g}."
+            f"Fresh draws refute the certificate: {reasons}. Its own draws were chosen, or very "
+            "unlucky: this befalls an honest certificate with a probability of at most its delta, "
+            f"plus {REFUTATION_DELTA:g}."
         )
-
-
-def _stated_lines(old: Issued) -> dict[str, tuple[float, Loss]]:
-    lines, bounds = old.lines, old.certificate.bounds
-    stated = {name: (bounds[name].bound, loss) for name, loss in lines.plain.items()}
-    for name, losses in lines.ranked.items():
-        best = bounds[name].best
-        assert best is not None
-        stated[name] = bounds[name].bound, losses[-1]
-        index = lines.rankings.index((best.rung, best.tier, best.bits))
-        stated[f"{name}.best"] = best.bound, losses[index]
-    if old.certificate.improvement is not None and lines.over_base is not None:
-        stated["improvement"] = -old.certificate.improvement.bound, lines.over_base
-    for name, line in (bounds["error"].by_class or {} if lines.by_class else {}).items():
-        stated[f"the error on {name!r}"] = line.bound, lines.by_class[name]
-    return stated
 
 
 def fresh_draws(stated: Claim, work: SharedWork, samples: int | None) -> tuple[int, bytes]:
@@ -159,21 +147,26 @@ def fresh_draws(stated: Claim, work: SharedWork, samples: int | None) -> tuple[i
     return count, work.processes.from_leader(secrets.token_bytes(16))
 
 
-def _in_its_format(issued: Issued, subject: Subject) -> Certificate:
-    if issued.certificate.format != 1:
-        return issued.certificate
-    counts = issued.sample.census.class_counts
-    classes = 0 if counts is None else int(np.count_nonzero(counts))
-    return v1.corrected(issued.certificate, classes, subject.handicaps)
+def _room(issued: Issued, place: str) -> float:
+    keys, precisions, found = place.split("."), issued.precisions, issued.certificate
+    precision = precisions.get(keys[-1], precisions["scored"])
+    room = precision.room(keys[1] if keys[0] == "bounds" else "")
+    if ".by_class." in place and (classes := found.bounds["error"].by_class):
+        room *= found.corpus.documents / min(each.documents for each in classes.values())
+    return room
 
 
-def _plan(stated: Certificate, subject: Subject) -> Plan:
-    if stated.format == 1:
-        return v1.plan_of(stated, subject.names if isinstance(subject, TextSubject) else [])
-    if not stated.subsampled:
-        return Plan(None)
-    most = subject.mixture.parts if isinstance(subject, TextSubject) else 0
-    return Plan(stated.scored, min(max(stated.parts_in_full or 0, 0), most))
+def _with_stated_best(stated: Certificate, issued: Issued) -> Certificate:
+    """Where two rankings are as tight as precision can tell, the author may name either."""
+    bounds = dict(issued.certificate.bounds)
+    for name, rankings in issued.rankings.items():
+        named, best = stated.bounds.get(name, bounds[name]).best, bounds[name].best
+        for own in rankings:
+            is_named = named and (own.rung, own.tier) == (named.rung, named.tier)
+            if best and own != best and is_named:
+                is_tied = own.bound - best.bound <= issued.precisions["scored"].room(name)
+                bounds[name] = bounds[name].changed(best=own if is_tied else best)
+    return issued.certificate.changed(bounds=bounds)
 
 
 def recheck(
@@ -184,78 +177,37 @@ def recheck(
     held_out: Corpus | None,
     fresh: bool = False,
     samples: int | None = None,
+    rules: Rules = TODAY,
 ) -> Certificate:
     """The certificate as it comes out here; with `fresh`, a new one on the verifier's draws."""
-    corpus, unchecked = as_certified(
-        stated.corpus, corpus, stated.format, isinstance(subject, LabelSubject)
-    )
-    question = question_of(stated, unit=stated.unit, inequality=stated.inequality)
     if stated.format < subject.first_format:
-        raise _wrong([f"format {stated.format} cannot hold a certificate about this model"])
-    if stated.format == 1:
-        if corpus.marks is not None or set(stated.corpus.reading.model_dump()) - FORMAT_1_FIELDS:
-            raise _wrong(["format 1 has no such reading of a corpus"])
-        if options := spelt_options(stated.corpus.reading):
-            unchecked.append(f"That the author's options make the documents you mean: {options}.")
-    if stated.holdout.documents >= len(corpus):
-        raise _wrong(["it holds out more documents than there are"])
-    check_draws(stated, question, len(corpus) - stated.holdout.documents)
+        raise wrong(f"format {stated.format} cannot hold a certificate about this model")
+    corpus, unchecked = as_certified(stated.corpus, corpus, rules, "error" in stated.bounds)
+    question = question_of(stated, unit=stated.unit, inequality=stated.inequality)
+    documents, are_distinct = len(corpus) - stated.holdout.documents, rules.draws_distinct(subject)
+    if documents < 1 or (are_distinct and documents < len(corpus)):
+        raise wrong(f"it cannot hold out {stated.holdout.documents:,} documents")
+    check_draws(stated, question, documents, are_distinct)
     if stated.holdout.file is not None and held_out is None:
-        unchecked.append(
-            f"The held-out figures, as {stated.holdout.file} is missing or changed, or a folder."
-        )
+        unchecked.append("The held-out figures. To check them, give that file as --holdout.")
         without = {name: line.changed(held_out=None) for name, line in stated.bounds.items()}
         stated = stated.changed(bounds=without, holdout=stated.holdout.changed(also_in_corpus=None))
-    elif held_out is not None and stated.format == 1:
-        certified, _ = split(len(corpus), stated.holdout.documents)
-        if count := also_in(held_out, np.arange(len(held_out)), corpus, certified).sum():
-            unchecked.append(
-                f"That the held-out file is unseen: {count:,} of it are in the corpus."
-            )
-    plan, asked = (
-        _plan(stated, subject),
-        (subject, work, corpus, question, stated.holdout, held_out),
-    )
-    issued = issue(*asked, plan=plan, format=stated.format)
-    if stated.format == 1:
-        check_same(stated, written := v1.as_written(issued.certificate))
-        new = {f"Warning: {warning.rstrip('.')}." for warning in corpus.info.warnings}
-        if set(written.assumptions) - new != set(stated.assumptions) - new:
-            raise _wrong(["its assumptions are not those that its model and question need"])
-    else:
-        check_same(stated, issued.certificate)
+    again = partial(issue, subject, work, corpus, question, stated.holdout, held_out, rules=rules)
+    issued = again(plan=(plan := rules.plan_of(stated, subject)))
+    written = rules.as_written(stated, _with_stated_best(stated, issued))
+    unchecked += check_same(stated, written, partial(_room, issued))
     if fresh and stated.subsampled:
         count, entropy = fresh_draws(stated, work, samples)
         # Azuma's bound is for fewer draws than tokens.
         count = min(count, issued.sample.units - 1) if issued.sample.unit.is_token else count
-        old, plan = _stated_lines(issued), replace(plan, draws=count)
-        issued = issue(*asked, plan=plan, format=stated.format, entropy=entropy)
+        old = issued.stated_lines()
+        issued = again(plan=replace(plan, draws=count), entropy=entropy)
         refute(old, issued.sample.scores)
-    return _in_its_format(issued, subject).changed(unchecked=tuple(unchecked) or None)
+    told = rules.as_told(issued.certificate, subject, issued.sample)
+    return told.changed(unchecked=tuple(unchecked) or None)
 
 
-def recheck_comparison(
-    stated: Comparison,
-    sides: Sequence[Contender],
-    work: SharedWork,
-    fresh: bool = False,
-    samples: int | None = None,
-) -> Comparison:
-    """`recheck`, for two models."""
-    if stated.corpora[0].reading != stated.corpora[1].reading:
-        raise _wrong(["the two models were given different readings of the corpus"])
-    copies = [
-        as_certified(*pair, 2)
-        for pair in zip(stated.corpora, (x.corpus for x in sides), strict=True)
-    ]
-    sides = [replace(side, corpus=corpus) for side, (corpus, _) in zip(sides, copies, strict=True)]
-    question = question_of(stated)
-    check_draws(stated, question, len(sides[0].corpus))
-    found = compare(sides, work, question, Plan(stated.scored if stated.subsampled else None))
-    check_same(stated, found.comparison)
-    if fresh and stated.subsampled:
-        old, (count, entropy) = found.stated_lines(), fresh_draws(stated, work, samples)
-        found = compare(sides, work, question, Plan(count), entropy)
-        refute(old, found.scores)
-    unchecked = dict.fromkeys(line for _, lines in copies for line in lines)
-    return found.comparison.changed(unchecked=tuple(unchecked) or None)
+def subject_of(model: object) -> Subject:
+    from boundlm.predictors import subject
+
+    return subject.subject_of(model)

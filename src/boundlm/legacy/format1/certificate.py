@@ -1,18 +1,34 @@
 """Certificates of format 1: what they hold, frozen, and what is now known to be wrong in some."""
 
+from dataclasses import replace
 from typing import Any
 
-from boundlm.core.certificate.assumptions import ON_TRUST, handicapped, is_local
-from boundlm.core.certificate.fields import Part
-from boundlm.core.certificate.plan import Plan
-from boundlm.core.certificate.record import Certificate
-from boundlm.predictors.summaries import WHOLE_CORPUS_TOKENS
+import numpy as np
 
-WARNINGS = ("The text was cut into", "Plain text was cut")
-"""How the warnings that reading could give began."""
+from boundlm.core.certificate.assumptions import Warned, spelt_options, with_warnings
+from boundlm.core.certificate.fields import Part
+from boundlm.core.certificate.figures import WHOLE_CORPUS_TOKENS
+from boundlm.core.certificate.plan import Plan
+from boundlm.core.certificate.record import Certificate, Holdout
+from boundlm.core.certificate.rules import also_in
+from boundlm.core.certificate.sharing import SharedWork
+from boundlm.core.certificate.subject import Setting, Subject
+from boundlm.core.certificate.verification import recheck, wrong
+from boundlm.core.claims.asked import Lines
+from boundlm.core.claims.sample import Sample
+from boundlm.core.claims.scores import needed
+from boundlm.corpus.batches import Ints
+from boundlm.corpus.reading import FORMAT_1_FIELDS
+from boundlm.corpus.store import Corpus
+from boundlm.legacy.format1.lines import FormatOneSample, label_lines, text_lines
+from boundlm.legacy.format2.certificate import FormatTwoRules
+from boundlm.predictors.subject import TextSubject
+from boundlm.predictors.summaries import windows_of
+from boundlm.support.local_copies import is_local
+
 _KEYS = {
     "Certificate": "format delta unit inequality scored subsampled fresh model corpus holdout "
-    "bounds improvement assumptions",
+    "bounds improvement assumptions warning_codes",
     "ModelSummary": "sha256 bits rungs tokenizer base alpha",
     "RungSummary": "name weight bits loss certified_gain",
     "CorpusSummary": "sha256 documents tokens vocabulary duplicates empty_rows labels reading "
@@ -24,16 +40,6 @@ _KEYS = {
 }
 
 
-def plan_of(stated: Certificate, names: list[str]) -> Plan:
-    """Up to a size, the tables under the first network were scored on every document."""
-    if not stated.subsampled:
-        return Plan(None)
-    tables = [name in ("frequencies", "phrases") for name in names]
-    counted = (stated.unit, stated.inequality) == ("document", "ladder")
-    counted &= stated.corpus.tokens <= WHOLE_CORPUS_TOKENS
-    return Plan(stated.scored, [*tables, False].index(False) * counted)
-
-
 def _restricted(value: Any) -> Any:
     if isinstance(value, Part):
         kind = type(value)
@@ -41,13 +47,14 @@ def _restricted(value: Any) -> Any:
             **{key: _restricted(getattr(value, key)) for key in _KEYS[kind.__name__].split()}
         )
     if isinstance(value, dict):
-        return {key: _restricted(item) for key, item in value.items()}
+        later = ("perplexity", "bits_per_byte")
+        return {key: _restricted(item) for key, item in value.items() if key not in later}
     return tuple(map(_restricted, value)) if isinstance(value, tuple) else value
 
 
 def _sentences(found: Certificate) -> tuple[str, ...]:
-    model, corpus = found.model, found.corpus
-    lines = [f"Warning: {warning.rstrip('.')}." for warning in corpus.warnings]
+    """They stood for codes, so they are compared. The corpus's own warnings came before them."""
+    model, corpus, lines = found.model, found.corpus, []
     if corpus.duplicates:
         lines.append(
             f"Exact duplicates were kept: {corpus.duplicates:,}. If they are copies and not "
@@ -87,26 +94,88 @@ def _sentences(found: Certificate) -> tuple[str, ...]:
     return tuple(lines)
 
 
-def as_written(found: Certificate) -> Certificate:
-    """What an honest author's file holds."""
-    return _restricted(found).changed(assumptions=_sentences(found))
+class FormatOneRules(FormatTwoRules):
+    format = 1
 
+    def sample(self, subject: Subject) -> type[Sample]:
+        return FormatOneSample
 
-def corrected(found: Certificate, classes: int, handicaps: tuple[str, ...]) -> Certificate:
-    """`as_written`, with what format 1 left unsaid. `classes` is how many occur in the corpus."""
-    written, warnings = as_written(found), []
-    warnings += [line for line in found.assumptions if line in ON_TRUST.values()]
-    if written.improvement and handicaps:
-        written = written.changed(improvement=written.improvement.changed(limits=handicaps))
-    warnings += [handicapped(handicaps)] if handicaps else []
-    if found.model.label_bits:
-        line, guess = written.bounds["error"], 1 - 1 / classes
+    def lines(self, subject: Subject, setting: Setting, sample: Sample) -> Lines:
+        if not isinstance(subject, TextSubject):
+            known = len(needed(sample.census.class_counts))
+            return label_lines(setting.asked.delta, subject.bits, known)
+        charges, rung = subject.mixture.charges, subject.base_rung
+        # It asked only that the fine-tune, right above its base, had the same windows.
+        windows = [windows_of(top) for top in subject.mixture.rungs[-2:]]
+        if rung and subject.names[rung - 1 :] == ["base", "fine-tune"] and windows[0] == windows[1]:
+            charges = replace(charges, base_rung=rung)
+        return text_lines(setting.asked, charges)
+
+    def held_out(
+        self, holdout: Holdout, setting: Setting, set_aside: Ints, other: Corpus | None
+    ) -> tuple[Holdout, Corpus, Ints]:
+        if other is None:
+            return super().held_out(holdout, setting, set_aside, other)
+        return holdout, other, np.arange(len(other) * holdout.unseen)
+
+    def must_state(self, code: str, warning: str) -> bool:
+        return warning.startswith(("The text was cut into", "Plain text was cut"))
+
+    def plan_of(self, stated: Certificate, subject: Subject) -> Plan:
+        """Up to a size, the tables under the first network were scored on every document."""
+        if not stated.subsampled:
+            return Plan(None)
+        names = subject.names if isinstance(subject, TextSubject) else []
+        tables = [name in ("frequencies", "phrases") for name in names]
+        counted = (stated.unit, stated.inequality) == ("document", "ladder")
+        counted &= stated.corpus.tokens <= WHOLE_CORPUS_TOKENS
+        return Plan(stated.scored, [*tables, False].index(False) * counted)
+
+    def as_written(self, stated: Certificate, found: Certificate) -> Certificate:
+        warnings = {f"Warning: {warning.rstrip('.')}." for warning in stated.corpus.warnings}
+        if set(stated.assumptions) - warnings != set(_sentences(found)):
+            raise wrong("its assumptions are not those that its model and question need")
+        return _restricted(found).changed(samples=stated.samples)
+
+    def as_told(self, found: Certificate, subject: Subject, sample: Sample) -> Certificate:
+        told = _restricted(found)
+        if told.improvement and subject.handicaps:
+            told = told.changed(improvement=told.improvement.changed(limits=subject.handicaps))
+        if not found.model.label_bits:
+            return told
+        classes = int(np.count_nonzero(needed(sample.census.class_counts)))
+        line, guess = told.bounds["error"], 1 - 1 / classes
         line = line.changed(random_guess=guess, vacuous=line.bound >= guess)
-        written = written.changed(bounds={"error": line})
-        warnings.append(
-            f"Warning: some of the model's {len(found.model.labels or ()):,} labels occur once or "
-            "never, and their names are not charged, which can make the bound false. Random "
-            f"guessing is counted here among the {classes:,} classes that occur"
-            + (", and among those the bound is vacuous." if line.vacuous else ".")
-        )
-    return written.changed(assumptions=(*warnings, *written.assumptions))
+        said = (
+            f"Some of the model's {len(found.model.labels or ()):,} labels occur once or never, "
+            "and their names are not charged, which can make the bound false. Random guessing is "
+            f"counted here among the {classes:,} classes that occur"
+        ) + ", and among those the bound is vacuous" * line.vacuous
+        kept = [x for x in told.assumptions if not x.startswith("A label occurs")]
+        told = told.changed(bounds={"error": line}, assumptions=kept)
+        return with_warnings(told, [Warned("labels-uncharged", said)])
+
+
+def recheck_format_1(
+    stated: Certificate,
+    subject: Subject,
+    work: SharedWork,
+    corpus: Corpus,
+    held_out: Corpus | None,
+    fresh: bool,
+    samples: int | None,
+) -> Certificate:
+    rules, unchecked = FormatOneRules(), []
+    if corpus.marks is not None or set(stated.corpus.reading.model_dump()) - FORMAT_1_FIELDS:
+        raise wrong("format 1 has no such reading of a corpus")
+    if options := spelt_options(stated.corpus.reading):
+        unchecked.append(f"That the author's options make the documents you mean: {options}.")
+    stated = stated.changed(samples=stated.scored if stated.subsampled else "all")
+    found = recheck(stated, subject, work, corpus, held_out, fresh, samples, rules)
+    if held_out is not None:
+        certified, _ = rules.split(corpus, stated.holdout.documents)
+        if count := also_in(held_out, np.arange(len(held_out)), corpus, certified).sum():
+            unchecked.append(
+                f"That the held-out file is unseen: {count:,} of it are in the corpus."
+            )
+    return found.changed(unchecked=(*(found.unchecked or ()), *unchecked) or None)

@@ -1,14 +1,30 @@
-"""A Hugging Face model that boundlm did not make, to be scored as it is."""
+"""A model of no bits as format 2 scored it: by boundlm's own attention, opening and softmax."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
+from boundlm.core.certificate.assumptions import Assumed, Warned
+from boundlm.core.certificate.plan import Cost
+from boundlm.core.certificate.precision import PRETRAINED_BITS
+from boundlm.core.certificate.record import ModelSummary
+from boundlm.core.certificate.subject import Setting
+from boundlm.core.claims.charges import Charges
+from boundlm.core.claims.lines import Asked, Lines, text_lines
+from boundlm.core.claims.paired import Shortfall
+from boundlm.core.claims.sample import Sample
+from boundlm.core.claims.scores import Scores, needed
+from boundlm.corpus.batches import Batch
+from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
 from boundlm.legacy.format2.adapters import adapter_config, merge_adapter
-from boundlm.predictors.devices import within_memory
+from boundlm.predictors.devices import pick_device, within_memory
+from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.network.model import Network, opening_token
 from boundlm.predictors.network.specs import base_spec
+from boundlm.predictors.predictor import Predictor, Text
 from boundlm.predictors.pretrained.adapter_keys import ADAPTER_WEIGHTS
 from boundlm.predictors.pretrained.backbone import Pretrained, load_pretrained
 from boundlm.predictors.pretrained.files import (
@@ -20,7 +36,9 @@ from boundlm.predictors.pretrained.files import (
     read_json,
     sha256_of,
 )
-from boundlm.support.errors import InputError
+from boundlm.predictors.subject import TextSubject
+from boundlm.predictors.summaries import windows_of
+from boundlm.support.errors import InputError, VerificationError
 
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
 
@@ -34,8 +52,6 @@ class External:
     sha256: str
     """Of its configuration and weights. An adapter's leaves out its base."""
     revision: str | None
-    base: "External | None" = None
-    """An adapter's base, untouched."""
     made_for: str | None = None
     """The base that an adapter's own configuration names."""
 
@@ -52,41 +68,131 @@ def _network(name: str, model: Pretrained, tokenizer: Tokenizer, device: torch.d
     return Network(base_spec(model.longest_context), model, {}, tokenizer.size, opening)
 
 
-def _whole(name: str, device: torch.device, revision: str | None) -> External:
-    files = ModelFiles.find(name, revision)
-    tokenizer = load_tokenizer(files.name, files.revision)
-    network = _network(name, load_pretrained(files), tokenizer, device)
-    return External(network, tokenizer, files.name, files.sha256(), files.revision)
-
-
-def load_external(
+def _opened(
     name: str,
+    revision: str | None,
+    stated: ModelSummary,
     device: torch.device,
-    base: str | None = None,
-    revision: str | None = None,
-    base_revision: str | None = None,
+    base: External | None,
 ) -> External:
-    """`base` replaces the one that an adapter names. A whole model has no use for it."""
     path = fetch(name, ADAPTER_CONFIG, "config.json", revision=revision)
     if path is None or path.name != ADAPTER_CONFIG:
-        return _whole(name, device, revision)
+        files = ModelFiles.find(name, revision)
+        tokenizer = load_tokenizer(files.name, files.revision, sha256=stated.tokenizer_sha256)
+        network = _network(name, load_pretrained(files), tokenizer, device)
+        return External(network, tokenizer, files.name, files.sha256(), files.revision)
     settings, (name, revision) = read_json(path), located(name, path.parent)
     config = adapter_config(name, settings)
     if (weights := fetch(name, ADAPTER_WEIGHTS, revision=revision)) is None:
         raise only_pickled(name)
     if base is None:
-        base = settings.get("base_model_name_or_path")
-        base_revision = base_revision or settings.get("revision")
-    if not isinstance(base, str) or not base:
-        raise InputError(f"The adapter {name} does not name its base. Give it with --base.")
-    try:
-        untouched = _whole(base, device, base_revision)
-    except InputError as error:
-        raise InputError(f"{error} It is the base of {name}; --base names another copy.") from None
-    tokenizer = untouched.tokenizer
+        raise VerificationError(f"{name} is an adapter, and the certificate pins no base for it.")
+    tokenizer = base.tokenizer
     if fetch(name, *_TOKENIZER_FILES, revision=revision):
-        tokenizer = load_tokenizer(name, revision)
-    own = load_pretrained(ModelFiles.find(untouched.name, untouched.revision))
+        tokenizer = load_tokenizer(name, revision, sha256=stated.tokenizer_sha256)
+    own = load_pretrained(ModelFiles.find(base.name, base.revision))
     network = _network(name, merge_adapter(name, config, weights, own), tokenizer, device)
-    sha256, made_for = sha256_of(settings, [weights]), settings.get("base_model_name_or_path")
-    return External(network, tokenizer, name, sha256, revision, untouched, made_for or None)
+    made_for = settings.get("base_model_name_or_path") or None
+    return External(network, tokenizer, name, sha256_of(settings, [weights]), revision, made_for)
+
+
+def open_external(
+    stated: ModelSummary,
+    model: tuple[str, str | None],
+    base: tuple[str, str | None] | None,
+    device: str | None,
+    is_compared: bool,
+) -> "ExternalSubject":
+    """`model` and `base` are where each lies, and its revision."""
+    under = base and _opened(*base, stated, pick_device(device), None)
+    return ExternalSubject(_opened(*model, stated, pick_device(device), under), under, is_compared)
+
+
+def _misread(model: External) -> Iterator[str]:
+    network, tokenizer = model.network, model.tokenizer
+    if (network.opening_token,) != tokenizer.opening:
+        yield f"opened documents with token {network.opening_token}, not as the tokenizer does"
+    if network.backbone.known_tokens > tokenizer.size:
+        yield "left the head's spare rows out of the softmax"
+
+
+def _losses_alone(predictor: Predictor, batch: Batch) -> np.ndarray:
+    alone = Mixture(Charges(2, (0.5, 0.5), (0,)), [predictor]).score(Text(batch), ranked=False)
+    return -batch.per_document(alone.log2_probs[:, 1]) / batch.scored_lengths
+
+
+class ExternalSubject(TextSubject):
+    """A message of no bits. By rule it is mixed half and half with the uniform model."""
+
+    def __init__(self, model: External, base: External | None, is_compared: bool) -> None:
+        """An adapter's base is pinned even where the adapter `is_compared` with another model."""
+        self.rung_bits, self._misread = [0], [*_misread(model), *(_misread(base) if base else ())]
+        self.tokenizer, self.names, self.tolerance_bits = (
+            model.tokenizer,
+            ["model"],
+            PRETRAINED_BITS,
+        )
+        self.mixture = Mixture(Charges(self.tokenizer.size, (0.5, 0.5), (0,)), [model.network])
+        if base and not is_compared and base.tokenizer.numbering() == model.tokenizer.numbering():
+            self.base = base.network
+        self.is_enforced = model.network.is_enforced and (not base or base.network.is_enforced)
+        self.pins = {
+            "name": model.name,
+            "sha256": model.sha256,
+            "revision": model.revision,
+            "bits": 0,
+            "made_for": model.made_for,
+            "tokenizer": self.tokenizer.name,
+            "tokenizer_sha256": self.tokenizer.sha256,
+            "tokenizer_revision": model.tokenizer.revision,
+            "windows": windows_of(model.network),
+            "base": base and base.name,
+            "base_sha256": base and base.sha256,
+            "base_revision": base and base.revision,
+        }
+
+    def check_fit(self, corpus: Corpus, asked: Asked) -> None:
+        super().check_fit(corpus, asked)
+        if asked.unit.is_token or asked.inequality.name != "ladder":
+            raise InputError("A model is certified as it is only on documents, and by the ladder.")
+
+    def costs(self, setting: Setting, mean_length: float) -> tuple[Cost, list[Cost]]:
+        whole, _ = super().costs(setting, mean_length)
+        more = 0 if self.base is None else self.base.nominal_seconds(ranked=False)
+        return whole._replace(seconds_per_token=whole.seconds_per_token + more), []
+
+    def conditions(self, model: ModelSummary) -> Assumed:
+        yield from super().conditions(model)
+        if self._misread:
+            said = "Format 2 did not score this model as its own library does: it"
+            yield Warned("misread", f"{said} {'; it '.join(self._misread)}. Evaluate it again")
+
+    def token_log2_probs(self, batch: Batch) -> np.ndarray:
+        log2_probs = self.mixture.score(Text(batch), ranked=False).log2_probs[:, 1]
+        return log2_probs if batch.scored is None else log2_probs * batch.scored
+
+    def score(self, batch: Batch, corpus: Corpus, asked: Asked) -> Scores:
+        scores = super().score(batch, corpus, asked)
+        if self.base is None:
+            return scores
+        own = -needed(scores.log2_probs)[:, 1] / scores.lengths
+        return replace(scores, rival_losses=np.column_stack([own, _losses_alone(self.base, batch)]))
+
+    def lines(self, setting: Setting, sample: Sample) -> Lines:
+        if self.base is None:
+            return text_lines(setting.asked, self.mixture.charges)
+        half = setting.asked.delta / 2
+        lines = text_lines(replace(setting.asked, delta=half), self.mixture.charges)
+        shortfall = Shortfall(half, 0, side=0, cap=lines.plain["bits_per_token"].guess)
+        return replace(lines, shares={**lines.shares, "improvement": half}, over_base=shortfall)
+
+    def _measured_improvement(self, sample: Sample, lines: Lines) -> dict[str, float]:
+        assert isinstance(lines.over_base, Shortfall)
+        return {
+            "empirical": -float(sample.mean(lines.over_base.values(sample.scores))),
+            "base_loss": float(sample.mean(needed(sample.scores.rival_losses)[:, 1])),
+            "cap": lines.over_base.cap,
+        }
+
+
+load_external = None

@@ -4,28 +4,29 @@ import numpy as np
 
 from boundlm.bounds.rounding import round_up
 from boundlm.core.certificate.plan import Cost
+from boundlm.core.certificate.precision import PRETRAINED_BITS, token_ties
 from boundlm.core.certificate.record import Bound, ClassBound, ModelSummary, RungSummary
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Findings, Setting, Subject
 from boundlm.core.claims.errors import label_names_bits
 from boundlm.core.claims.lines import Asked, Lines, label_lines
-from boundlm.core.claims.sample import Sample
+from boundlm.core.claims.sample import GaffkeSample, Sample
 from boundlm.core.claims.scores import Census, Scores, needed
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.store import Corpus
-from boundlm.legacy.format1 import lines as v1
 from boundlm.predictors.loading import Decoded
 from boundlm.predictors.summaries import pins_of
 from boundlm.support.errors import InputError
 
 
 class LabelSubject(Subject):
+    sample = GaffkeSample
+
     def __init__(self, model: Decoded) -> None:
         assert model.classifier is not None
         self._file, self._labeller, self._name = model.file, model.classifier, model.names[0]
-        given, self.sha256 = model.file.given, model.file.sha256
-        self.tokenizer, self.tokenizer_sha256 = given.tokenizer, given.tokenizer_sha256
-        self.vocabulary, self._labels = given.vocabulary, given.labels
+        self.tokenizer, self._labels = model.tokenizer, model.file.given.labels
+        (self.bits,), self.tolerance_bits = model.file.charges.rung_bits, PRETRAINED_BITS
         self.is_enforced = self._labeller.is_enforced
         self.pins, self.first_format = pins_of(model.file), model.file.version
 
@@ -50,18 +51,19 @@ class LabelSubject(Subject):
         hits = (self._labeller.classes(batch) == truth)[:, None].astype(np.float64)
         return Scores(batch.lengths, hits=hits, classes=truth)
 
+    def near_ties(self, batch: Batch, corpus: Corpus) -> np.ndarray:
+        truth = self._classes(corpus, batch.labels)
+        return token_ties(self._labeller.logits(batch), truth, self.tolerance_bits)
+
     def census(self, setting: Setting, work: SharedWork, parts_in_full: int) -> Census:
         classes = self._classes(setting.corpus, needed(setting.corpus.labels)[setting.documents])
         return Census(class_counts=np.bincount(classes, minlength=len(self._labels)))
 
     def lines(self, setting: Setting, sample: Sample) -> Lines:
         counts, delta = needed(sample.census.class_counts), setting.asked.delta
-        (bits,) = self._file.charges.rung_bits
-        if setting.format == 1:
-            return v1.label_lines(delta, bits, len(counts))
         classes = {name: index for index, name in enumerate(self._labels) if counts[index]}
         return label_lines(
-            delta, bits + label_names_bits(self._labels, counts), classes, len(counts)
+            delta, self.bits + label_names_bits(self._labels, counts), classes, len(counts)
         )
 
     def findings(

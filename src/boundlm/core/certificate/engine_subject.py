@@ -1,0 +1,182 @@
+"""A model of no bits as a subject. Causality is checked from outside."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from boundlm.bounds.betting import Floats
+from boundlm.core.certificate.assumptions import Assumed
+from boundlm.core.certificate.figures import beside_log_losses, rung_losses
+from boundlm.core.certificate.outcome import improvement_of
+from boundlm.core.certificate.plan import Cost
+from boundlm.core.certificate.precision import token_ties
+from boundlm.core.certificate.record import Bound, ModelSummary, RungSummary, WindowSettings
+from boundlm.core.certificate.subject import Findings, Setting, Subject
+from boundlm.core.claims.asked import Asked, Lines
+from boundlm.core.claims.engine_lines import engine_lines, mixture_losses
+from boundlm.core.claims.sample import GaffkeSample, Sample
+from boundlm.core.claims.scores import TOP_K, Scores, needed
+from boundlm.core.engine import Engine, Predictions
+from boundlm.corpus.batches import Batch
+from boundlm.corpus.passages import Passage, passages_of
+from boundlm.corpus.store import Corpus
+from boundlm.support.errors import InputError
+
+_LEAST_CHECKS, _CHECKS_PER_PASSAGE = 8, 0.01
+_UNEXPLAINED = 8
+"""A mean gap of so many times an engine's tolerance is no matter of rounding."""
+
+
+class EngineSubject(Subject):
+    """`base` is the model over which an improvement is claimed. An adapter's is pinned anyway."""
+
+    first_format, sample = 3, GaffkeSample
+
+    def __init__(self, engine: Engine, base: Engine | None = None) -> None:
+        pinned = base or engine.base
+        if pinned is not None and pinned.base is not None:
+            # The model under that adapter would be pinned by no hash.
+            name = pinned.pins["name"]
+            raise InputError(f"{name} is an adapter, so it cannot be a base. Use `compare`.")
+        self.engine, self.tokenizer = engine, engine.tokenizer
+        self.base = base if base and self.tokenizer.shares_ids(base.tokenizer) else None
+        self.tolerance_bits = max(each.tolerance_bits for each in (engine, base or engine))
+        self._gaps_bits: list[float] = []
+        self.pins = engine.pins | {
+            "bits": 0,
+            "tokenizer": self.tokenizer.name,
+            "tokenizer_sha256": self.tokenizer.sha256 or None,
+            "tokenizer_revision": self.tokenizer.revision,
+            "windows": WindowSettings(context=engine.context, stride=-(-engine.context // 2)),
+        }
+        for key in ("name", "sha256", "revision") if pinned else ():
+            self.pins["base" if key == "name" else f"base_{key}"] = pinned and pinned.pins.get(key)
+
+    def conditions(self, model: ModelSummary) -> Assumed:
+        yield from super().conditions(model)
+        if not model.sha256:
+            said = (
+                "A served model cannot be pinned by a hash. Assumes that one model answered "
+                "throughout, with its own log-probabilities. It may have been changed since."
+            )
+            yield "served", said
+        checked = " Positions drawn at random agreed." * self.engine.has_prefixes
+        yield "causal-sampled", f"Assumes that the model reads only earlier tokens.{checked}"
+
+    def check_fit(self, corpus: Corpus, asked: Asked) -> None:
+        super().check_fit(corpus, asked)
+        if asked.unit.is_token or asked.inequality.name != "ladder":
+            raise InputError("A model is certified as it is only on documents, and by the ladder.")
+
+    def costs(self, setting: Setting, mean_length: float) -> tuple[Cost, list[Cost]]:
+        engines = filter(None, (self.engine, self.base))
+        return Cost(sum(engine.seconds_per_token for engine in engines)), []
+
+    @property
+    def key(self) -> object:
+        return self.pins, self.engine.identity
+
+    def as_read(self, batch: Batch) -> Batch:
+        """With only those tokens marked that the engine can score."""
+        marks = np.ones(len(batch.tokens), bool) if batch.scored is None else batch.scored
+        return replace(
+            batch, scored=marks if self.engine.scores_end else marks & ~batch.end_markers
+        )
+
+    def passages(self, batch: Batch, engine: Engine | None = None) -> list[Passage]:
+        engine = engine or self.engine
+        windows = engine.context, -(-engine.context // 2)
+        return passages_of(batch, engine.tokenizer.opening, *windows, engine.scores_end)
+
+    def check_causality(
+        self, passages: Sequence[Passage], log2_probs: Floats, engine: Engine | None = None
+    ) -> None:
+        """Score some positions again from their prefixes alone. No author can foresee which."""
+        engine, entropy = engine or self.engine, np.random.default_rng()
+        if not (engine.has_prefixes and passages):
+            return
+        ends = np.cumsum([passage.scored.sum() for passage in passages])
+        due = entropy.binomial(len(passages), _CHECKS_PER_PASSAGE)
+        for row in entropy.integers(ends[-1], size=max(due, _LEAST_CHECKS - len(self._gaps_bits))):
+            ids, scored = passages[index := int(np.searchsorted(ends, row, side="right"))]
+            place = np.flatnonzero(scored)[row - ends[index]]
+            prefix = Passage(ids[: place + 1], np.arange(place + 1) == place)
+            (alone,) = engine.predict([prefix], ranked=False).log2_probs
+            self._gaps_bits.append(abs(alone - log2_probs[row]))
+        if (gap := np.mean(self._gaps_bits)) > _UNEXPLAINED * engine.tolerance_bits:
+            raise InputError(
+                f"{engine.pins['name']} reads later tokens or other documents: from its prefix "
+                f"alone, a token's loss differs by {gap:.2g} bits on average, which its precision "
+                "does not explain. Only a causal language model can be certified."
+            )
+
+    def _predicted(self, engine: Engine, batch: Batch, ranked: bool) -> Predictions:
+        found = engine.predict(passages := self.passages(batch, engine), ranked)
+        if not (found.log2_probs <= engine.tolerance_bits).all():
+            raise InputError(
+                f"{engine.pins['name']} gives a loss that is not a number, or below 0. If it "
+                "overflows in this precision, try --dtype float32."
+            )
+        self.check_causality(passages, found.log2_probs, engine)
+        return found
+
+    def token_log2_probs(self, batch: Batch) -> np.ndarray:
+        log2_probs = np.zeros(len(batch.tokens))
+        log2_probs[self.as_read(batch).scored] = self._predicted(
+            self.engine, batch, False
+        ).log2_probs
+        return log2_probs
+
+    def score(self, batch: Batch, corpus: Corpus, asked: Asked) -> Scores:
+        read, ranked = self.as_read(batch), self.engine.has_distributions
+        found, size = self._predicted(self.engine, batch, ranked), self.tokenizer.size
+        lengths, own = np.maximum(read.scored_lengths, 1), _summed(read, found.log2_probs)
+        is_end = batch.end_markers[read.scored]
+        scores = Scores(
+            lengths,
+            log2_probs=np.column_stack([-np.log2(size) * lengths, own]),
+            losses=mixture_losses(own, lengths, size),
+            end_markers=_summed(read, is_end),
+            end_log2_probs=_summed(read, is_end * found.log2_probs),
+        )
+        if ranked:
+            hits = _summed(read, needed(found.ranks)[:, None] < TOP_K)
+            scores = replace(scores, hits=hits, ranking_hits=hits[:, None])
+        if self.base is not None:
+            # The end marker counts in a difference only if both models have the same one.
+            ends = [x.tokenizer.end_name for x in (self.engine, self.base)]
+            is_shared = corpus.info.reading.score == "assistant" or ends[0] == ends[1]
+            both = read if is_shared else replace(read, scored=read.scored & ~batch.end_markers)
+            own = _summed(both, found.log2_probs[is_shared | ~is_end])
+            under = _summed(both, self._predicted(self.base, both, False).log2_probs)
+            pair = -np.column_stack([own, under]) / np.maximum(both.scored_lengths, 1)[:, None]
+            scores = replace(scores, rival_losses=pair)
+        return scores
+
+    def near_ties(self, batch: Batch, corpus: Corpus) -> np.ndarray:
+        tokens, ties = batch.tokens[(read := self.as_read(batch)).scored], []
+        for rows in self.engine.distributions(self.passages(batch)):
+            ties.append(token_ties(rows, tokens[: len(rows)], self.tolerance_bits))
+            tokens = tokens[len(rows) :]
+        return _summed(read, np.concatenate(ties))
+
+    def lines(self, setting: Setting, sample: Sample) -> Lines:
+        has = self.base is not None, self.engine.has_distributions
+        return engine_lines(setting.asked, self.tokenizer.size, *has)
+
+    def findings(
+        self, setting: Setting, sample: Sample, lines: Lines, bounds: dict[str, Bound]
+    ) -> Findings:
+        losses = zip(("uniform", "model"), rung_losses(sample), strict=True)
+        rungs = [RungSummary(name=name, weight=0.5, bits=0, loss=loss) for name, loss in losses]
+        size_bits = -needed(sample.scores.log2_probs)[:, -1].sum()
+        bounds = beside_log_losses(setting, sample, size_bits, bounds)
+        return Findings(self.identity.changed(rungs=rungs), bounds, improvement_of(lines, sample))
+
+
+def _summed(batch: Batch, values: np.ndarray) -> Floats:
+    """Per document, from one row for each scored token."""
+    sums = np.zeros((len(batch.lengths), *values.shape[1:]))
+    np.add.at(sums, np.repeat(np.arange(len(sums)), batch.scored_lengths), values)
+    return sums
