@@ -1,11 +1,13 @@
 """Certify a model file, and make the files that go with a certificate."""
 
-from contextlib import nullcontext
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from boundlm.api.options import Copies, Execution, HeldOut
 from boundlm.api.recorded_reading import open_as_recorded
-from boundlm.api.run_folder import REPORT, SCORES, Log, RunFolder
+from boundlm.api.run_folder import LOG, REPORT, RUN_FILES, SCORES, TRAINING, Log, RunFolder
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.core.certificate.issuing import issue
 from boundlm.core.certificate.question import Question
@@ -14,23 +16,25 @@ from boundlm.core.certificate.sharing import SharedWork, pack
 from boundlm.core.certificate.verification import subject_of
 from boundlm.core.gate import gated
 from boundlm.corpus.reading import Reading
+from boundlm.corpus.splits import split
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.ingest.sources import Paths
+from boundlm.interop.provenance import refuse_trained_on
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.devices import TorchProcesses, pick_device
-from boundlm.predictors.language_model import LanguageModel
-from boundlm.predictors.loading import Decoded, decode
+from boundlm.predictors.loading import decode
 from boundlm.report import next_steps
-from boundlm.report.page import SAMPLE_TEMPERATURE, render_page
+from boundlm.report.page import render_page
 from boundlm.support.errors import InputError
-from boundlm.support.files import refuse_overwrite
-from boundlm.support.folders import settle
 from boundlm.support.keywords import public
+from boundlm.support.local_copies import named
+from boundlm.support.output import OutputFolder, output_folder
+from boundlm.support.ownership import file_sha256
+from boundlm.support.processes import Processes
 
 HoldoutOption = int | str | Path
-_SAMPLE_BYTES, _SAMPLE_DOCUMENTS = 300, 20
 
 
 def open_holdout(
@@ -47,7 +51,8 @@ def open_holdout(
         raise InputError(
             f"--holdout {holdout} has the label {min(unknown)!r}; the corpus lacks it."
         )
-    return Holdout(unseen=True, file=str(path), sha256=other.info.sha256), other
+    sha256 = other.info.sha256
+    return Holdout(unseen=True, file=named(path, sha256), sha256=sha256), other
 
 
 def verify_command(out: Path, source: Source) -> str:
@@ -59,16 +64,8 @@ def verify_command(out: Path, source: Source) -> str:
     return next_steps.verify_command(out, names)
 
 
-def _first_documents(model: Decoded) -> list[str]:
-    """Unpicked, and from the last part: with no text to go by, a mixture may choose its worst."""
-    rung, tier, _ = model.mixture.charges.rankings[-1]
-    writer = LanguageModel.of_ranking(model.mixture, model.tokenizer, rung, tier)
-    left, documents = _SAMPLE_BYTES // (1 if model.tokenizer.size <= 257 else 5), list[str]()
-    while left > 0 and len(documents) < _SAMPLE_DOCUMENTS:
-        text = writer.generate(tokens=left, temperature=SAMPLE_TEMPERATURE, seed=len(documents))
-        left -= len(model.tokenizer.encode(text))
-        documents.append(text)
-    return documents
+def held_out_sha256(corpus: Corpus, holdout: int) -> str:
+    return hashlib.sha256(split(len(corpus), holdout)[1].astype("<i8").tobytes()).hexdigest()
 
 
 def certificate_files(
@@ -82,31 +79,45 @@ def certificate_files(
     minutes: float = 0,
 ) -> tuple[Certificate, dict[str, bytes | str]]:
     """`report` is the folder, the corpus as the user named it, and the training log."""
-    model = decode(file, builder)
-    issued = issue(subject_of(model), work, corpus, question, *holdout, minutes=minutes)
-    certificate = issued.certificate
+    issued = issue(
+        subject_of(decode(file, builder)), work, corpus, question, *holdout, minutes=minutes
+    )
     if report is None or not work.processes.leads:
-        return certificate, {}
+        return issued.certificate, {}
     out, source, log = report
-    # A model of answers has nothing fair to say without a prompt.
-    samples = _first_documents(model) if model.rungs and corpus.marks is None else []
-    return certificate, {
+    return issued.certificate, {
         MODEL: file.to_bytes(),
         SCORES: pack(issued.arrays, small=True),
-        REPORT: render_page(certificate, verify_command(out, source), log, samples),
-        CERTIFICATE: certificate.to_json(),
+        REPORT: render_page(issued.certificate, verify_command(out, source), log),
+        CERTIFICATE: issued.certificate.to_json(),
     }
 
 
-def _check_replaceable(folder: RunFolder, file: ModelFile, execution: Execution) -> None:
-    force, resume = execution.force, execution.resume
-    folder.check_free(CERTIFICATE, force=force, resume=resume)
-    if resume and folder.has_checkpoint:
-        raise InputError(f"{folder.path} holds an unfinished training run. Choose another --out.")
-    replaces = force or (resume and folder.unfinished.exists())
-    refuse_overwrite(folder.path / CERTIFICATE, replaces)
-    if (there := folder.path / MODEL).exists() and there.read_bytes() != file.to_bytes():
-        refuse_overwrite(there, replaces)
+@contextmanager
+def _output(
+    out: str | Path | None,
+    file: ModelFile,
+    execution: Execution,
+    inputs: list[object],
+    processes: Processes,
+) -> Iterator[OutputFolder | None]:
+    """A folder that holds this very model can gain a certificate without --force."""
+    if out is None:
+        yield None
+        return
+    if execution.resume and RunFolder(Path(out)).has_checkpoint:
+        raise InputError(f"{out} holds an unfinished training run. Choose another --out.")
+    is_home = Path(out, MODEL).is_file() and file_sha256(Path(out, MODEL)) == file.sha256
+    with output_folder(
+        out,
+        [name for name in RUN_FILES if not (is_home and name in (TRAINING, LOG))],
+        force=execution.force,
+        resume=execution.resume,
+        inputs=inputs,
+        finished=[CERTIFICATE] if is_home else None,
+        processes=processes,
+    ) as folder:
+        yield folder
 
 
 @gated
@@ -127,22 +138,21 @@ def certify(
     `base` and `tokenizer` point to local copies of those that the file pins.
     """
     path, device = ModelFile.locate(model), pick_device(execution.device)
-    home, folder = RunFolder(path.parent), None if out is None else RunFolder(Path(out))
-    work = SharedWork(TorchProcesses(device), None if folder is None else folder.unfinished)
-    if work.processes.leads:
-        settle(home.path)
-    with nullcontext() if folder is None else folder.claimed(work.processes):
-        file = ModelFile.read(path)
+    file, home, processes = ModelFile.read(path), RunFolder(path.parent), TorchProcesses(device)
+    with _output(out, file, execution, [corpus, held_out.holdout], processes) as folder:
         builder = Builder(file.given, device, copies.base, copies.tokenizer)
-        if folder is not None:
-            _check_replaceable(folder, file, execution)
-        work.processes.meet()
         documents = open_as_recorded(corpus, builder.tokenizer, reading, home, file)
-        record = home.training_record(file.sha256)
-        trained_on = record and (record.corpus_sha256, record.held_out)
-        unseen = trained_on == (documents.info.sha256, held_out.holdout)
-        held = open_holdout(held_out.holdout, documents, builder.tokenizer, unseen)
-        report = None if folder is None else (folder.path, corpus, home.log() if record else [])
+        if file.given.base is not None:
+            refuse_trained_on(builder.base.folder, documents)
+        record, holdout = home.training_record(file.sha256), held_out.holdout
+        unseen = (
+            record is not None
+            and (record.corpus_sha256, record.held_out) == (documents.info.sha256, holdout)
+            and record.held_out_sha256 == held_out_sha256(documents, record.held_out)
+        )
+        held = open_holdout(holdout, documents, builder.tokenizer, unseen)
+        report = folder and (folder.path, corpus, home.log() if record else [])
+        work = SharedWork(processes, folder and folder.unfinished)
         certificate, files = certificate_files(
             file, builder, work, documents, question, held, report
         )

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from boundlm.api.certify import certificate_files, open_holdout
+from boundlm.api.certify import certificate_files, held_out_sha256, open_holdout
 from boundlm.api.options import Aim, Execution, Training
-from boundlm.api.run_folder import LOG, TRAINING, Log, RunFolder, TrainingRecord
+from boundlm.api.run_folder import LOG, RUN_FILES, TRAINING, Log, RunFolder, TrainingRecord
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import CERTIFICATE, Certificate
@@ -25,18 +25,24 @@ from boundlm.corpus.store import is_store
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.ingest.sources import DEMO
+from boundlm.interop.provenance import SeenDocuments, refuse_trained_on
 from boundlm.predictors.builder import Builder, given_by
 from boundlm.predictors.devices import TorchProcesses, pick_device
 from boundlm.predictors.pretrained.files import ModelFiles
-from boundlm.support.errors import InputError
-from boundlm.support.files import refuse_overwrite
+from boundlm.support.errors import BoundlmError, InputError
 from boundlm.support.keywords import public
+from boundlm.support.output import OutputFolder, check_file, output_folder
+from boundlm.support.ownership import file_sha256
 from boundlm.support.processes import Processes
 from boundlm.support.progress import remark
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.fitting import Fitting
 from boundlm.training.recipe import Recipe, load_recipe
 from boundlm.training.sampling import TrainingData
+
+_LEARNED = (
+    f"{MODEL} is learned from the text and can recite parts of it. Share it with that in mind."
+)
 
 
 def _recipe(training: Training, question: Question, has_labels: bool) -> Recipe:
@@ -51,52 +57,53 @@ def _recipe(training: Training, question: Question, has_labels: bool) -> Recipe:
 
 
 class _Job:
-    """Everything is opened and checked here, before the folder is touched."""
+    """Everything is opened and checked here, before anything is written."""
 
     def __init__(
         self,
         source: Source,
-        folder: RunFolder,
+        output: OutputFolder,
         training: Training,
         question: Question,
         reading: Reading,
         processes: Processes,
         device: torch.device,
     ) -> None:
-        self.started, self.source, self.folder = time.monotonic(), source, folder
+        self.started, self.source, self.question = time.monotonic(), source, question
+        self.output, self.folder = output, RunFolder(output.path)
+        self.work = SharedWork(processes, output.unfinished)
         tokenizer_name, base_name, holdout = training.tokenizer, training.base, training.holdout
-        self.work = SharedWork(processes, folder.unfinished)
-        self.work.processes.meet()
         # A bad recipe is refused before the corpus is read, which alone tells if it has labels.
         _recipe(training, question, reading.label is not None)
         is_raw_file = isinstance(source, str | Path) and not is_store(Path(source))
         encoders = reading.label is not None or not is_raw_file
         base = None if base_name is None else ModelFiles.find(str(base_name), encoders=encoders)
-        tokenizer_name = tokenizer_name or (None if base is None else base.name)
+        tokenizer_name = tokenizer_name or base_name
         tokenizer = load_tokenizer(str(tokenizer_name)) if tokenizer_name else None
         self.corpus = corpus = open_corpus(source, tokenizer, reading)
         tokenizer = tokenizer or load_tokenizer(corpus.info.tokenizer)
         self.builder = Builder(given_by(tokenizer, base, corpus.info.labels), device)
         self.builder.tokenizer = tokenizer
         if base is not None:
+            refuse_trained_on(base.folder, corpus)
             self.builder.base = base
         if corpus.info.labels and question.unit == "token":
             raise InputError("A classifier labels whole documents. Leave out --unit token.")
-        self.question = question
         self.recipe = _recipe(training, question, bool(corpus.info.labels))
         holdout = default_holdout(len(corpus)) if holdout is None else holdout
         self.holdout = open_holdout(holdout, corpus, tokenizer, unseen=True)
         certified, _ = split(len(corpus), self.holdout[0].documents)
         self.data = TrainingData(corpus, certified, question.unit == "token", training.seed)
-        task = (corpus.info.sha256, self.builder.given, self.recipe, training.seed, len(certified))
-        asked = (question.unit, question.inequality)
+        self.held_out_sha256 = held_out_sha256(corpus, self.holdout[0].documents)
+        task = (corpus.info.sha256, self.held_out_sha256, self.builder.given, self.recipe)
+        asked = (training.seed, question.unit, question.inequality)
         self.identity = hashlib.sha256(repr((task, asked)).encode()).hexdigest()
 
     def finished_model(self) -> ModelFile | None:
         """The folder's model, if this very job made it."""
         content = b""
         if self.work.processes.leads and (path := self.folder.path / MODEL).exists():
-            record = self.folder.training_record(hashlib.sha256(path.read_bytes()).hexdigest())
+            record = self.folder.training_record(file_sha256(path))
             content = path.read_bytes() if record and record.identity == self.identity else b""
         content = self.work.processes.from_leader(content)
         return ModelFile.from_bytes(content) if content else None
@@ -108,17 +115,17 @@ class _Job:
         distinct = certified if draws is None else -certified * math.expm1(-draws / certified)
         return int(distinct) + (len(held_out) if held_out else self.holdout[0].documents)
 
-    def _model(self, resume: bool, certifies: bool) -> tuple[ModelFile, Log]:
-        folder, processes = self.folder, self.work.processes
-        if resume and not processes.agree(folder.has_checkpoint):
+    def model(self, resume: bool, certifies: bool) -> tuple[ModelFile, Log]:
+        if resume and not self.work.processes.agree(self.folder.has_checkpoint):
             if finished := self.finished_model():
-                return finished, folder.log()
-            refuse_overwrite(folder.path / MODEL, force=False)
-        if not resume and processes.leads:
-            folder.drop_unfinished()
+                return finished, self.folder.log()
+            for name in (CERTIFICATE, MODEL):
+                check_file(self.folder.path / name, force=False)
         for warning in self.corpus.info.warnings:
             remark(f"Warning: {warning}")
-        checkpoint = Checkpoint(self.work, folder.log_in_progress, self.identity, self.started)
+        remark(_LEARNED)
+        log_path = self.output.unfinished / LOG
+        checkpoint = Checkpoint(self.work, log_path, self.identity, self.started)
         if "model" not in checkpoint.arrays:
             scored = self._scored_documents() if certifies else 0
             fitting = Fitting(
@@ -127,28 +134,37 @@ class _Job:
             checkpoint.finish(fitting.model_file().to_bytes())
         return ModelFile.from_bytes(checkpoint.arrays["model"].tobytes()), checkpoint.notes["log"]
 
-    def do(self, resume: bool, certifies: bool) -> Certificate | None:
-        (file, log), certificate, folder = self._model(resume, certifies), None, self.folder
-        files: dict[str, bytes | str] = {MODEL: file.to_bytes()}
-        if certifies:
-            asked = self.corpus, self.question, self.holdout
-            report = folder.path, self.source, log
-            certificate, files = certificate_files(
-                file, self.builder, self.work, *asked, report, self.recipe.minutes
-            )
+    def publish(self, file: ModelFile, log: Log, files: dict[str, bytes | str]) -> None:
         # Resuming what is finished must not take its certificate away.
-        if self.work.processes.leads and (certifies or folder.has_checkpoint):
-            record = TrainingRecord(
-                identity=self.identity,
-                model_sha256=file.sha256,
-                corpus_sha256=self.corpus.info.sha256,
-                held_out=self.holdout[0].documents,
-                recipe=self.recipe.model_dump(),
-                reading=self.corpus.info.reading,
+        if not (self.work.processes.leads and (files or self.folder.has_checkpoint)):
+            return
+        record = TrainingRecord(
+            identity=self.identity,
+            model_sha256=file.sha256,
+            corpus_sha256=self.corpus.info.sha256,
+            held_out=self.holdout[0].documents,
+            held_out_sha256=self.held_out_sha256,
+            recipe=self.recipe.model_dump(),
+            reading=self.corpus.info.reading,
+            seen=SeenDocuments.of(self.corpus, self.data.documents),
+        )
+        private = {
+            LOG: "".join(f"{json.dumps(entry)}\n" for entry in log),
+            TRAINING: record.model_dump_json(indent=2),
+        }
+        self.output.publish({MODEL: file.to_bytes(), **files, **private})
+
+    def certificate(self, file: ModelFile, log: Log) -> Certificate:
+        asked, report = (self.corpus, self.question), (self.folder.path, self.source, log)
+        try:
+            certificate, files = certificate_files(
+                file, self.builder, self.work, *asked, self.holdout, report, self.recipe.minutes
             )
-            files[LOG] = "".join(f"{json.dumps(entry)}\n" for entry in log)
-            folder.publish({**files, TRAINING: record.model_dump_json(indent=2)})
-        self.work.processes.meet()
+        except BoundlmError as error:
+            self.publish(file, log, {})
+            error.args = (f"{error} The trained model is kept as {self.folder.path / MODEL}.",)
+            raise
+        self.publish(file, log, files)
         return certificate
 
 
@@ -156,11 +172,17 @@ class _Job:
 def _job(
     corpus: Source, out: str | Path, execution: Execution, asked: tuple[Training, Question, Reading]
 ) -> Iterator[_Job]:
-    folder, device = RunFolder(Path(out)), pick_device(execution.device)
-    processes = TorchProcesses(device)
-    with folder.claimed(processes):
-        folder.check_free(CERTIFICATE, MODEL, force=execution.force, resume=execution.resume)
-        yield _Job(corpus, folder, *asked, processes, device)
+    processes = TorchProcesses(device := pick_device(execution.device))
+    with output_folder(
+        out,
+        RUN_FILES,
+        force=execution.force,
+        resume=execution.resume,
+        inputs=[corpus, asked[0].holdout],
+        finished=() if execution.resume else None,  # The job knows its own model.
+        processes=processes,
+    ) as output:
+        yield _Job(corpus, output, *asked, processes, device)
 
 
 @gated
@@ -176,15 +198,11 @@ def run(
 ) -> Certificate:
     """Prepare, train, write `out/model.blm`, certify what it decodes to, and write the report."""
     with _job(corpus, out, execution, (training, question, reading)) as job:
-        folder = job.folder
-        is_done = (folder.path / CERTIFICATE).exists() and not folder.unfinished.exists()
-        if execution.resume and job.work.processes.agree(is_done):
+        if execution.resume and job.work.processes.agree(job.folder.is_finished):
             if job.finished_model():
                 raise InputError(f"The run in {out} is finished. Check it with `boundlm verify`.")
             raise InputError(f"{out} holds another finished run. Replace it with --force.")
-        certificate = job.do(execution.resume, certifies=True)
-    assert certificate is not None
-    return certificate
+        return job.certificate(*job.model(execution.resume, certifies=True))
 
 
 def demo(out: str | Path = "runs/demo", **options: Any) -> Certificate:
@@ -204,5 +222,5 @@ def train(
 ) -> Path:
     """`run` as far as the model file, whose path it returns. It aims at the bound named."""
     with _job(corpus, out, execution, (training, question, reading)) as job:
-        job.do(execution.resume, certifies=False)
+        job.publish(*job.model(execution.resume, certifies=False), {})
     return job.folder.path / MODEL

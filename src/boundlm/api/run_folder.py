@@ -1,5 +1,6 @@
 """A run's folder. Work in progress stays in a subfolder until it can replace what was there."""
 
+import fnmatch
 import json
 import shutil
 from collections.abc import Iterable, Iterator
@@ -12,11 +13,12 @@ from boundlm.api.options import Execution
 from boundlm.codec.container import MODEL
 from boundlm.core.certificate.record import CERTIFICATE
 from boundlm.corpus.reading import Reading
+from boundlm.interop.provenance import SeenDocuments
 from boundlm.support.errors import InputError
 from boundlm.support.files import refuse_overwrite, write_atomically
 from boundlm.support.folders import FolderInUseError, locked, replacing
 from boundlm.support.output import OutputFolder, output_folder
-from boundlm.support.ownership import UNFINISHED
+from boundlm.support.ownership import UNFINISHED, read_listing
 from boundlm.support.processes import Processes
 from boundlm.support.records import Record
 
@@ -24,6 +26,7 @@ SCORES, REPORT, LOG, TRAINING = "scores.npz", "report.html", "training.jsonl", "
 CHECKPOINT = "checkpoint.npz"
 Log = list[dict[str, Any]]
 _OF_A_CERTIFICATE = (CERTIFICATE, SCORES, REPORT)
+RUN_FILES = (CERTIFICATE, SCORES, REPORT, MODEL, TRAINING, LOG, UNFINISHED)
 
 
 @contextmanager
@@ -40,7 +43,8 @@ def result_folder(
         return
     if Path(out, MODEL).exists() or Path(out, UNFINISHED, CHECKPOINT).exists():
         raise InputError(f"{out} holds a model of its own. Choose another --out.")
-    names = (CERTIFICATE, SCORES, REPORT, "?.blm", UNFINISHED, *also)
+    copies = {"a.blm", "b.blm", *fnmatch.filter(read_listing(Path(out)), "?.blm")}
+    names = (CERTIFICATE, SCORES, REPORT, *copies, UNFINISHED, *also)
     force, resume = execution.force, execution.resume
     with output_folder(
         out, names, force=force, resume=resume, inputs=inputs, processes=processes
@@ -59,6 +63,9 @@ class TrainingRecord(Record):
     held_out: int
     recipe: dict[str, Any]
     reading: Reading | None = None
+    held_out_sha256: str | None = None
+    """Of their indices. Releases 1 and 2, which lack it, held out other documents."""
+    seen: SeenDocuments | None = None
 
 
 @dataclass(frozen=True)
@@ -75,9 +82,8 @@ class RunFolder:
         return (self.unfinished / CHECKPOINT).exists()
 
     @property
-    def log_in_progress(self) -> Path:
-        """Where a user will look for it, unless that is beside an older model."""
-        return (self.unfinished if (self.path / MODEL).exists() else self.path) / LOG
+    def is_finished(self) -> bool:
+        return (self.path / CERTIFICATE).exists() and not self.unfinished.exists()
 
     @contextmanager
     def claimed(self, processes: Processes) -> Iterator[None]:

@@ -32,8 +32,8 @@ from boundlm.support.processes import Processes
 _LOCK, _DRAFT = ".boundlm-lock", ".boundlm-draft"
 
 
-def _refuse_foreign(path: Path) -> None:
-    if os.path.lexists(path) and not is_own(path):
+def _refuse_foreign(path: Path, is_claimed: bool = True) -> None:
+    if os.path.lexists(path) and not (is_claimed and is_own(path)):
         raise InputError(
             f"{path} is in the way: boundlm did not write it, or it has been changed since. "
             "Not even --force replaces it. Move it, or choose another --out."
@@ -105,7 +105,7 @@ class OutputFolder:
     def _take_from(self, draft: Path, keep: Iterable[str]) -> None:
         new = {path.name: file_sha256(path) for path in [*self._found(draft), *draft.iterdir()]}
         for name in new:  # The user may have saved a file since the work began.
-            _refuse_foreign(self.path / name)
+            _refuse_foreign(self.path / name, any(map(Path(name).match, self.names)))
         held = [path for path in self._found(self.path) if path.name not in keep and is_own(path)]
         old = {path.name: file_sha256(path) for path in held if path.is_file()}
         listing = read_listing(self.path)
