@@ -9,6 +9,8 @@ from sources import markov, write_lines
 
 import boundlm
 from boundlm.cli import exit_code
+from boundlm.corpus.splits import split_by_content
+from boundlm.ingest.prepare import open_corpus
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,7 @@ def cli(capsys):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 def test_a_run_keeps_the_contract(cli, finished, corpus):
@@ -50,7 +52,8 @@ def test_a_run_keeps_the_contract(cli, finished, corpus):
     assert sum(rung["weight"] for rung in rungs) == 1
     scores = np.load(finished / "scores.npz")
     assert scores["log2_probs"].shape == (400, len(rungs))
-    assert not set(scores["documents"]) & set(range(19, 1200, 20))
+    held_out = split_by_content(open_corpus(corpus, None), 60)[1]
+    assert not set(scores["documents"]) & set(held_out)
 
 
 def test_train_then_certify_equals_run(cli, finished, corpus, tmp_path):

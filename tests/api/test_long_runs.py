@@ -78,7 +78,7 @@ def test_a_full_disk_leaves_the_old_run_whole_and_the_new_one_resumable(
         new = boundlm.run(corpus, tmp_path / "elsewhere", seed=1, **options())
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         full = OSError(errno.ENOSPC, "No space left on device")
-        count_calls(patch, files.os, "fsync", len(writes) - 1, full)
+        count_calls(patch, files.os, "fsync", len(writes) - 3, full)
         boundlm.run(corpus, tmp_path, force=True, seed=1, **options())
     assert boundlm.verify(tmp_path, corpus) == old
     assert boundlm.run(corpus, tmp_path, resume=True, seed=1, **options()) == new
@@ -87,7 +87,7 @@ def test_a_full_disk_leaves_the_old_run_whole_and_the_new_one_resumable(
 def test_a_killed_process_resumes(tmp_path, corpus):
     command = [sys.executable, "-m", "boundlm", "train", corpus, "--steps", "25", "--out"]
     process = subprocess.Popen([*command, tmp_path / "killed"], stderr=subprocess.DEVNULL)
-    while process.poll() is None and not (tmp_path / "killed" / "training.jsonl").exists():
+    while process.poll() is None and not (tmp_path / "killed/unfinished/training.jsonl").exists():
         time.sleep(0.01)
     process.kill()
     assert process.wait() != 0

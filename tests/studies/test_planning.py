@@ -4,24 +4,28 @@ from handmade import sentences
 
 from boundlm import InputError
 from boundlm.corpus.checking import check_content
+from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import open_store
 from boundlm.corpus.tokenizer import ByteTokenizer
 from boundlm.ingest.prepare import open_corpus
+from boundlm.predictors.builder import given_by
 from boundlm.studies.corpora import derive
 from boundlm.studies.grid import PRESETS, load_grid
 from boundlm.studies.plan import make_plan
 from boundlm.studies.questions import STUDIES
-from boundlm.studies.questions.scale import bits_to_reach
+from boundlm.studies.scale import bits_to_reach
 
-TEXTS = sentences(300)
+TEXTS, KEEP = sentences(300), Reading(duplicates="keep")
 
 
 def plan(study, preset="laptop", grid=None, source=TEXTS, **options):
-    return make_plan(study, load_grid(study, preset, grid, options), open_corpus(source, None))
+    settings, given = load_grid(study, preset, grid, options), given_by(ByteTokenizer(), None)
+    return make_plan(study, settings, open_corpus(source, None, KEEP), given)
 
 
 def derived(folder, variant, source=TEXTS, count=300):
-    derive(open_corpus(source, None), ByteTokenizer(), variant, count, 0, folder / variant)
+    part = derive(open_corpus(source, None, KEEP), ByteTokenizer(), variant, count, 0)
+    open_corpus(part, None, out=folder / variant)
     corpus = open_store(folder / variant)
     check_content(corpus)
     return corpus, [ByteTokenizer().decode(corpus.document(index)) for index in range(count)]
@@ -51,7 +55,7 @@ def test_no_run_of_a_laptop_preset_depends_on_the_clock(study):
 
 
 @pytest.mark.parametrize(("samples", "delta"), [(239, 0.05 / 5), (240, 0.05), ("all", 0.05)])
-def test_rivals_share_delta_only_when_subsampled(samples, delta):
+def test_competing_runs_share_delta_only_when_subsampled(samples, delta):
     trials = plan("methods", samples=samples, holdout=60).trials
     assert {trial.question.delta for trial in trials} == {delta}
 
@@ -95,7 +99,7 @@ def test_shuffling_keeps_each_documents_words(tmp_path):
 
 def test_noise_keeps_the_lengths_and_uses_every_token(tmp_path):
     corpus, _ = derived(tmp_path, "noise")
-    assert np.array_equal(corpus.offsets, open_corpus(TEXTS, None).offsets)
+    assert np.array_equal(corpus.offsets, open_corpus(TEXTS, None, KEEP).offsets)
     assert len(np.unique(corpus.tokens)) == 257
 
 
@@ -109,7 +113,8 @@ def test_shuffled_labels_keep_the_documents_and_lose_the_link(tmp_path, own_labe
     assert np.array_equal(real.tokens, shuffled.tokens)
     assert real.labels.sum() == shuffled.labels.sum()
     assert abs(np.corrcoef(real.labels, shuffled.labels)[0, 1]) < 0.2
-    assert derived(tmp_path, "text", source, 30)[1] == TEXTS[::10]
+    part, some = derived(tmp_path, "text", source, 30)
+    assert part.labels is None and set(some) < set(TEXTS)
 
 
 @pytest.mark.parametrize(("target", "bits"), [(6, 100), (4, 1000), (3, 10_000), (2.9, None)])

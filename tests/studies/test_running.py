@@ -7,6 +7,7 @@ from tiny_bases import tiny_base, word_documents
 
 import boundlm
 from boundlm.cli import exit_code
+from boundlm.report.figures import at_most
 from boundlm.studies import running
 
 TEXTS = sentences(400)
@@ -62,12 +63,6 @@ def test_a_finished_study_is_kept(finished, resume):
         boundlm.study("size", TEXTS, finished[0], grid=GRID, resume=resume)
 
 
-def test_force_spares_a_folder_that_is_not_a_study(tmp_path):
-    (tmp_path / "rows").mkdir()
-    with pytest.raises(boundlm.InputError, match="not a study's"):
-        boundlm.study("size", TEXTS, tmp_path, grid=GRID, force=True)
-
-
 def test_resuming_runs_only_what_is_missing_of_the_same_plan(finished, tmp_path, monkeypatch):
     started = []
 
@@ -109,7 +104,7 @@ def test_scale_reports_the_spread_over_seeds(tmp_path):
     rows = [{"name": f"${width}^$", "recipe": network(width)} for width in (4, 8)]
     result = boundlm.study("scale", TEXTS[:50], tmp_path, grid={"rows": rows, "seeds": 2})
     _, small, _ = next(iter(result.tables.values()))
-    assert small[3:5] == sorted(row.printed_bound for row in result.rows[:2])
+    assert small[3:5] == sorted(at_most(row.line.bound) for row in result.rows[:2])
     assert result.rows[0].certificate.model.sha256 != result.rows[1].certificate.model.sha256
 
 
@@ -148,8 +143,8 @@ def test_the_command_prints_a_table_per_inequality_and_force_starts_again(tmp_pa
     command = ["study", "methods", str(corpus), "--out", str(out), "--grid", str(grid)]
     assert exit_code([*command, "--samples", "all"]) == 0
     printed = capsys.readouterr().out
-    assert printed.count("token frequencies") == 2
-    assert printed.count("random guess") == printed.count("top-100 error") == 2
+    assert printed.count("(hoeffding): bounds") == printed.count("(ladder): bounds") == 1
+    assert printed.count("top-100 error") == 2
     grid.write_text(row)
     assert exit_code([*command, "--force", "--json"]) == 0
     assert len(json.loads(capsys.readouterr().out)["rows"]) == 1

@@ -1,6 +1,5 @@
 """Certify a model file, and make the files that go with a certificate."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +15,6 @@ from boundlm.core.certificate.sharing import SharedWork, pack
 from boundlm.core.certificate.verification import subject_of
 from boundlm.core.gate import gated
 from boundlm.corpus.reading import Reading
-from boundlm.corpus.splits import split
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
@@ -62,10 +60,6 @@ def verify_command(out: Path, source: Source) -> str:
     elif isinstance(source, Paths):
         names = list(map(str, source))
     return next_steps.verify_command(out, names)
-
-
-def held_out_sha256(corpus: Corpus, holdout: int) -> str:
-    return hashlib.sha256(split(len(corpus), holdout)[1].astype("<i8").tobytes()).hexdigest()
 
 
 def certificate_files(
@@ -148,7 +142,7 @@ def certify(
         unseen = (
             record is not None
             and (record.corpus_sha256, record.held_out) == (documents.info.sha256, holdout)
-            and record.held_out_sha256 == held_out_sha256(documents, record.held_out)
+            and record.format > 1
         )
         held = open_holdout(holdout, documents, builder.tokenizer, unseen)
         report = folder and (folder.path, corpus, home.log() if record else [])

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from boundlm.api.certify import certificate_files, held_out_sha256, open_holdout
+from boundlm.api.certify import certificate_files, open_holdout
 from boundlm.api.options import Aim, Execution, Training
 from boundlm.api.run_folder import LOG, RUN_FILES, TRAINING, Log, RunFolder, TrainingRecord
 from boundlm.codec.container import MODEL, ModelFile
@@ -20,7 +20,7 @@ from boundlm.core.certificate.record import CERTIFICATE, Certificate
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.gate import gated
 from boundlm.corpus.reading import Reading
-from boundlm.corpus.splits import default_holdout, split
+from boundlm.corpus.splits import default_holdout, split_by_content
 from boundlm.corpus.store import is_store
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
@@ -40,9 +40,7 @@ from boundlm.training.fitting import Fitting
 from boundlm.training.recipe import Recipe, load_recipe
 from boundlm.training.sampling import TrainingData
 
-_LEARNED = (
-    f"{MODEL} is learned from the text and can recite parts of it. Share it with that in mind."
-)
+_LEARNED = f"{MODEL} is learned from the text and can recite parts of it: share it with care."
 
 
 def _recipe(training: Training, question: Question, has_labels: bool) -> Recipe:
@@ -92,10 +90,14 @@ class _Job:
         self.recipe = _recipe(training, question, bool(corpus.info.labels))
         holdout = default_holdout(len(corpus)) if holdout is None else holdout
         self.holdout = open_holdout(holdout, corpus, tokenizer, unseen=True)
-        certified, _ = split(len(corpus), self.holdout[0].documents)
+        certified, _ = split_by_content(corpus, self.holdout[0].documents)
         self.data = TrainingData(corpus, certified, question.unit == "token", training.seed)
-        self.held_out_sha256 = held_out_sha256(corpus, self.holdout[0].documents)
-        task = (corpus.info.sha256, self.held_out_sha256, self.builder.given, self.recipe)
+        task = (
+            corpus.info.sha256,
+            hashlib.sha256(certified).hexdigest(),
+            self.builder.given,
+            self.recipe,
+        )
         asked = (training.seed, question.unit, question.inequality)
         self.identity = hashlib.sha256(repr((task, asked)).encode()).hexdigest()
 
@@ -143,7 +145,6 @@ class _Job:
             model_sha256=file.sha256,
             corpus_sha256=self.corpus.info.sha256,
             held_out=self.holdout[0].documents,
-            held_out_sha256=self.held_out_sha256,
             recipe=self.recipe.model_dump(),
             reading=self.corpus.info.reading,
             seen=SeenDocuments.of(self.corpus, self.data.documents),

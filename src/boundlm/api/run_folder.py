@@ -55,7 +55,8 @@ def result_folder(
 class TrainingRecord(Record):
     """How a model file came about. No bound depends on it."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
+    """Under format 1, evenly spaced documents were held out, and not today's."""
     identity: str
     """A hash of the corpus, the recipe and the options."""
     model_sha256: str
@@ -63,8 +64,6 @@ class TrainingRecord(Record):
     held_out: int
     recipe: dict[str, Any]
     reading: Reading | None = None
-    held_out_sha256: str | None = None
-    """Of their indices. Releases 1 and 2, which lack it, held out other documents."""
     seen: SeenDocuments | None = None
 
 

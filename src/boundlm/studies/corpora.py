@@ -1,96 +1,65 @@
-"""Corpora derived from the user's: the same one with some of its structure taken away."""
+"""Corpora derived from the user's: a part of it, or the same with some structure taken away."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
-from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
+from boundlm.corpus.checking import counted, subset
 from boundlm.corpus.reading import Reading
-from boundlm.corpus.seeded import Stream
+from boundlm.corpus.splits import shuffled
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.intake import Intake
-from boundlm.ingest.stream import TokenBatch as Written
-from boundlm.ingest.writer import copy_store, write_store
-from boundlm.support.errors import InputError
-from boundlm.support.folders import folder_atomically
+from boundlm.ingest.stream import TokenBatch
+from boundlm.ingest.writer import collected
 
 Variant = Literal["given", "text", "shuffled-words", "noise", "labelled", "shuffled-labels"]
 
-_CHUNK_TOKENS = 1 << 20
-_STAND_IN_LABELS = ("noise", "text")
-# Apart from the streams that the same seed gives to a network's weights.
-_LABELS, _SHUFFLE, _TOKENS = range(1 << 48, (1 << 48) + 3)
-
 
 def has_labels(variant: Variant, corpus: Corpus) -> bool:
+    return "label" in variant or (variant == "given" and corpus.labels is not None)
+
+
+def _rewritten(
+    corpus: Corpus, tokenizer: Tokenizer, is_noise: np.ndarray | None, random: np.random.Generator
+) -> Corpus:
+    """Those documents become uniform tokens of the same lengths; with None, words are shuffled."""
+
+    def batches() -> Iterator[TokenBatch]:
+        for documents, tokens in corpus.stretches():
+            ids, lengths = corpus.tokens[tokens], np.diff(corpus.offsets)[documents]
+            if is_noise is None:
+                words = (tokenizer.decode(x).split() for x in np.split(ids, lengths.cumsum()[:-1]))
+                texts = [" ".join(random.permutation(np.array(x, object))) for x in words]
+                yield TokenBatch(tokenizer.encode_documents(texts))
+            else:
+                noise = random.integers(tokenizer.size - 1, size=len(ids))
+                noise += noise >= tokenizer.end_of_text
+                changes = np.repeat(is_noise[documents], lengths) & (ids != tokenizer.end_of_text)
+                yield TokenBatch(np.where(changes, noise, ids))
+
+    intake = Intake(Reading(), tokenizer)
+    intake.warnings.update(zip(corpus.info.warning_codes, corpus.info.warnings, strict=False))
+    return collected(batches(), intake)
+
+
+def derive(corpus: Corpus, tokenizer: Tokenizer, variant: Variant, count: int, seed: int) -> Corpus:
+    """`count` documents, drawn by their content and changed as `variant` says."""
+    if count < len(corpus):
+        corpus = subset(corpus, np.isin(np.arange(len(corpus)), shuffled(corpus)[:count]))
     if variant == "given":
-        return bool(corpus.info.labels)
-    return variant in ("labelled", "shuffled-labels")
-
-
-def check_variant(variant: Variant, corpus: Corpus) -> None:
-    if corpus.marks is not None and variant not in ("given", "text"):
-        raise InputError(
-            "This study rewrites or labels whole documents, so it needs every token scored. "
-            "Leave out --prompt, --score and --special-tokens."
-        )
-
-
-def _noise(batch: Batch, vocabulary: int, stream: Stream) -> Ints:
-    """Uniform tokens, in documents of the same lengths."""
-    tokens = stream.below(vocabulary - 1, len(batch.tokens))
-    tokens += tokens >= batch.end_of_text
-    return np.where(batch.tokens == batch.end_of_text, batch.end_of_text, tokens)
-
-
-def _shuffled_words(batch: Batch, tokenizer: Tokenizer, stream: Stream) -> np.ndarray:
-    texts = []
-    for ids in np.split(batch.tokens, batch.starts[1:]):
-        words = tokenizer.decode(ids).split()
-        texts.append(" ".join(words[index] for index in stream.permutation(len(words))))
-    return tokenizer.encode_documents(texts)
-
-
-def _batches(
-    corpus: Corpus, tokenizer: Tokenizer, variant: Variant, documents: Ints, seed: int
-) -> Iterator[Written]:
-    stream, is_labelled = Stream(seed, _TOKENS), has_labels(variant, corpus)
-    # Without labels of its own, a corpus gets a task: tell its text from noise.
-    names = corpus.info.labels or _STAND_IN_LABELS
-    truth = Stream(seed, _LABELS).below(2, len(documents))
-    if corpus.labels is not None:
-        truth = corpus.labels[documents]
-    labels = truth
-    if variant == "shuffled-labels":
-        labels = truth[Stream(seed, _SHUFFLE).permutation(len(truth))]
-    for part in chunks(lengths_of(corpus, documents), _CHUNK_TOKENS):
-        batch = Batch.read(corpus, documents[part])
-        tokens = batch.tokens
-        if variant == "shuffled-words":
-            tokens = _shuffled_words(batch, tokenizer, stream)
-        elif variant == "noise":
-            tokens = _noise(batch, tokenizer.size, stream)
-        elif is_labelled and corpus.labels is None:
-            is_text = np.repeat(truth[part], batch.lengths)
-            tokens = np.where(is_text, tokens, _noise(batch, tokenizer.size, stream))
-        written = Written(tokens, [names[label] for label in labels[part]] if is_labelled else ())
-        if batch.scored is not None:
-            written = written._replace(marks=batch.scored, ends=batch.lengths.cumsum())
-        yield written
-
-
-def derive(
-    corpus: Corpus, tokenizer: Tokenizer, variant: Variant, count: int, seed: int, out: Path
-) -> None:
-    """Keep as a prepared store `count` evenly spaced documents, changed as `variant` says."""
-    with folder_atomically(out) as draft:
-        if variant == "given" and count == len(corpus):
-            copy_store(draft, corpus)
-            return
-        intake = Intake(Reading(), tokenizer)
-        intake.warnings.update(zip(corpus.info.warning_codes, corpus.info.warnings, strict=False))
-        documents = np.arange(count, dtype=np.int64) * len(corpus) // count
-        write_store(draft, _batches(corpus, tokenizer, variant, documents, seed), intake)
+        return corpus
+    random = np.random.default_rng(seed)
+    names, labels = (corpus.info.labels, corpus.labels) if "label" in variant else ((), None)
+    if "label" in variant and labels is None:  # The task is then to tell text from noise.
+        names, labels = ("noise", "text"), random.integers(2, size=count)
+        corpus = _rewritten(corpus, tokenizer, labels == 0, random)
+    elif variant in ("noise", "shuffled-words"):
+        is_noise = np.ones(count, bool) if variant == "noise" else None
+        corpus = _rewritten(corpus, tokenizer, is_noise, random)
+    if variant == "shuffled-labels" and labels is not None:
+        labels = random.permutation(labels)
+    corpus = replace(corpus, labels=labels, info=corpus.info.changed(labels=names))
+    return replace(corpus, info=corpus.info.changed(**counted(corpus)))

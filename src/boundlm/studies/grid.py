@@ -20,13 +20,13 @@ PRESETS = ("laptop", "paper")
 GridOption = str | Path | Mapping[str, Any]
 
 
-class Row(Record):
+class GridRow(Record):
     name: str = Field(min_length=1, max_length=80)
     recipe: dict[str, Any] = Field(default_factory=dict)
     """Laid over the grid's recipe."""
     corpus: Variant = "given"
     documents: int | None = Field(None, ge=1)
-    """Use at most so many documents, evenly spaced."""
+    """Use at most so many documents."""
     share: float = Field(1.0, gt=0, le=1)
     """The same, as a share of the corpus."""
 
@@ -34,7 +34,7 @@ class Row(Record):
 class Grid(Record):
     """A study runs each row at each point of the sweep, under each inequality, with each seed."""
 
-    rows: tuple[Row, ...] = Field(min_length=1)
+    rows: tuple[GridRow, ...] = Field(min_length=1)
     recipe: dict[str, Any] = Field(default_factory=dict)
     """What the rows' recipes share."""
     sweep: dict[str, Any] = Field(default_factory=dict)
@@ -105,5 +105,4 @@ def load_grid(study: str, preset: str, grid: GridOption | None, options: Mapping
         folder = Path(grid).absolute().parent
         rows = [row.changed(recipe=_anchored(row.recipe, folder)) for row in loaded.rows]
         loaded = loaded.changed(recipe=_anchored(loaded.recipe, folder), rows=rows)
-    given = {name: value for name, value in options.items() if value is not None}
-    return Grid.checked({**dict(loaded), **given}, "")
+    return Grid.checked({**dict(loaded), **options}, "")

@@ -6,10 +6,11 @@ from collections import Counter
 from itertools import product
 from typing import Any
 
+from boundlm.codec.message import Given
 from boundlm.core.certificate.question import Question
 from boundlm.corpus.store import Corpus
 from boundlm.studies.corpora import Variant, has_labels
-from boundlm.studies.grid import Grid, Row
+from boundlm.studies.grid import Grid, GridRow
 from boundlm.support.errors import InputError
 from boundlm.support.records import Record
 from boundlm.training.recipe import Recipe, load_recipe, merged
@@ -33,6 +34,7 @@ class Trial(Record):
     holdout: int
     question: Question
     recipe: Recipe
+    target_loss: float | None = None
 
     @property
     def contest(self) -> tuple[str, str]:
@@ -40,14 +42,16 @@ class Trial(Record):
         return self.corpus, self.question.inequality
 
 
-class Plan(Record):
+class StudyPlan(Record):
     study: str
     corpus_sha256: str
-    grid: Grid
+    given: Given
+    grid: dict[str, Any]
+    """Without what may be a path: the base and tokenizer are in `given`, recipes in `trials`."""
     trials: tuple[Trial, ...]
 
 
-def _recipe(grid: Grid, row: Row, point: dict[str, Any], conditions: list[str]) -> Recipe:
+def _recipe(grid: Grid, row: GridRow, point: dict[str, Any], conditions: list[str]) -> Recipe:
     try:
         shared = load_recipe(merged(grid.recipe, row.recipe), conditions)
         # The sweep comes after the recipe's [when.NAME] tables, which could otherwise undo it.
@@ -67,16 +71,16 @@ def _recipe(grid: Grid, row: Row, point: dict[str, Any], conditions: list[str]) 
 
 def _with_shared_delta(trials: list[Trial]) -> list[Trial]:
     """Picking among J subsampled certificates needs delta / J each. With all data it is free."""
-    rivals, shared = Counter(trial.contest for trial in trials), []
+    sizes, shared = Counter(trial.contest for trial in trials), []
     for trial in trials:
         question = trial.question
         if question.draws(trial.documents - trial.holdout) is not None:
-            question = question.changed(delta=question.delta / rivals[trial.contest])
+            question = question.changed(delta=question.delta / sizes[trial.contest])
         shared.append(trial.changed(question=question))
     return shared
 
 
-def make_plan(study: str, grid: Grid, corpus: Corpus) -> Plan:
+def make_plan(study: str, grid: Grid, corpus: Corpus, given: Given) -> StudyPlan:
     if len({row.name for row in grid.rows}) < len(grid.rows):
         raise InputError("Two of the grid's rows have the same name. Rename one.")
     trials: list[Trial] = []
@@ -87,6 +91,11 @@ def make_plan(study: str, grid: Grid, corpus: Corpus) -> Plan:
         is_classifier = has_labels(row.corpus, corpus)
         if is_classifier and grid.unit == "token":
             raise InputError(f"The row {row.name!r} is a classifier. Leave out --unit token.")
+        if corpus.marks is not None and row.corpus not in ("given", "text"):
+            raise InputError(
+                "This study rewrites or labels whole documents, so it needs every token scored. "
+                "Leave out --prompt, --score and --special-tokens."
+            )
         conditions = [grid.unit, inequality, "base" * bool(grid.base), "classifier" * is_classifier]
         documents = min(math.ceil(row.share * len(corpus)), row.documents or len(corpus))
         slug = "-".join(re.findall("[a-z0-9]+", f"{row.name} {words}".lower()))[:60]
@@ -104,7 +113,9 @@ def make_plan(study: str, grid: Grid, corpus: Corpus) -> Plan:
                     unit=grid.unit, inequality=inequality, delta=grid.delta, samples=grid.samples
                 ),
                 recipe=_recipe(grid, row, point, conditions),
+                target_loss=grid.target_loss,
             )
         )
-    shared = tuple(_with_shared_delta(trials))
-    return Plan(study=study, corpus_sha256=corpus.info.sha256, grid=grid, trials=shared)
+    shown = grid.model_dump(exclude={"rows", "recipe", "base", "tokenizer"})
+    pinned, shared = corpus.info.sha256, tuple(_with_shared_delta(trials))
+    return StudyPlan(study=study, corpus_sha256=pinned, given=given, grid=shown, trials=shared)

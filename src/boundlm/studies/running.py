@@ -1,70 +1,91 @@
 """`study`: plan the runs, make those that are missing, and show the result."""
 
-from functools import partial
+import base64
+import json
 from pathlib import Path
 
 from boundlm.api.options import Execution, GridClaim, GridHoldout, GridTraining
 from boundlm.api.run import run
-from boundlm.api.run_folder import RunFolder
+from boundlm.api.run_folder import RUN_FILES, RunFolder
 from boundlm.core.certificate.record import CERTIFICATE, Certificate
-from boundlm.corpus.reading import Reading
+from boundlm.corpus import store
+from boundlm.corpus.checking import store_named
+from boundlm.corpus.reading import Reading, Source
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.ingest.prepare import Source, open_corpus
+from boundlm.ingest.prepare import open_corpus
+from boundlm.predictors.builder import given_by
 from boundlm.predictors.devices import TorchProcesses, pick_device
 from boundlm.predictors.pretrained.files import ModelFiles
-from boundlm.studies.corpora import check_variant, derive
-from boundlm.studies.folder import StudyFolder
-from boundlm.studies.grid import Grid, GridOption, load_grid
-from boundlm.studies.outputs import study_files
-from boundlm.studies.plan import Plan, Trial, make_plan
+from boundlm.report.figures import confidence
+from boundlm.report.templating import render
+from boundlm.report.wording import warnings_of
+from boundlm.studies.corpora import derive
+from boundlm.studies.grid import GridOption, load_grid
+from boundlm.studies.plan import StudyPlan, make_plan
 from boundlm.studies.questions import STUDIES
-from boundlm.studies.results import StudyResult, notes, outcomes
+from boundlm.studies.results import Rows, StudyResult, TrialResult, with_best
 from boundlm.support.errors import InputError
-from boundlm.support.files import write_atomically
-from boundlm.support.folders import replacing, settle
 from boundlm.support.keywords import public
-from boundlm.support.processes import Processes
+from boundlm.support.output import OutputFolder, check_file, output_folder
 from boundlm.support.progress import remark
 
+RESULT, TABLE, PLOT, PAGE, PLAN = _FILES = (
+    "study.json",
+    "study.csv",
+    "study.png",
+    "study.html",
+    "plan.json",
+)
+_BEST = (
+    "So does a best one, picked on one corpus under one inequality: subsampled runs share delta "
+    "evenly, and with all data scored picking is free. Picking across inequalities or corpora is "
+    "not covered."
+)
 
-def _certificate(
-    trial: Trial, grid: Grid, out: Path, processes: Processes, device: str | None
-) -> Certificate:
-    folder = RunFolder(out / trial.folder)
-    if processes.leads:
-        settle(folder.path)
-    if processes.agree((folder.path / CERTIFICATE).exists() and not folder.unfinished.exists()):
-        return Certificate.read(folder.path / CERTIFICATE)
-    return run(
-        out / trial.corpus,
-        folder.path,
-        recipe=trial.recipe.model_dump(),
-        seed=trial.seed,
-        tokenizer=grid.tokenizer,
-        base=grid.base,
-        holdout=trial.holdout,
-        device=device,
-        resume=True,
-        **trial.question.model_dump(),
+
+def _stale(out: Path, plan: StudyPlan, execution: Execution, source: Source) -> list[OutputFolder]:
+    """The runs and corpora that must go first. Whatever may not be replaced is refused."""
+    stored = json.loads((out / PLAN).read_bytes()) if (out / PLAN).exists() else {}
+    asked, force = plan.model_dump(mode="json"), execution.force
+    if stored and not (force or execution.resume):
+        raise InputError(f"{out} holds an unfinished study. Give --resume, or else --force.")
+    # Rows added after seeing others would not have been counted in the split of delta.
+    if stored and stored != asked and not force:
+        raise InputError(
+            "The unfinished study had another corpus, grid or options. "
+            "Give --resume the same ones, or start again with --force."
+        )
+    trials, stale = [*stored.get("trials", ()), *asked["trials"]], []
+    for key, home, names in (("folder", "rows", RUN_FILES), ("corpus", "corpora", store.FILES)):
+        for name in {Path(trial[key]).name for trial in trials} - {"", ".."}:
+            stale.append(OutputFolder(out / home / name, names))
+            for path in stale[-1].check(
+                [(own := store_named(source)) and own / store.MANIFEST, source]
+            ):
+                check_file(path, force=force or bool(stored))
+    return stale if force else []
+
+
+def _result(name: str, rows: Rows, delta: float) -> StudyResult:
+    notes = [f"Each bound holds with {confidence(delta)} confidence, under its own assumptions."]
+    notes += [_BEST] * any(row.best for row in rows)
+    notes += dict.fromkeys(line for row in rows for line in warnings_of(row.certificate))
+    shown = {"question": STUDIES[name].question, "tables": STUDIES[name].tables(rows)}
+    return StudyResult.checked(
+        {"study": name, "delta": delta, "notes": notes, "rows": rows, **shown}, name
     )
 
 
-def _conclude(plan: Plan, certificates: list[Certificate], out: Path, writes: bool) -> StudyResult:
-    kind, rows = STUDIES[plan.study], outcomes(plan, certificates)
-    result = StudyResult(
-        study=plan.study,
-        question=kind.QUESTION,
-        delta=plan.grid.delta,
-        tables=kind.tables(plan, rows),
-        notes=tuple(notes(rows, plan.grid.delta)),
-        rows=tuple(rows),
-    )
-    if writes:
-        files = study_files(result, partial(kind.plot, plan=plan, rows=rows), out)
-        with replacing(out) as draft:
-            for name, content in files.items():
-                write_atomically(draft / name, content)
-    return result
+def _files(result: StudyResult) -> dict[str, bytes | str]:
+    png = STUDIES[result.study].png(result.rows)
+    runs = [(row, f"boundlm verify {row.trial.folder} {row.trial.corpus}") for row in result.rows]
+    page = render("study.jinja", result=result, plot=base64.b64encode(png).decode(), runs=runs)
+    return {
+        RESULT: result.model_dump_json(indent=2) + "\n",
+        TABLE: result.to_csv(),
+        PLOT: png,
+        PAGE: page,
+    }
 
 
 @public
@@ -87,46 +108,46 @@ def study(
     """
     if name not in STUDIES:
         raise InputError(f"There is no study {name!r}. Use one of {', '.join(STUDIES)}.")
-    given: dict[str, object] = {}
-    for changes in (training, claim, held_out):
-        given |= changes.model_dump(mode="json", exclude_unset=True)
-    settings = load_grid(name, preset, grid, given)
-    processes = TorchProcesses(pick_device(execution.device))
-    with RunFolder(Path(out)).claimed(processes):
-        return _study(name, corpus, StudyFolder(Path(out)), settings, reading, execution, processes)
-
-
-def _study(
-    name: str,
-    corpus: Source,
-    folder: StudyFolder,
-    settings: Grid,
-    reading: Reading,
-    execution: Execution,
-    processes: Processes,
-) -> StudyResult:
-    device, force, resume = execution.device, execution.force, execution.resume
-    folder.check_free(force=force, resume=resume)
-    base_name = settings.base and ModelFiles.find(settings.base).name
-    tokenizer_name = settings.tokenizer or base_name
-    encoder = load_tokenizer(tokenizer_name) if tokenizer_name else None
-    documents = open_corpus(corpus, encoder, reading)
-    encoder = encoder or load_tokenizer(documents.info.tokenizer)
-    plan = make_plan(name, settings, documents)
-    for trial in plan.trials:
-        check_variant(trial.variant, documents)
-    if resume:
-        folder.check_plan(plan)
-    processes.meet()
-    if processes.leads:
-        folder.begin(plan, force)
-
-    certificates = []
-    for number, trial in enumerate(plan.trials, 1):
-        remark(f"Run {number} of {len(plan.trials)}: {trial.folder}")
-        if processes.leads and not (store := folder.path / trial.corpus).exists():
-            derive(documents, encoder, trial.variant, trial.documents, settings.seed, store)
-        certificates.append(_certificate(trial, settings, folder.path, processes, device))
-    result = _conclude(plan, certificates, folder.path, processes.leads)
-    processes.meet()
+    changes = [x.model_dump(mode="json", exclude_unset=True) for x in (training, claim, held_out)]
+    settings = load_grid(name, preset, grid, changes[0] | changes[1] | changes[2])
+    processes, out = TorchProcesses(pick_device(execution.device)), Path(out)
+    with output_folder(
+        out,
+        _FILES,
+        force=execution.force,
+        resume=execution.resume,
+        inputs=[corpus],
+        finished=[RESULT],
+        processes=processes,
+    ) as folder:
+        base = ModelFiles.find(settings.base) if settings.base else None
+        tokenizer = load_tokenizer(x) if (x := settings.tokenizer or settings.base) else None
+        documents = open_corpus(corpus, tokenizer, reading)
+        tokenizer = tokenizer or load_tokenizer(documents.info.tokenizer)
+        plan = make_plan(name, settings, documents, given_by(tokenizer, base))
+        stale, rows = _stale(out, plan, execution, corpus), []
+        processes.meet()
+        if processes.leads:
+            if execution.force:  # The plan goes first, so that no old run is ever resumed.
+                folder.publish({})
+            for each in stale:
+                each.clear()
+            folder.publish({PLAN: plan.model_dump_json(indent=2) + "\n"})
+        for number, trial in enumerate(plan.trials, 1):
+            remark(f"Run {number} of {len(plan.trials)}: {trial.folder}")
+            source, home = out / trial.corpus, out / trial.folder
+            if processes.leads and not (source / store.MANIFEST).exists():
+                part = derive(documents, tokenizer, trial.variant, trial.documents, settings.seed)
+                open_corpus(part, tokenizer, out=source, force=True)
+            if not processes.agree(RunFolder(home).is_finished):
+                options = trial.model_dump(include={"recipe", "seed", "holdout"})
+                options |= settings.model_dump(include={"tokenizer", "base"}) | dict(trial.question)
+                run(source, home, device=execution.device, resume=True, **options)
+            seed = f"seed {trial.seed}" * (settings.seeds > 1)
+            label = ", ".join(filter(None, [trial.name, trial.point, seed]))
+            certificate = Certificate.read(home / CERTIFICATE)
+            rows.append(TrialResult(trial=trial, certificate=certificate, label=label))
+        result = _result(name, with_best(rows), settings.delta)
+        if processes.leads:
+            folder.publish(_files(result), keep=[PLAN])
     return result

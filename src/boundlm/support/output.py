@@ -73,6 +73,9 @@ class OutputFolder:
 
     def _found(self, folder: Path) -> list[Path]:
         """In the order of `names`."""
+        for path in (folder, *folder.parents):
+            if path.exists() and not path.is_dir():
+                raise InputError(f"{path} is a file, but the output is a folder. Change --out.")
         entries = sorted(folder.iterdir()) if folder.is_dir() else []
         return list({x: None for name in self.names for x in entries if x.match(name)})
 
@@ -97,10 +100,12 @@ class OutputFolder:
             self._list(left)
 
     def clear(self) -> None:
-        """Delete what the folder holds under `names`."""
+        """Delete what the folder holds under `names`, and the folder if that is all."""
         for path in self.check():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
-        self._tidy_listing()
+        with suppress(OSError):
+            self._tidy_listing()
+            self.path.rmdir()
 
     def _take_from(self, draft: Path, keep: Iterable[str]) -> None:
         new = {path.name: file_sha256(path) for path in [*self._found(draft), *draft.iterdir()]}
@@ -144,8 +149,7 @@ class OutputFolder:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         """The system frees the lock of a killed process."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file, but the output is a folder. Change --out.")
+        self._found(self.path)  # Refuses a file.
         made = [path for path in (self.path, *self.path.parents) if not path.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
         try:

@@ -21,8 +21,9 @@ Listing = dict[str, list[str]]
 _STARTS = {
     ".blm": rb"\x89BLM",
     ".html": rb"<!doctype html>.{,600}<title>boundlm ",
-    ".csv": rb'"name","point","seed","folder","corpus",',
-    ".jsonl": rb'\{"(stage|step)": [^\n]*"seconds": [\d.]+\}\n',
+    ".csv": rb'"name","point","seed","folder",|\xef\xbb\xbf"document","file","row","id","tokens",',
+    ".jsonl": rb'\{"stage": [^\n]*"seconds": [\d.]+\}\n'
+    rb'|\{"document": \d+, "file": [^\n]*"row": [^\n]*"tokens": ',
 }
 _KEYS = {
     "certificate.json": {"format", "delta", "scored", "subsampled", "assumptions"},
@@ -76,6 +77,9 @@ def _is_recognised(path: Path) -> bool:
         if path.name == "study.png":
             return _is_recognised(path.with_name("study.json"))
         with path.open("rb") as file:
+            if path.suffix == ".parquet":
+                file.seek(max(0, path.stat().st_size - 2**16))
+                return b"boundlm.by_document" in file.read()
             return re.match(_STARTS[path.suffix], file.read(1024), re.DOTALL) is not None
     return False
 
