@@ -12,15 +12,15 @@ from boundlm.support.errors import BoundlmError, InputError, VerificationError
 if TYPE_CHECKING:
     from boundlm.api.certify import certify
     from boundlm.api.certify_scores import certify_scores
+    from boundlm.api.compress import compress
     from boundlm.api.evaluate import compare, evaluate
+    from boundlm.api.export import export
     from boundlm.api.load import inspect, load
     from boundlm.api.prepare import prepare
     from boundlm.api.run import demo, run, train
     from boundlm.api.verify import verify
     from boundlm.core.certificate.comparison import Comparison
     from boundlm.core.certificate.record import Certificate
-    from boundlm.interop.compress import compress
-    from boundlm.interop.export import export
     from boundlm.studies.running import study
 
 __all__ = [
@@ -52,9 +52,9 @@ _HOMES = {
     "certify_scores": "api.certify_scores",
     "compare": "api.evaluate",
     "evaluate": "api.evaluate",
-    "compress": "interop.compress",
+    "compress": "api.compress",
     "demo": "api.run",
-    "export": "interop.export",
+    "export": "api.export",
     "inspect": "api.load",
     "load": "api.load",
     "prepare": "api.prepare",

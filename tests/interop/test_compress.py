@@ -20,9 +20,7 @@ from tiny_bases import (
 import boundlm
 from boundlm import InputError
 from boundlm.cli import exit_code
-from boundlm.codec.container import ModelFile
-from boundlm.interop.wording import describe_compressed
-from boundlm.predictors.loading import read_blueprints
+from boundlm.legacy.model_files import read_model, read_rungs
 from boundlm.predictors.network.specs import base_spec
 
 
@@ -138,12 +136,12 @@ def test_the_measured_forecast_is_where_the_bound_stops_being_vacuous(trained, o
 def test_a_difference_too_large_for_the_corpus_points_to_run(trained, tmp_path, out):
     base = tiny_base(tmp_path / "base", tie_word_embeddings=False)
     few = boundlm.compress(trained, out, base=base, corpus=word_documents(3))
-    text = " ".join(describe_compressed(few).split())
+    text = " ".join(str(few).split())
     assert "too large for it to pay for" in text
     assert "run CORPUS --base" in text
     documents = word_documents(2 * few.needs[0].documents)
     many = boundlm.compress(trained, out, base=base, corpus=documents, force=True)
-    assert "should be enough." in describe_compressed(many)
+    assert "should be enough." in str(many)
     assert boundlm.certify(out, documents).improvement.bound > 0
 
 
@@ -151,7 +149,7 @@ def test_a_fine_tune_that_is_worse_than_its_base_is_not_called_too_large(trained
     worse = tiny_base(tmp_path / "worse", tie_word_embeddings=False)
     result = boundlm.compress(worse, out, base=trained, corpus=word_documents(3))
     assert result.needs[0].improvement < 0
-    assert "no better than its base" in " ".join(describe_compressed(result).split())
+    assert "no better than its base" in " ".join(str(result).split())
 
 
 def test_the_command_prints_json_and_keeps_an_existing_file(base, out, capsys):
@@ -194,5 +192,5 @@ def test_a_trainers_folder_gives_its_last_checkpoint(base, tmp_path, out, capsys
 def test_a_short_context_never_handicaps_the_base(trained, tmp_path, out):
     base = tiny_base(tmp_path / "base", tie_word_embeddings=False)
     boundlm.compress(trained, out, base=base, context=4)
-    lower, top = read_blueprints(ModelFile.read(out)).rungs
+    lower, top = read_rungs(read_model(out)).rungs
     assert (lower.spec, top.spec.context) == (base_spec(CONTEXT), 4)

@@ -22,6 +22,7 @@ from boundlm.cli import exit_code
 from boundlm.codec.container import ModelFile
 from boundlm.codec.weights import default_halvings
 from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.legacy.model_files import read_model
 from boundlm.predictors.cache.model import Memory
 from boundlm.predictors.kinds import encode_memory
 from boundlm.predictors.network.specs import ROLES, Architecture
@@ -152,13 +153,13 @@ def test_only_force_replaces_an_export_and_nothing_stale_stays(base, random_file
 def test_an_export_never_replaces_its_own_base(base, random_file, out):
     path = random_file(base(), lora("query"))
     shutil.copytree(base(), out)
-    with pytest.raises(InputError, match="is the base"):
+    with pytest.raises(InputError, match="in the way"):
         boundlm.export(path, out, base=out, force=True)
 
 
 def test_memory_on_a_network_is_left_out_and_said_to_be(base, random_file, out, disagreement):
     path = random_file(base(), lora("query"))
-    file, blank = ModelFile.read(path), Memory.blank(VOCABULARY)
+    file, blank = read_model(path), Memory.blank(VOCABULARY)
     sections = (*file.sections, encode_memory(blank, blank))
     topped = path.with_name("memory.blm")
     topped.write_bytes(ModelFile(file.given, sections, default_halvings(3)).to_bytes())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from boundlm.api.options import Copies, Execution, HeldOut
 from boundlm.api.recorded_reading import open_as_recorded
-from boundlm.api.run_folder import LOG, REPORT, RUN_FILES, SCORES, TRAINING, Log, RunFolder
+from boundlm.api.run_folder import LOG, REPORT, RUN_FILES, SCORES, TRAINING, RunFolder
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.core.certificate.issuing import issue
 from boundlm.core.certificate.question import Question
@@ -20,9 +20,9 @@ from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.ingest.sources import Paths
 from boundlm.interop.provenance import refuse_trained_on
+from boundlm.legacy.model_files import decode_model, read_model
 from boundlm.predictors.builder import Builder
-from boundlm.predictors.devices import TorchProcesses, pick_device
-from boundlm.predictors.loading import decode
+from boundlm.predictors.threads import join_processes
 from boundlm.report import next_steps
 from boundlm.report.page import render_page
 from boundlm.support.errors import InputError
@@ -69,20 +69,18 @@ def certificate_files(
     corpus: Corpus,
     question: Question,
     holdout: tuple[Holdout, Corpus | None],
-    report: tuple[Path, Source, Log] | None,
+    command: str | None,
     minutes: float = 0,
 ) -> tuple[Certificate, dict[str, bytes | str]]:
-    """`report` is the folder, the corpus as the user named it, and the training log."""
-    issued = issue(
-        subject_of(decode(file, builder)), work, corpus, question, *holdout, minutes=minutes
-    )
-    if report is None or not work.processes.leads:
+    """`command` is named on the page. Without one there are no files."""
+    subject = subject_of(decode_model(file, builder))
+    issued = issue(subject, work, corpus, question, *holdout, minutes=minutes)
+    if command is None or not work.processes.leads:
         return issued.certificate, {}
-    out, source, log = report
     return issued.certificate, {
         MODEL: file.to_bytes(),
         SCORES: pack(issued.arrays, small=True),
-        REPORT: render_page(issued.certificate, verify_command(out, source), log),
+        REPORT: render_page(issued.certificate, command),
         CERTIFICATE: issued.certificate.to_json(),
     }
 
@@ -131,10 +129,10 @@ def certify(
 
     `base` and `tokenizer` point to local copies of those that the file pins.
     """
-    path, device = ModelFile.locate(model), pick_device(execution.device)
-    file, home, processes = ModelFile.read(path), RunFolder(path.parent), TorchProcesses(device)
+    path, device = ModelFile.locate(model), execution.device
+    file, home, processes = read_model(path), RunFolder(path.parent), join_processes(device)
     with _output(out, file, execution, [corpus, held_out.holdout], processes) as folder:
-        builder = Builder(file.given, device, copies.base, copies.tokenizer)
+        builder = Builder(file.given, device, **dict(copies))
         documents = open_as_recorded(corpus, builder.tokenizer, reading, home, file)
         if file.given.base is not None:
             refuse_trained_on(builder.base.folder, documents)
@@ -145,10 +143,9 @@ def certify(
             and record.format > 1
         )
         held = open_holdout(holdout, documents, builder.tokenizer, unseen)
-        report = folder and (folder.path, corpus, home.log() if record else [])
         work = SharedWork(processes, folder and folder.unfinished)
         certificate, files = certificate_files(
-            file, builder, work, documents, question, held, report
+            file, builder, work, documents, question, held, folder and "certify"
         )
         if folder is not None and files:
             folder.publish(files)

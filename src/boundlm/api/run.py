@@ -26,7 +26,7 @@ from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.ingest.sources import DEMO
 from boundlm.interop.provenance import SeenDocuments, refuse_trained_on
-from boundlm.predictors.builder import Builder, given_by
+from boundlm.predictors.builder import Builder
 from boundlm.predictors.devices import TorchProcesses, pick_device
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.support.errors import BoundlmError, InputError
@@ -67,7 +67,7 @@ class _Job:
         processes: Processes,
         device: torch.device,
     ) -> None:
-        self.started, self.source, self.question = time.monotonic(), source, question
+        self.started, self.question = time.monotonic(), question
         self.output, self.folder = output, RunFolder(output.path)
         self.work = SharedWork(processes, output.unfinished)
         tokenizer_name, base_name, holdout = training.tokenizer, training.base, training.holdout
@@ -80,11 +80,9 @@ class _Job:
         tokenizer = load_tokenizer(str(tokenizer_name)) if tokenizer_name else None
         self.corpus = corpus = open_corpus(source, tokenizer, reading)
         tokenizer = tokenizer or load_tokenizer(corpus.info.tokenizer)
-        self.builder = Builder(given_by(tokenizer, base, corpus.info.labels), device)
-        self.builder.tokenizer = tokenizer
+        self.builder = Builder.of(tokenizer, base, device, corpus.info.labels)
         if base is not None:
             refuse_trained_on(base.folder, corpus)
-            self.builder.base = base
         if corpus.info.labels and question.unit == "token":
             raise InputError("A classifier labels whole documents. Leave out --unit token.")
         self.recipe = _recipe(training, question, bool(corpus.info.labels))
@@ -156,10 +154,10 @@ class _Job:
         self.output.publish({MODEL: file.to_bytes(), **files, **private})
 
     def certificate(self, file: ModelFile, log: Log) -> Certificate:
-        asked, report = (self.corpus, self.question), (self.folder.path, self.source, log)
+        asked = self.corpus, self.question, self.holdout
         try:
             certificate, files = certificate_files(
-                file, self.builder, self.work, *asked, self.holdout, report, self.recipe.minutes
+                file, self.builder, self.work, *asked, "run", self.recipe.minutes
             )
         except BoundlmError as error:
             self.publish(file, log, {})

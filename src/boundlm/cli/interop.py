@@ -42,11 +42,9 @@ def compress(
     context
         The longest window, in tokens (default: as the base is read, or else up to 1024).
     """
-    from boundlm.interop.wording import describe_compressed
-
     options.update(bits=bits, base=base, tokenizer=tokenizer, context=context)
     options.update(corpus=source(corpus) if corpus else None)
-    show(lambda: boundlm.compress(checkpoint, out, **options), json, describe=describe_compressed)
+    show(lambda: boundlm.compress(checkpoint, out, **options), json, describe=str)
 
 
 @flags(Copies, Force)
@@ -58,6 +56,4 @@ def export(model: Model, /, *, out: Path, json: Json = False, **options: Any) ->
     out
         The folder to write.
     """
-    from boundlm.interop.wording import describe_exported
-
-    show(lambda: boundlm.export(model, out, **options), json, describe=describe_exported)
+    show(lambda: boundlm.export(model, out, **options), json, describe=str)

@@ -20,7 +20,7 @@ def _is_zero(change: Tensor | LowRank) -> bool:
     return not all(part.any() for part in tensors_of(change))
 
 
-def whole_layers(rung: Network) -> list[str]:
+def _whole_layers(rung: Network) -> list[str]:
     """The changed layers that an adapter must hold whole, as `modules_to_save`.
 
     A tied head or embedding is among them: peft would merge factors into the matrix that both
@@ -38,7 +38,7 @@ def whole_layers(rung: Network) -> list[str]:
 
 def low_rank_layers(rung: Network) -> dict[Site, LowRank]:
     """Empty if the rung cannot be an adapter."""
-    backbone, whole = rung.backbone, whole_layers(rung)
+    backbone, whole = rung.backbone, _whole_layers(rung)
     # Saving a block whole would swallow the layers inside it.
     if any(any(backbone.model.get_submodule(layer).children()) for layer in whole):
         return {}
@@ -51,11 +51,9 @@ def low_rank_layers(rung: Network) -> dict[Site, LowRank]:
 
 
 def write_adapter(rung: Network, base: str, revision: str | None, folder: Path) -> None:
-    factors, whole = low_rank_layers(rung), whole_layers(rung)
+    factors, whole = low_rank_layers(rung), _whole_layers(rung)
     tensors = {
-        site.name: rung.adapted.weight(site)
-        for site in rung.backbone.sites
-        if _layer(site) in whole
+        site.name: rung.weight(site) for site in rung.backbone.sites if _layer(site) in whole
     }
     for site, (up, down) in factors.items():
         parts = {"lora_A.weight": down, "lora_B.weight": up}

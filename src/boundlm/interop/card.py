@@ -1,16 +1,17 @@
-"""A model card: a certificate's claim in Markdown, with Hugging Face's front matter."""
+"""A model card: what a certificate proves of the files beside it, in Markdown."""
 
-import hashlib
 import json
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from boundlm.core.certificate.record import Certificate
 from boundlm.report.explanation import Explanation
+from boundlm.report.figures import at_most, confidence, title
+from boundlm.report.wording import fresh_documents, scored_part
 from boundlm.support.progress import printable
 
-_SEAL = "<!-- Written by boundlm export: "
+CARDS, TAG = ("README.md", "CERTIFIED.md"), "generalization-bound"
+"""The second name serves where the first is the user's."""
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!@]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 
@@ -24,65 +25,52 @@ def _bullets(sentences: Sequence[str]) -> str:
     return "\n".join(f"- {_escaped(sentence)}" for sentence in sentences)
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    heading, *body = ("| " + " | ".join(map(_escaped, row)) + " |" for row in rows)
-    return "\n".join([heading, "|---" * len(rows[0]) + "|", *body])
-
-
-def _front_matter(certificate: Certificate, library: str | None) -> str:
-    base, is_classifier = certificate.model.base, "error" in certificate.bounds
-    fields = {
-        "library_name": library,
-        # The Hub refuses a card whose base is a path.
-        "base_model": base if base and _HUB_NAME.fullmatch(base) else None,
-        "pipeline_tag": "text-classification" if is_classifier else "text-generation",
-        "tags": ["boundlm", "generalization-bound"],
-    }
-    lines = [f"{key}: {json.dumps(value)}" for key, value in fields.items() if value]
-    return "\n".join(["---", *lines, "---"])
-
-
-def _words(certificate: Certificate) -> list[str]:
-    sums = [
-        (label, " ".join(f"{size:+g} {word}" for word, size in words))
-        for label, words in (certificate.model.words or {}).items()
+def _of_the_top_rung(certificate: Certificate) -> list[str]:
+    """Errors are proved of the last rung alone, but losses and gains only of the mixture."""
+    errors = [
+        f"{title(name)} at most {at_most(line.bound, name)}"
+        for name, line in certificate.bounds.items()
+        if name.endswith("_error") and not line.vacuous
     ]
-    return ["## The classifier's words", _table([("label", "vector"), *sums])] if sums else []
+    claim = "No bound is proved of these weights alone."
+    if errors and certificate.model.rungs[-1].name != "memory":
+        subject = fresh_documents(certificate.corpus) + scored_part(certificate.corpus)
+        if certificate.unit == "token":
+            subject = "a fresh next token of the corpus (not on fresh documents)"
+        sure = confidence(certificate.delta)
+        claim = f"With {sure} confidence, these weights have {', '.join(errors)} on {subject}."
+    return [
+        claim,
+        "Nothing is claimed of their loss, or of a gain over a base. What certificate.json proves "
+        "of those is for the mixture in model.blm, of which these weights are one part.",
+    ]
 
 
-def _sealed(text: str) -> str:
-    return f"{text}{_SEAL}{hashlib.sha256(text.encode()).hexdigest()[:16]} -->\n"
-
-
-def was_a_card(path: Path) -> bool:
-    return path.is_file() and _SEAL.encode() in path.read_bytes()
-
-
-def is_untouched_card(path: Path) -> bool:
-    """A card that its user has edited is theirs."""
-    text = path.read_text("utf-8", errors="replace") if path.is_file() else ""
-    return text == _sealed(text.rpartition(_SEAL)[0])
-
-
-def model_card(certificate: Certificate, library: str | None, notes: Sequence[str]) -> str:
-    """`library` loads the exported weights, and `notes` say how they differ from the claim's."""
-    told, corpus = Explanation(certificate), certificate.corpus
-    pinned = [f"The model's SHA-256 is {certificate.model.sha256}."]
-    pinned += [f"The corpus's, over its tokens, is {corpus.sha256}."]
+def model_card(
+    certificate: Certificate, library: str | None, notes: Sequence[str], flags: str = ""
+) -> str:
+    """`library` loads the exported weights, if there are any. `flags` are for `verify`."""
+    told, base = Explanation(certificate), certificate.model.base
+    front_matter = {
+        "library_name": library,
+        "base_model": base if base and _HUB_NAME.fullmatch(base) else None,
+        "pipeline_tag": "text-classification" if told.name == "error" else "text-generation",
+        "tags": ["boundlm", TAG],
+    }
+    fields = [f"{key}: {json.dumps(value)}" for key, value in front_matter.items() if value]
+    claim, *findings = _of_the_top_rung(certificate) if library else [told.claim, *told.findings]
+    pinned = f"The model's SHA-256 is {certificate.model.sha256}, and the corpus's, over its tokens, {certificate.corpus.sha256}."
     parts = [
-        _front_matter(certificate, library),
-        "# A model with a certified bound",
-        f"**{_escaped(told.claim)}**",
-        *map(_escaped, [*told.findings, *told.warnings]),
-        _table(told.bounds),
-        *map(_escaped, [*told.notes, told.basis]),
-        *_words(certificate),
+        "\n".join(["---", *fields, "---"]),
+        "# A model with a certificate",
+        f"**{_escaped(claim)}**",
+        *map(_escaped, [*findings, *told.warnings]),
         "## What the claim is about",
-        _bullets([*notes, *pinned]),
-        "## Assumptions",
+        _bullets([*notes, pinned]),
+        "## Conditions",
         _bullets(told.assumptions),
         "## Check it",
-        "This card repeats `certificate.json`. With this folder and the corpus, recompute it:",
-        "```sh\nboundlm verify THIS_FOLDER CORPUS\n```",
+        "With this folder and the corpus, recompute the claim, and check any weights here:",
+        f"```sh\nboundlm verify THIS_FOLDER CORPUS{flags}\n```\n",
     ]
-    return _sealed("\n\n".join(parts) + "\n\n")
+    return "\n\n".join(parts)

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.nn.functional import pad
 
 from boundlm.predictors.network.backbone import Backbone, Changes, LowRank, Site, dense
 from boundlm.predictors.network.specs import ROLES, Parameterisation
@@ -11,8 +11,8 @@ from boundlm.predictors.pretrained.checkpoint import describe_checkpoint, empty_
 from boundlm.support.errors import InputError
 
 _MAX_RANK = 1024
-_NEGLIGIBLE = 1e-5
-"""As a share of the largest weight: what float32 arithmetic leaves of an exact cancellation."""
+_ROUNDING = 2e-7
+"""As a share of the largest weight: what float32 arithmetic adds to a sum."""
 
 
 def weight_of(backbone: Backbone, site: Site) -> Tensor:
@@ -21,30 +21,12 @@ def weight_of(backbone: Backbone, site: Site) -> Tensor:
     return weight.T if site.transposed else weight.view(site.shape)
 
 
-def difference(tuned: Tensor, base: Tensor) -> Tensor | None:
+def _difference(tuned: Tensor, base: Tensor) -> Tensor | None:
     """None for an untouched tensor, even if it was saved in half precision."""
-    tuned = tuned.float()
     precisions = (torch.float32, torch.bfloat16, torch.float16)
     if any(torch.equal(base.to(precision).float(), tuned) for precision in precisions):
         return None
     return tuned - base
-
-
-def without_inherited(changes: Changes, base: Backbone) -> Changes:
-    """In a message a tied head inherits the embedding's change, so it holds only the rest."""
-    if base.tied_to not in changes:
-        return changes
-    rest = {site: change for site, change in changes.items() if site != base.head}
-    inherited, own = changes[base.tied_to], changes.get(base.head)
-    left = -dense(inherited) if own is None else dense(own) - dense(inherited)
-    if left.abs().max() <= _NEGLIGIBLE * dense(inherited).abs().max():
-        return rest
-    if isinstance(inherited, LowRank) and own is None:
-        return {**rest, base.head: LowRank(-inherited.up, inherited.down)}
-    if isinstance(inherited, LowRank) and isinstance(own, LowRank):
-        up, down = torch.cat([own.up, -inherited.up], 1), torch.cat([own.down, inherited.down])
-        return {**rest, base.head: LowRank(up, down)}
-    return {**rest, base.head: left}
 
 
 def _same_function(model: Pretrained, frame: Pretrained) -> bool:
@@ -76,43 +58,53 @@ def whole_checkpoint(model: Pretrained, name: str) -> tuple[str, Changes]:
     return config, {site: weight_of(model, site) for site in stored}
 
 
-def full_fine_tune(tuned: Pretrained, base: Pretrained, name: str) -> Changes:
+def fine_tune(tuned: Pretrained, base: Pretrained, name: str, rank: int) -> Changes:
+    """Changes of at most `rank` are kept as factors."""
     if tuned.sites != base.sites or not _same_function(tuned, base):
         raise InputError(
             f"{name} differs from the base in its shapes or configuration, and not only in its "
             "weights. Name the base that it was tuned from, or leave out --base."
         )
-    found = {site: difference(weight_of(tuned, site), weight_of(base, site)) for site in base.sites}
-    changes: Changes = {site: change for site, change in found.items() if change is not None}
-    return without_inherited(changes, base)
+    changes: Changes = {}
+    for site in base.sites:
+        start = weight_of(base, site)
+        if site == base.head and base.tied_to is not None and base.tied_to in changes:
+            # In a message a tied head inherits the embedding's change, so it holds only the rest.
+            start = weight_of(tuned, base.tied_to)
+        change = _difference(weight_of(tuned, site), start)
+        if change is not None and not change.abs().max() <= _ROUNDING * start.abs().max():
+            changes[site] = _factored(change, start, rank) if rank and change.ndim == 2 else change
+    return changes
 
 
-def _balanced(change: LowRank) -> LowRank:
-    """The same product, with each singular value shared evenly between the factors.
+def _factored(change: Tensor, start: Tensor, rank: int) -> Tensor | LowRank:
+    """As factors, if all but rounding is of at most that rank. Else as it is.
 
-    Rounding errors then weigh alike in both, and weak directions round to zero and cost little.
+    Each singular value is shared evenly between the factors. Rounding errors then weigh alike in
+    both, and weak directions round to zero and cost little.
     """
-    left, left_core = torch.linalg.qr(change.up.double())
-    right, right_core = torch.linalg.qr(change.down.T.double())
-    u, values, vh = torch.linalg.svd(left_core @ right_core.T, full_matrices=False)
-    roots = values.sqrt()
-    return LowRank((left @ u * roots).float(), (roots[:, None] * vh @ right.T).float())
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        left, values, right = torch.svd_lowrank(change.double(), min(rank + 4, *change.shape))
+    noise = _ROUNDING * float(start.abs().max() + change.abs().max())
+    kept = int((values > noise * sum(change.shape) ** 0.5).sum().clamp(1, rank))
+    roots = values[:kept].sqrt()
+    factors = LowRank(
+        (left[:, :kept] * roots).float(), (right[:, :kept] * roots).T.float().contiguous()
+    )
+    return factors if (dense(factors) - change).square().mean().sqrt() <= 4 * noise else change
 
 
 def in_one_form(changes: Changes) -> tuple[Parameterisation, Changes]:
     """A rung has one structure and one rank: factors are padded, or else multiplied out."""
     roles = tuple(role for role in ROLES if any(role in site.roles for site in changes))
-    matrices = [change for site, change in changes.items() if len(site.shape) == 2]
-    ranks = [len(change.down) for change in matrices if isinstance(change, LowRank)]
-    if not ranks or len(ranks) < len(matrices) or max(ranks) > _MAX_RANK:
+    factors = {site: change for site, change in changes.items() if isinstance(change, LowRank)}
+    rank = max((len(change.down) for change in factors.values()), default=0)
+    if not 0 < rank <= _MAX_RANK or any(len(x.shape) == 2 for x in changes.keys() - factors):
         form = Parameterisation(rank=1, roles=roles, dimension=0)
         return form, {site: dense(changes[site]) for site in changes}
-    padded = dict(changes)
-    for site, change in changes.items():
-        if isinstance(change, LowRank):
-            up, down = _balanced(change)
-            spare = max(ranks) - len(down)
-            padded[site] = LowRank(
-                functional.pad(up, (0, spare)), functional.pad(down, (0, 0, 0, spare))
-            )
-    return Parameterisation(structure="factors", rank=max(ranks), roles=roles, dimension=0), padded
+    for site, (up, down) in factors.items():
+        spare = rank - len(down)
+        factors[site] = LowRank(pad(up, (0, spare)), pad(down, (0, 0, 0, spare)))
+    form = Parameterisation(structure="factors", rank=rank, roles=roles, dimension=0)
+    return form, {**changes, **factors}

@@ -55,7 +55,7 @@ def write_folder(rung: Network, end_of_text: int, folder: Path) -> None:
     from transformers import AutoModelForCausalLM
 
     backbone = rung.backbone
-    weights = {site.name: rung.adapted.weight(site).detach() for site in backbone.sites}
+    weights = {site.name: rung.weight(site).detach() for site in backbone.sites}
     # A head with a change of its own no longer equals the embedding, and is saved apart from it.
     tied = backbone.tied_to is not None and torch.equal(
         weights[backbone.head.name], weights[backbone.tied_to.name]
@@ -65,7 +65,7 @@ def write_folder(rung: Network, end_of_text: int, folder: Path) -> None:
         weights = {**backbone.model.state_dict(), **weights}
     else:
         config, weights = _as_gpt2(rung, weights)
-    config.tie_word_embeddings = tied
+    config.tie_word_embeddings, config.name_or_path = tied, ""
     if rung.spec.start in ("scratch", "checkpoint"):
         config.bos_token_id = config.eos_token_id = end_of_text
     with quiet_transformers():

@@ -9,18 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boundlm.codec.tensors import (
-    LARGEST_INTEGER,
-    STEP_CODE_BITS,
-    Quantised,
-    step_code,
-    step_of,
-)
+from boundlm.codec.message import Section
+from boundlm.codec.tensors import LARGEST_INTEGER, STEP_CODE_BITS, Quantised, step_code, step_of
+from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.interop.sensitivity import sensitivities
+from boundlm.predictors.network.backbone import Changes, tensors_of
+from boundlm.predictors.network.layout import Layout
+from boundlm.predictors.network.section import encode_network
+from boundlm.predictors.network.specs import NetworkSpec
+from boundlm.predictors.pretrained.backbone import Pretrained
+from boundlm.support.progress import progress_bar
 
 # Smaller tensors go through the adaptive coder, and are small enough to be counted exactly.
 _SAMPLE = 1 << 18
 _LANE_OVERHEAD = 1.0015
-_VECTOR_OCTAVES = 2
+_VECTOR_OCTAVES, _TOLERANCE = 2, 0.01
 _OCTAVES_FINER, _OCTAVES_COARSER = 8, 4
 
 
@@ -41,7 +44,7 @@ def _adaptive_bits(integers: np.ndarray) -> float:
 
 
 @dataclass(eq=False)
-class Numbers:
+class UnroundedTensor:
     """One tensor of the message, before rounding."""
 
     values: Tensor
@@ -86,7 +89,7 @@ class Numbers:
         return Quantised(integers.flatten().numpy(), code)
 
 
-def _relative_octaves(tensors: Sequence[Numbers]) -> np.ndarray:
+def _relative_octaves(tensors: Sequence[UnroundedTensor]) -> np.ndarray:
     """log2 of each step over its tensor's spread, up to one shift for all.
 
     For a given length, the loss is least when every number's rounding costs the same: when the
@@ -99,7 +102,7 @@ def _relative_octaves(tensors: Sequence[Numbers]) -> np.ndarray:
     return np.clip(octaves, -_OCTAVES_FINER, coarsest)
 
 
-def choose_step_codes(tensors: Sequence[Numbers], size_bits: float) -> list[int]:
+def _step_codes(tensors: Sequence[UnroundedTensor], size_bits: float) -> list[int]:
     """The steps at which the coded tensors come closest to `size_bits`."""
     octaves = _relative_octaves(tensors)
 
@@ -107,10 +110,38 @@ def choose_step_codes(tensors: Sequence[Numbers], size_bits: float) -> list[int]
         return [tensor.code(own + shift) for tensor, own in zip(tensors, octaves, strict=True)]
 
     def excess(shift: float) -> float:
-        return sum(map(Numbers.size_bits, tensors, codes(shift))) - size_bits
+        return sum(map(UnroundedTensor.size_bits, tensors, codes(shift))) - size_bits
 
     fine, coarse = -24.0, 24.0
     for _ in range(20):
         middle = (fine + coarse) / 2
         fine, coarse = (middle, coarse) if excess(middle) > 0 else (fine, middle)
     return codes(min(fine, coarse, key=lambda shift: abs(excess(shift))))
+
+
+def coded_section(
+    spec: NetworkSpec, model: Pretrained, changes: Changes, tokenizer: Tokenizer, size_bits: float
+) -> Section:
+    """`size_bits` is the length to aim at."""
+    with progress_bar("Weighing the tensors", None):
+        weighed = sensitivities(model, changes, tokenizer.size, tokenizer.end_of_text)
+        numbers: list[UnroundedTensor] = []
+        for site in filter(changes.__contains__, model.sites):
+            for values, sensitivity in zip(tensors_of(changes[site]), weighed[site], strict=True):
+                numbers.append(UnroundedTensor(values, sensitivity, len(site.shape) == 1))
+    layout = Layout(model, spec.parameterisation, spec.seed)
+
+    def coded(aim_bits: float) -> Section:
+        rounded = map(UnroundedTensor.rounded, numbers, _step_codes(numbers, aim_bits))
+        tensors = [
+            next(rounded) if site in changes else Quantised.zeros(size)
+            for site, size in zip(layout.owners, layout.sizes, strict=True)
+        ]
+        return encode_network(spec, tensors)
+
+    with progress_bar("Coding", None):
+        aim_bits = size_bits - encode_network(spec).size_bits
+        section = coded(aim_bits)
+        # The estimate of a length is rough only for small tensors, which are quick to code again.
+        miss_bits = section.size_bits - size_bits
+        return coded(aim_bits - miss_bits) if abs(miss_bits) > _TOLERANCE * size_bits else section

@@ -1,42 +1,25 @@
-"""How large a corpus must be to pay for a model file, by a certificate's own arithmetic.
-
-These are forecasts, and prove nothing. They suppose that every unit is scored.
-"""
+"""How large a corpus must be to pay for a model file: a forecast, with every unit scored."""
 
 import math
-from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from boundlm.bounds.betting import Floats
-from boundlm.bounds.rounding import round_up
+from boundlm.bounds.gaffke import draws_needed
 from boundlm.codec.container import ModelFile
-from boundlm.core.certificate.question import Unit
-from boundlm.core.claims.inequalities import Betting
-from boundlm.core.claims.lines import Asked, text_lines
-from boundlm.core.claims.sample import Sample
-from boundlm.core.claims.scores import Census
-from boundlm.core.claims.units import UNITS
 from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
 from boundlm.corpus.store import Corpus
 from boundlm.predictors.loading import Decoded
-from boundlm.predictors.mixture import TokenScores
 from boundlm.predictors.predictor import Text
-from boundlm.predictors.scoring import with_losses
 from boundlm.support.records import Record
 
 DOCUMENT_TOKENS = 500
 """The length of a document, where there is no corpus to measure."""
-_LOSS_SHARES = (0, 1 / 4, 1 / 2)
-_BASE_LOSS_SHARE = 1 / 2
-_IMPROVEMENTS = (1.0, 0.5, 0.1)
-_SAMPLE_TOKENS, _LONGEST_SAMPLED = 1 << 13, 1 << 12
-_DELTA = 0.05
-_MOST_UNITS = 1 << 50
+_SAMPLE_TOKENS, _LONGEST_SAMPLED, _DELTA = 1 << 13, 1 << 12, 0.05
 
 
-class Need(Record):
+class SampleSize(Record):
     """The corpus that a non-vacuous bound takes, or for a fine-tune a certified improvement."""
 
     basis: Literal["assumed", "measured"]
@@ -51,63 +34,41 @@ class Need(Record):
     """For `--unit document`."""
 
 
-@dataclass(frozen=True)
-class _Forecast:
-    file: ModelFile
-    log2_probs: Floats  # [tokens, rungs + 1]
-    lengths: Ints
+def _forecast(file: ModelFile, losses: Floats, lengths: Ints, is_measured: bool) -> SampleSize:
+    """`losses` are [tokens, 2]: the rung under the top, and the top."""
+    odds_bits, leads = math.log2(file.weights[-1] / file.weights[-2]), losses[:, 0] - losses[:, 1]
 
-    def _least_units(self, unit: Unit) -> int | None:
-        batch = Batch(np.zeros(self.lengths.sum(), np.int64), self.lengths, 0)
-        charges = replace(self.file.charges, base_rung=1 if self.file.given.base else None)
-        tokens = TokenScores(self.log2_probs, self.log2_probs)
-        scores = with_losses(charges, batch, tokens, UNITS[unit])
-        lines = text_lines(Asked(UNITS[unit], Betting(), _DELTA), charges)
-        loss = lines.over_base or lines.plain["bits_per_token"]
-
-        def pays(units: int) -> bool:
-            counts = np.diff(np.linspace(0, units, len(self.lengths) + 1).round())
-            sample = Sample(scores, Census(self.lengths, counts), UNITS[unit], units)
-            return round_up(loss.decompose(sample).bound) < loss.guess
-
-        if not pays(_MOST_UNITS):
-            return None
-        few, enough = 1, _MOST_UNITS
-        while enough > few * 1.001 + 1:
-            middle = max(few + 1, math.isqrt(few * enough))
-            few, enough = (few, middle) if pays(middle) else (middle, enough)
-        return enough
-
-    def need(self, basis: Literal["assumed", "measured"]) -> Need:
-        losses = 0.0 - self.log2_probs.mean(axis=0)
-        return Need(
-            basis=basis,
-            loss=losses[-1],
-            improvement=None if self.file.given.base is None else losses[-2] - losses[-1],
-            tokens=self._least_units("token"),
-            documents=self._least_units("document"),
+    def units(lengths: Ints) -> int | None:
+        # The mixture's gain over its lower rung, which must repay that rung's entry fee.
+        gains = np.logaddexp2(0, odds_bits + np.add.reduceat(leads, lengths.cumsum() - lengths))
+        gains, fee = gains / lengths, np.mean(np.logaddexp2(0, odds_bits) / lengths)
+        return draws_needed(
+            gains.mean(), min(gains.std(), gains.mean()), 0, fee, _DELTA, file.size_bits
         )
 
+    return SampleSize(
+        basis="measured" if is_measured else "assumed",
+        loss=losses[:, 1].mean(),
+        improvement=leads.mean() if file.given.base else None,
+        tokens=units(np.ones(len(losses), np.int64)),
+        documents=units(lengths),
+    )
 
-def assumed_needs(file: ModelFile) -> list[Need]:
+
+def assumed_sizes(file: ModelFile) -> list[SampleSize]:
     """For a few losses. A checkpoint's first is zero, which no model can beat."""
-    guess = math.log2(file.given.vocabulary)
-    cases = [[guess, share * guess] for share in _LOSS_SHARES]
-    if file.given.base is not None:
-        base = _BASE_LOSS_SHARE * guess
-        cases = [[guess, base, base - gain] for gain in _IMPROVEMENTS if gain < base]
-    lengths = np.array([DOCUMENT_TOKENS])
-    return [
-        _Forecast(file, -np.tile(losses, (DOCUMENT_TOKENS, 1)), lengths).need("assumed")
-        for losses in cases
-    ]
+    guess, lengths = math.log2(file.given.vocabulary), np.array([DOCUMENT_TOKENS])
+    cases = [(guess, share * guess) for share in (0, 1 / 4, 1 / 2)]
+    if file.given.base:
+        cases = [(guess / 2, guess / 2 - gain) for gain in (1, 0.5, 0.1) if gain < guess / 2]
+    return [_forecast(file, np.tile(x, (DOCUMENT_TOKENS, 1)), lengths, False) for x in cases]
 
 
-def measured_need(model: Decoded, corpus: Corpus) -> Need:
+def measured_size(model: Decoded, corpus: Corpus) -> SampleSize:
     """From a few documents, drawn apart from those that a certificate will draw."""
     order = np.random.default_rng(0).choice(len(corpus), min(len(corpus), 1024), replace=False)
     part = next(chunks(lengths_of(corpus, order).clip(max=_LONGEST_SAMPLED), _SAMPLE_TOKENS))
     documents = [corpus.document(index)[:-1][:_LONGEST_SAMPLED] for index in order[part]]
     batch = Batch.of(documents, corpus.info.end_of_text)
     log2_probs = model.mixture.score(Text(batch), ranked=False).log2_probs
-    return _Forecast(model.file, log2_probs, batch.lengths).need("measured")
+    return _forecast(model.file, 0.0 - log2_probs[:, -2:], batch.lengths, True)

@@ -14,8 +14,8 @@ from boundlm.corpus.reading import Reading, Source
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest.prepare import open_corpus
 from boundlm.predictors.builder import given_by
-from boundlm.predictors.devices import TorchProcesses, pick_device
 from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.predictors.threads import join_processes
 from boundlm.report.figures import confidence
 from boundlm.report.templating import render
 from boundlm.report.wording import warnings_of
@@ -110,7 +110,7 @@ def study(
         raise InputError(f"There is no study {name!r}. Use one of {', '.join(STUDIES)}.")
     changes = [x.model_dump(mode="json", exclude_unset=True) for x in (training, claim, held_out)]
     settings = load_grid(name, preset, grid, changes[0] | changes[1] | changes[2])
-    processes, out = TorchProcesses(pick_device(execution.device)), Path(out)
+    processes, out = join_processes(execution.device), Path(out)
     with output_folder(
         out,
         _FILES,

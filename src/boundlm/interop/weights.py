@@ -1,0 +1,109 @@
+"""A model file's top network as peft or transformers files, and the check that files are those."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from boundlm.codec.container import ModelFile
+from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.interop.adapter_writing import low_rank_layers, write_adapter
+from boundlm.interop.card import CARDS, TAG
+from boundlm.interop.folder_writing import write_folder
+from boundlm.legacy.model_files import read_rungs
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.cache.section import CodedMemory
+from boundlm.predictors.network.model import Network
+from boundlm.predictors.network.section import CodedNetwork
+from boundlm.predictors.pretrained.adapter_keys import read_tensors
+from boundlm.predictors.pretrained.files import ADAPTER_CONFIG, read_json
+from boundlm.support.errors import VerificationError
+from boundlm.support.local_copies import is_local
+
+WEIGHTS = ("adapter_model*", "model*.safetensors*", "pytorch_model*")
+
+
+def has_weights(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in WEIGHTS)
+
+
+def top_network(file: ModelFile) -> CodedNetwork | str:
+    """The highest rung but for its memory, or why transformers cannot run that."""
+    rungs = [x for x in read_rungs(file).rungs if not isinstance(x, CodedMemory) or x.zipf]
+    if file.given.labels:
+        return "is a classifier, which only boundlm.load(...).predict runs"
+    if not rungs or not isinstance(top := rungs[-1], CodedNetwork):
+        return "ends in a table of n-grams or frequencies, not a network"
+    if top.spec.on_table:
+        return "has a network that only corrects a table's logits"
+    if top.spec.architecture is not None and top.spec.architecture.style != "gpt2":
+        return f"has a {top.spec.architecture.style} network, which transformers lacks"
+    return top
+
+
+def write_weights(top: CodedNetwork, builder: Builder, folder: Path) -> Network:
+    rung, given = top.build(builder, ()), builder.given
+    assert isinstance(rung, Network)
+    if rung.spec.start != "base" or not low_rank_layers(rung):
+        write_folder(rung, builder.tokenizer.end_of_text, folder)
+    elif is_local(base := str(given.base)):
+        name = "local:" + Path(base.removeprefix("local:")).name  # Formats 1 and 2 held the path.
+        write_adapter(rung, name, given.base_sha256, folder)
+    else:
+        write_adapter(rung, base, given.base_revision, folder)
+    builder.tokenizer.save(folder)
+    return rung
+
+
+def _settings(folder: Path) -> dict[str, Any]:
+    from transformers import AutoConfig
+
+    if (folder / ADAPTER_CONFIG).exists():
+        values = read_json(folder / ADAPTER_CONFIG)
+        is_public = not is_local(str(values.get("base_model_name_or_path")))
+        ignored = [] if is_public else ["base_model_name_or_path", "revision"]
+    else:
+        values = AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
+        ignored = ["_name_or_path", "transformers_version"]
+    return values | dict.fromkeys(ignored) | {"tokenizer": load_tokenizer(str(folder)).sha256}
+
+
+def _are_alike(folder: Path, rebuilt: Path) -> bool:
+    names = [
+        sorted(path.name for x in WEIGHTS for path in each.glob(x)) for each in (folder, rebuilt)
+    ]
+    if names[0] != names[1] or _settings(folder) != _settings(rebuilt):
+        return False
+    for name in names[1]:
+        if name.endswith(".json"):  # The index of shards says which files are loaded.
+            if read_json(folder / name)["weight_map"] != read_json(rebuilt / name)["weight_map"]:
+                return False
+            continue
+        found, right = read_tensors(folder / name), read_tensors(rebuilt / name)
+        # Another processor rounds a product differently.
+        if found.keys() != right.keys() or not all(
+            found[key].shape == x.shape and (found[key] - x).abs().max() <= 1e-5 * x.abs().max()
+            for key, x in right.items()
+        ):
+            return False
+    return True
+
+
+def check_weights(folder: Path, file: ModelFile, builder: Builder) -> list[str]:
+    """For `verify`: weights beside a card must be the model file's. Returns what is unchecked."""
+    if not has_weights(folder):
+        return []
+    if not isinstance(top := top_network(file), str):
+        with tempfile.TemporaryDirectory() as rebuilt, torch.no_grad():
+            write_weights(top, builder, Path(rebuilt))
+            with suppress(OSError, ValueError, KeyError):  # Junk, which the libraries refuse.
+                if _are_alike(folder, Path(rebuilt)):
+                    return []
+    if any((folder / x).is_file() and TAG.encode() in (folder / x).read_bytes() for x in CARDS):
+        raise VerificationError(
+            f"The weights in {folder}, their settings or their tokenizer are not those of its "
+            "model.blm, so the card's claim is not about them."
+        )
+    return ["The weights in this folder: the claim is about model.blm, which gives others."]
