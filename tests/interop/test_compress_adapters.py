@@ -1,6 +1,5 @@
 """A peft adapter, compressed, is the model that peft computes."""
 
-import json
 
 import pytest
 import torch
@@ -32,6 +31,8 @@ CASES = {
     "tied embedding": ("gpt2", ["wte"], {}, "factors"),
     "both tied ends": ("qwen2", ["embed_tokens", "lm_head"], {}, "factors"),
     "tied factors": ("qwen2", ["embed_tokens"], TIED, "factors"),
+    "dora": ("llama", ["q_proj"], {"use_dora": True}, "dense"),
+    "pissa": ("llama", ["q_proj"], {"init_lora_weights": "pissa"}, "factors"),
     "saved norm": ("llama", ["q_proj"], {"modules_to_save": ["norm"]}, "factors"),
     "saved matrix": ("gpt2", ["c_attn"], {"modules_to_save": ["c_fc"]}, "dense"),
     "saved embedding": ("qwen2", ["q_proj"], {"modules_to_save": ["embed_tokens"]}, "dense"),
@@ -74,28 +75,12 @@ def test_lopsided_factors_lose_nothing(base, tmp_path, disagreement):
     assert disagreement(out, tiny_model("llama")) > 20 * disagreement(out, model)
 
 
-@pytest.mark.parametrize(
-    ("settings", "cause"),
-    [
-        ({"use_dora": True}, "use_dora"),
-        ({"init_lora_weights": "pissa"}, "alters its base"),
-        ({"peft_type": "IA3"}, "not LoRA"),
-    ],
-)
-def test_what_is_not_plain_lora_is_refused(settings, cause, base, tmp_path):
-    save_adapter(tmp_path, "llama", ["q_proj"])
-    path = tmp_path / "adapter_config.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), **settings}))
-    with pytest.raises(InputError, match=f"{cause}.*merge_and_unload"):
-        boundlm.compress(tmp_path, tmp_path / "model.blm", base=base("llama"))
-
-
 def test_an_adapter_needs_its_own_base_and_safetensors(base, tmp_path):
     save_adapter(tmp_path, "llama", ["q_proj"])
     out = tmp_path / "model.blm"
-    with pytest.raises(InputError, match="Name its base"):
+    with pytest.raises(InputError, match="is an adapter.*--base"):
         boundlm.compress(tmp_path, out)
-    with pytest.raises(InputError, match="does not fit the base"):
+    with pytest.raises(InputError, match="peft cannot load"):
         boundlm.compress(tmp_path, out, base=base("gpt2"))
     (tmp_path / "adapter_model.safetensors").rename(tmp_path / "adapter_model.bin")
     with pytest.raises(InputError, match="pickled"):

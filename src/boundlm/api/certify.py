@@ -12,7 +12,6 @@ from boundlm.core.certificate.issuing import issue
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import CERTIFICATE, Certificate, Holdout
 from boundlm.core.certificate.sharing import SharedWork, pack
-from boundlm.core.certificate.verification import subject_of
 from boundlm.core.gate import gated
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import Corpus
@@ -22,6 +21,7 @@ from boundlm.ingest.sources import Paths
 from boundlm.interop.provenance import refuse_trained_on
 from boundlm.legacy.model_files import decode_model, read_model
 from boundlm.predictors.builder import Builder
+from boundlm.predictors.subject import subject_of
 from boundlm.predictors.threads import join_processes
 from boundlm.report import next_steps
 from boundlm.report.page import render_page

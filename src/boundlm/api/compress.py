@@ -11,6 +11,7 @@ from boundlm.codec.weights import REST
 from boundlm.core.certificate.record import CorpusSummary
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
+from boundlm.engines.transformers.library import guarded
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.interop.compressed import Compressed
 from boundlm.interop.differences import fine_tune, in_one_form, whole_checkpoint
@@ -80,7 +81,8 @@ def _tuned(name: str, base: ModelFiles) -> tuple[Pretrained, int]:
     settings = read_json(first.with_name(ADAPTER_CONFIG))
     if (weights := fetch(name, ADAPTER_WEIGHTS)) is None:
         raise only_pickled(name)
-    merged = merge_adapter(name, adapter_config(name, settings), weights, load_pretrained(base))
+    with guarded(f"peft cannot load {name}"):
+        merged = merge_adapter(name, adapter_config(name, settings), weights, load_pretrained(base))
     # A tied head, and a start such as PiSSA's that alters the base, take two products.
     return merged, 2 * max([settings.get("r") or 0, *(settings.get("rank_pattern") or {}).values()])
 

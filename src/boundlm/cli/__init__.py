@@ -1,5 +1,6 @@
 """The command line: exit codes and error messages. The commands are in `commands.py`."""
 
+import errno
 import os
 import sys
 import traceback
@@ -33,6 +34,8 @@ def exit_code(arguments: Sequence[str]) -> int:
         return _fail(2, f"Error: {error} See --help.")
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            place = f"The disk that holds {error.filename or 'the output, or TMPDIR,'} is full. "
         advice = "Finished files are intact; once that is mended, --resume continues a run."
         return _fail(2, f"Error: {place}{error.strerror or error}. {advice}")
     except KeyboardInterrupt:
@@ -56,7 +59,8 @@ def main() -> None:
         code = exit_code(sys.argv[1:])
     except Exception:  # Python's own exit code, 1, would say that a certificate is false.
         code = _fail(70, f"{traceback.format_exc()}This is a fault in boundlm. Please report it.")
-    if devices := sys.modules.get("boundlm.predictors.devices"):
+    # After an error the others may be waiting for this process: torchrun ends them when it exits.
+    if code == 0 and (devices := sys.modules.get("boundlm.predictors.devices")):
         devices.leave_processes()
     # Python exits with 120 if it cannot flush these.
     for descriptor, stream in streams.items():

@@ -59,14 +59,15 @@ def model_card(
     }
     fields = [f"{key}: {json.dumps(value)}" for key, value in front_matter.items() if value]
     claim, *findings = _of_the_top_rung(certificate) if library else [told.claim, *told.findings]
-    pinned = f"The model's SHA-256 is {certificate.model.sha256}, and the corpus's, over its tokens, {certificate.corpus.sha256}."
+    pinned = [f"The model's SHA-256 is {certificate.model.sha256}."]
+    pinned += [f"The corpus's, over its tokens, is {certificate.corpus.sha256}."]
     parts = [
         "\n".join(["---", *fields, "---"]),
         "# A model with a certificate",
         f"**{_escaped(claim)}**",
         *map(_escaped, [*findings, *told.warnings]),
         "## What the claim is about",
-        _bullets([*notes, pinned]),
+        _bullets([*notes, *pinned]),
         "## Conditions",
         _bullets(told.assumptions),
         "## Check it",
