@@ -69,7 +69,7 @@ def test_work_that_was_saved_cut_short_is_redone_or_named(tmp_path, monkeypatch)
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(running.OutputFolder, "publish", interrupt)
             boundlm.run(TEXTS, tmp_path / name, **TABLES)
-    assert cut(list(tmp_path.glob("chunk/unfinished/*/**/*.npz")))
+    assert cut(list(tmp_path.glob("chunk/unfinished/*/*/*")))
     assert cut(list(tmp_path.glob("checkpoint/unfinished/*.npz")))
     with pytest.raises(boundlm.InputError, match=r"damaged.*--force"):
         boundlm.run(TEXTS, tmp_path / "checkpoint", resume=True, **TABLES)

@@ -78,7 +78,7 @@ def test_lopsided_factors_lose_nothing(base, tmp_path, disagreement):
 def test_an_adapter_needs_its_own_base_and_safetensors(base, tmp_path):
     save_adapter(tmp_path, "llama", ["q_proj"])
     out = tmp_path / "model.blm"
-    with pytest.raises(InputError, match="is an adapter.*--base"):
+    with pytest.raises(InputError, match=r"is an adapter.*--base"):
         boundlm.compress(tmp_path, out)
     with pytest.raises(InputError, match="peft cannot load"):
         boundlm.compress(tmp_path, out, base=base("gpt2"))

@@ -33,7 +33,7 @@ _KEYS = {
     "study.json": {"format", "study", "question", "rows"},
 }
 _MEMBERS = {"scores.npz": {"documents.npy", "lengths.npy"}, "checkpoint.npz": {"notes.npy"}}
-_CHUNK = re.compile(r"[0-9a-f]{16}/.*\.(npz|tmp)|\..*\.[0-9a-f]{8}\.tmp")
+_CHUNK = re.compile(r"([0-9a-f]{16,}/)*([0-9a-f]{24}|(?<=/)\d+\.npz|\.[^/]*\.[0-9a-f]{8}\.tmp)")
 
 
 def file_sha256(path: Path) -> str:
