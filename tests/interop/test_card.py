@@ -40,9 +40,9 @@ def words_of(markdown):
     return " ".join(span.content for span in spans), {span.type for span in spans}
 
 
-def test_an_export_states_its_claim_and_verifies(runs, tmp_path):
+def test_an_export_states_its_conditions_and_no_figure_of_the_mixture(runs, tmp_path):
     result = boundlm.export(runs / "tuned", tmp_path)
-    told = Explanation(boundlm.verify(tmp_path, DOCUMENTS))
+    told = Explanation(boundlm.Certificate.read(tmp_path / "certificate.json"))
     card = (tmp_path / "README.md").read_text()
     assert (result.format, result.card) == ("peft", str(tmp_path / "README.md"))
     for sentence in (*told.assumptions, *told.warnings, "for the mixture"):

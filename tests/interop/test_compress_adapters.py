@@ -1,6 +1,5 @@
 """A peft adapter, compressed, is the model that peft computes."""
 
-
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model

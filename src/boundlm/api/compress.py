@@ -81,8 +81,14 @@ def _tuned(name: str, base: ModelFiles) -> tuple[Pretrained, int]:
     settings = read_json(first.with_name(ADAPTER_CONFIG))
     if (weights := fetch(name, ADAPTER_WEIGHTS)) is None:
         raise only_pickled(name)
+    model = load_pretrained(base)
+    # An adapter that was trained without the head anchors its patterns one level lower.
+    start = rf"^(?:{model.model.base_model_prefix}\.)?"
+    for key in ("alpha_pattern", "rank_pattern"):
+        if patterns := settings.get(key):
+            settings[key] = {start + x[1:] if x[:1] == "^" else x: patterns[x] for x in patterns}
     with guarded(f"peft cannot load {name}"):
-        merged = merge_adapter(name, adapter_config(name, settings), weights, load_pretrained(base))
+        merged = merge_adapter(name, adapter_config(name, settings), weights, model)
     # A tied head, and a start such as PiSSA's that alters the base, take two products.
     return merged, 2 * max([settings.get("r") or 0, *(settings.get("rank_pattern") or {}).values()])
 
