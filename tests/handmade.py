@@ -32,9 +32,10 @@ from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import ROLES, Architecture, NetworkSpec, Parameterisation
 from boundlm.predictors.network.transformer import scratch_sites
 from boundlm.predictors.ngram.context_tree import tree_of
-from boundlm.predictors.ngram.section import Heading, encode_table, table_under
+from boundlm.predictors.ngram.section import Heading, table_under
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import Text
+from boundlm.training.ngram.tables import encode_table
 
 CPU = torch.device("cpu")
 WORDS = ("the", "cat", "sat", "on", "a", "mat", "that", "rat")

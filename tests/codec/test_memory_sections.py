@@ -9,12 +9,13 @@ from boundlm.codec.message import Given, Section
 from boundlm.corpus.batches import Batch
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
-from boundlm.predictors.cache.section import code_changes, encode_memory
+from boundlm.predictors.cache.section import code_changes
 from boundlm.predictors.cache.zipf import Zipf
 from boundlm.predictors.loading import text_rungs
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.predictor import Text
 from boundlm.support.errors import InputError
+from boundlm.training.cache.fit import encode_memory
 
 BLANK = Memory.blank(257)
 

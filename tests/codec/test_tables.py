@@ -16,23 +16,20 @@ from boundlm.corpus.batches import Batch
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory
-from boundlm.predictors.cache.section import encode_memory
 from boundlm.predictors.cache.zipf import Zipf
 from boundlm.predictors.loading import read_sections, text_rungs
 from boundlm.predictors.ngram import table_code
 from boundlm.predictors.ngram.alphabet import alphabet_of
 from boundlm.predictors.ngram.experts import Router
-from boundlm.predictors.ngram.section import (
-    Heading,
-    encode_expert_rung,
-    encode_router,
-    encode_table,
-    table_under,
-)
+from boundlm.predictors.ngram.section import Heading, table_under
 from boundlm.predictors.ngram.table import NgramTable
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import RANK_CAP, Text
+from boundlm.training.cache.fit import encode_memory
 from boundlm.training.network.table_logits import SparseLogits, TableLogits
+from boundlm.training.ngram.expert_ladders import encode_expert_rung
+from boundlm.training.ngram.experts import encode_router
+from boundlm.training.ngram.tables import encode_table
 
 BUILDER, BLANK, STYLE = Builder(Given(), CPU), Memory.blank(257), Style(1, 7, 1, True)
 ALPHABET = table_under(BUILDER, ()).alphabet

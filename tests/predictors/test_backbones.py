@@ -7,12 +7,12 @@ import torch
 from tiny_bases import PLAIN_FAMILIES, RESCALING_FAMILIES, VOCABULARY, tiny_base, tiny_model
 
 import boundlm
-from boundlm.predictors.network.backbone import Adapted
 from boundlm.predictors.network.layout import Layout
 from boundlm.predictors.network.specs import ROLES, Parameterisation
 from boundlm.predictors.pretrained.backbone import Pretrained, load_pretrained
 from boundlm.predictors.pretrained.families import ENFORCED
 from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.training.network.adapted import Adapted
 
 FAMILIES = PLAIN_FAMILIES + RESCALING_FAMILIES
 IDS = torch.arange(24).view(2, 12)

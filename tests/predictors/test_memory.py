@@ -12,8 +12,8 @@ from handmade import random_phrases, rungs_of, table_of, table_sections
 
 from boundlm.corpus.batches import Batch
 from boundlm.predictors import threads
-from boundlm.predictors.cache import candidates as rivals
-from boundlm.predictors.cache import counts as recall
+from boundlm.predictors.cache import candidates as candidates
+from boundlm.predictors.cache import counts as counts
 from boundlm.predictors.cache.interpolation import COLUMNS, Memory
 from boundlm.predictors.cache.model import WithMemory
 from boundlm.predictors.cache.zipf import Zipf, bands_of
@@ -157,17 +157,17 @@ def test_any_numbers_keep_the_promises(base, spread):
 
 
 def test_the_largest_numbers_do_not_overflow_on_a_long_run():
-    rows = np.zeros((recall.orders_for(3) + 1, len(COLUMNS)), int)
+    rows = np.zeros((counts.orders_for(3) + 1, len(COLUMNS)), int)
     rows[:, :3] = 1 << 24, 1 << 24, -(1 << 24)
     model = WithMemory(Zipf(3), Memory(3, (*rows.ravel().tolist(), *Memory.blank(3).gating)))
-    log_probs, _ = model.score(Text(Batch.of([np.zeros(recall.HORIZON - 1, int)], 2)), False)
+    log_probs, _ = model.score(Text(Batch.of([np.zeros(counts.HORIZON - 1, int)], 2)), False)
     assert np.isfinite(log_probs).all()
     assert log_probs.max() <= 1e-12
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_ranks_are_those_of_the_probabilities(is_sparse, monkeypatch):
-    monkeypatch.setattr(rivals, "_RIVALS_AT_ONCE", 999)
+    monkeypatch.setattr(candidates, "_RIVALS_AT_ONCE", 999)
     size = 200
     model = WithMemory(Bigrams.random(size, is_sparse), random_memory(size, 16))
     text = Text(Batch.of([np.array(repetitive(size, 700, seed)) for seed in (0, 1)], size - 1))
@@ -201,8 +201,8 @@ def test_threads_passages_and_given_tokens_change_no_bit(monkeypatch):
     document = np.array(repetitive(size, 2999))
     passages = np.split(np.append(document, size - 1), 6)
     alone = [model.score(Text(Batch(ids, np.array([500]), size - 1)), True) for ids in passages]
-    monkeypatch.setattr(recall, "HORIZON", 500)
-    monkeypatch.setattr(recall, "_KEPT_TOKENS", 0)
+    monkeypatch.setattr(counts, "HORIZON", 500)
+    monkeypatch.setattr(counts, "_KEPT_TOKENS", 0)
     np.testing.assert_array_equal(
         model.score(Text(Batch.of([document], size - 1)), True), np.hstack(alone)
     )

@@ -5,12 +5,13 @@ import pytest
 import torch
 from handmade import CPU, integers
 
-from boundlm.predictors.network.backbone import Adapted, dense
+from boundlm.predictors.network.backbone import dense
 from boundlm.predictors.network.layout import Layout
 from boundlm.predictors.network.projection import Projection
 from boundlm.predictors.network.specs import ROLES, Architecture, Parameterisation
 from boundlm.predictors.network.structures import STRUCTURES
 from boundlm.predictors.network.transformer import Transformer
+from boundlm.training.network.adapted import Adapted
 
 
 def matrix_of(size, dimension):

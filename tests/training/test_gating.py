@@ -7,12 +7,11 @@ import boundlm
 from boundlm.corpus.batches import Batch
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory
-from boundlm.predictors.cache.section import encode_memory
 from boundlm.predictors.cache.zipf import Zipf
 from boundlm.predictors.predictor import Text
-from boundlm.training.cache.fit import fit_memory
+from boundlm.training.cache.fit import encode_memory, fit_memory
 from boundlm.training.cache.gate_fit import train_gate
-from boundlm.training.cache.sample import Sample
+from boundlm.training.cache.sample import CacheSample
 
 BASE = Zipf(257)
 
@@ -30,7 +29,7 @@ def test_a_gate_pays_on_fresh_documents_and_shrinks_with_its_price():
     text, fresh = (Text(Batch.of(documents(300, seed), 256)) for seed in (0, 1))
     weights = np.full(len(text.batch.tokens), 1 / len(text.batch.tokens))
     linear = fit_memory(BASE, text, weights, 1e-3, Memory.blank(257))
-    task = Sample.draw(BASE, text, weights, 257, 10**6), linear
+    task = CacheSample.draw(BASE, text, weights, 257, 10**6), linear
 
     def trained(price):
         return Memory(257, linear.linear + train_gate([task], price, np.arange(300) / 300, seed=0))

@@ -9,7 +9,7 @@ from boundlm.predictors.cache.model import WithMemory
 from boundlm.predictors.cache.zipf import Zipf
 from boundlm.predictors.predictor import Text
 from boundlm.training.cache.fit import fit_memory
-from boundlm.training.cache.sample import Sample
+from boundlm.training.cache.sample import CacheSample
 
 SIZE = 600
 BLANK, BASE = Memory.blank(SIZE), Zipf(SIZE)
@@ -32,7 +32,7 @@ def loss_of(memory, text):
 
 def test_slopes_are_those_of_the_loss():
     text, random = topical(0, documents=4), np.random.default_rng(0)
-    sample = Sample.draw(BASE, text, np.ones(len(text.batch.tokens)), SIZE, 10**6)
+    sample = CacheSample.draw(BASE, text, np.ones(len(text.batch.tokens)), SIZE, 10**6)
     assert sample.loss(np.array(BLANK.linear, float)) == pytest.approx(loss_of(BLANK, text))
     linear = random.normal(0, 8, len(BLANK.linear))
     linear[1 :: len(COLUMNS)] = 20

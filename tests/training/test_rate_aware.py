@@ -16,7 +16,7 @@ from boundlm.training.network import loop
 from boundlm.training.network.cross_entropy import head_loss
 from boundlm.training.network.quantisers import RateAware
 from boundlm.training.network.sizing import multiplications, size_network
-from boundlm.training.recipe import Training
+from boundlm.training.recipe import TrainingSettings
 
 CPU = torch.device("cpu")
 TEXTS, _ = markov(3000, seed=0)
@@ -57,7 +57,7 @@ def test_every_parameterisation_learns_and_all_of_it_is_in_the_message(tmp_path,
 @pytest.mark.parametrize("spread", [0.15, 0.5, 3])
 @pytest.mark.parametrize("sizes", [[2000], [32, 1024, 4096, 8224], [300_000]])
 def test_the_estimated_rate_is_within_three_percent_of_the_bytes(sizes, spread):
-    numbers = RateAware(sizes, [0.1] * len(sizes), Training(), CPU)
+    numbers = RateAware(sizes, [0.1] * len(sizes), TrainingSettings(), CPU)
     drawn = np.random.default_rng(0).laplace(0, spread, sum(sizes))
     numbers.latent.data = torch.from_numpy(drawn).float()
     spec = NetworkSpec(start="base", context=8, stride=8)

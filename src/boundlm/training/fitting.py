@@ -1,16 +1,12 @@
 """A whole training run: tables or a base, then a network, then the header."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from boundlm.codec.container import ModelFile
 from boundlm.codec.tensors import Quantised
 from boundlm.codec.weights import default_halvings
-from boundlm.core.certificate.question import Question
 from boundlm.corpus.batches import Batch
-from boundlm.predictors.builder import Builder
 from boundlm.predictors.loading import build, decode, read_sections
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.network.backbone import Backbone
@@ -21,17 +17,15 @@ from boundlm.predictors.pretrained.backbone import longest_context
 from boundlm.support.errors import InputError
 from boundlm.support.progress import remark
 from boundlm.training.cache.fit import with_memory
-from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.classifier.fit import label_task
 from boundlm.training.classifier.word_fitting import fit_words
+from boundlm.training.job import TrainingJob
 from boundlm.training.network import sizing
-from boundlm.training.network.loop import Schedule, Trainer
+from boundlm.training.network.loop import Trainer
 from boundlm.training.network.tasks import Task, TextTask
 from boundlm.training.objective import Objective
 from boundlm.training.planner import LEAST_GAIN, NETWORK_GAIN, Planner
-from boundlm.training.recipe import Recipe, Training
-from boundlm.training.sampling import TrainingData
-from boundlm.training.schedule import Timetable, documents_to_score
+from boundlm.training.recipe import TrainingSettings
 
 _PROBE_MULTIPLICATIONS = 8e10
 _PROBE_TOKENS = range(2048, 100_000)
@@ -40,45 +34,23 @@ _LEAST_SPARE = 0.3
 """The share of the minutes that must be left for training, if a third network is to be scored."""
 
 
-@dataclass(frozen=True)
-class Fitting:
-    data: TrainingData
-    question: Question
-    recipe: Recipe
-    builder: Builder
-    checkpoint: Checkpoint
-    scored_documents: int
-    """How many documents must still be scored within the recipe's minutes."""
-
+class Fitting(TrainingJob):
     def model_file(self) -> ModelFile:
-        given, processes = self.builder.given, self.checkpoint.work.processes
+        given = self.builder.given
         if given.labels and given.base and self.builder.base.is_encoder:
-            job = self.data, self.question, self.recipe, self.builder, self.checkpoint
-            file = ModelFile(given, (fit_words(*job, self.scored_documents),))
-            return ModelFile.from_bytes(processes.from_leader(file.to_bytes()))
+            file = ModelFile(given, (fit_words(self),))
         # Planning comes first, so that a bad recipe is refused before any work.
-        planned = self._plan()
-        if given.labels:
-            assert planned is not None
-            sample, asked = self._probe_sample(planned[1]), (self.data, self.question)
-            task = label_task(*asked, *planned, sample, self.checkpoint.work, self._budget())
-            tensors = self._train(task, self.recipe.training, sample, passes=1)
-            section = encode_network(task.spec, tensors)
+        elif (spec := self._plan()) and given.labels:
+            backbone = self.builder.backbones[spec]
+            task = label_task(self, spec, backbone, sample := self._probe_sample(backbone))
+            section = encode_network(spec, self._train(task, self.recipe.training, sample, 1))
             self.checkpoint.log(stage="done", bits=section.size_bits)
             file = ModelFile(given, (section,))
         else:
-            file = self._language_model(planned)
-        return ModelFile.from_bytes(processes.from_leader(file.to_bytes()))
+            file = self._language_model(spec)
+        return ModelFile.from_bytes(self.checkpoint.work.processes.from_leader(file.to_bytes()))
 
-    @cached_property
-    def _timetable(self) -> Timetable:
-        job = self.data, self.question, self.checkpoint, self.recipe.minutes
-        return Timetable(*job, will_score=self.scored_documents > 0)
-
-    def _budget(self) -> float:
-        return sizing.multiplications(self.recipe.minutes, self.builder.device)
-
-    def _plan(self) -> tuple[NetworkSpec, Backbone] | None:
+    def _plan(self) -> NetworkSpec | None:
         network, given, form = self.recipe.network, self.builder.given, self.recipe.parameterisation
         fields: dict[str, Any] = {"context": network.context, "seed": self.data.seed}
         if network.use == "never":
@@ -93,7 +65,8 @@ class Fitting:
             if given.labels and network.depth < 1:
                 fields["depth"] = math.ceil(network.depth * blocks)
         else:
-            shape, pays = sizing.size_network(self.data.units, given.vocabulary, self._budget())
+            budget = sizing.multiplications(self.recipe.minutes, self.builder.device)
+            shape, pays = sizing.size_network(self.data.units, given.vocabulary, budget)
             if not pays and self._is_optional:
                 return None
             fields |= {"start": "scratch", "architecture": network.architecture or shape}
@@ -112,7 +85,8 @@ class Fitting:
             )
         form = form.changed(dimension=min(form.dimension, total))
         spec = spec.changed(parameterisation=form)
-        return spec, self.builder.backbones[spec]
+        _ = self.builder.backbones[spec]  # A base that cannot be tuned is refused here.
+        return spec
 
     @property
     def _has_tables(self) -> bool:
@@ -125,37 +99,41 @@ class Fitting:
         asked = self.recipe.training.steps is not None or self.builder.given.base is not None
         return self.recipe.network.use == "if-it-pays" and self._has_tables and not asked
 
-    def _probe_sample(self, backbone: Backbone | None) -> Batch:
-        affordable = int(_PROBE_MULTIPLICATIONS / (backbone.size if backbone else 1))
+    def _probe_sample(self, backbone: Backbone) -> Batch:
+        affordable = int(_PROBE_MULTIPLICATIONS / backbone.size)
         tokens = min(max(affordable, _PROBE_TOKENS.start), _PROBE_TOKENS.stop)
         return self.data.sample(tokens, purpose=3)
 
     def _train(
-        self, task: Task, settings: Training, sample: Batch, passes: int, tables_seconds: float = 0
+        self,
+        task: Task,
+        settings: TrainingSettings,
+        sample: Batch,
+        passes: int,
+        tables_seconds: float = 0,
     ) -> list[Quantised]:
         """`passes` networks will be scored afterwards, and tables for `tables_seconds`."""
         checkpoint = self.checkpoint
         trainer = Trainer(task, settings, checkpoint)
         if settings.steps is not None:
-            return trainer.run(Schedule(settings.steps, None))
+            return trainer.run(settings.steps)
         if "deadline" not in checkpoint.notes:
-            scoring = self._scoring_seconds(task, sample, passes, tables_seconds)
-            checkpoint.notes["deadline"] = self._deadline(scoring)
-        return trainer.run(Schedule(trainer.most_steps, checkpoint.notes["deadline"]))
+            scoring = self._network_seconds(task, sample, passes, tables_seconds)
+            checkpoint.notes["deadline"] = self._network_deadline(scoring)
+        return trainer.run(trainer.most_steps, checkpoint.notes["deadline"])
 
-    def _scoring_seconds(
+    def _network_seconds(
         self, task: Task, sample: Batch, passes: int, tables_seconds: float = 0
     ) -> float:
         once = task.scoring_seconds(sample)
         nominal = passes * task.rung(task.unchanged()).nominal_seconds(ranked=True)
-        job = self.data, self.question, self.recipe.minutes, self.scored_documents
-        tokens = documents_to_score(*job, nominal) * self.data.lengths.mean()
+        tokens = self.documents_to_score(nominal) * self.data.lengths.mean()
         scoring = passes * once * tokens / len(sample.tokens)
         if self.scored_documents:
             scoring += tables_seconds
         return float(2 * once + scoring / self.checkpoint.work.processes.count)
 
-    def _deadline(self, scoring: float) -> float:
+    def _network_deadline(self, scoring: float) -> float:
         """When training must end, for scoring to finish within the minutes."""
         now, total = self.checkpoint.seconds, self.recipe.minutes * 60
         if total - scoring - now >= total / 5:
@@ -176,8 +154,7 @@ class Fitting:
         processes, files = self.checkpoint.work.processes, []
         if processes.leads:
             use = "never" if spec is None else "if-it-pays" if self._is_optional else "always"
-            job = self.data, self.question, self.recipe, self.builder, self.checkpoint
-            files = Planner(*job, self._timetable, use).files()
+            files = Planner(self, use).files()
         joined = processes.from_leader(" ".join(file.to_bytes().hex() for file in files).encode())
         return [ModelFile.from_bytes(bytes.fromhex(text)) for text in joined.decode().split()]
 
@@ -193,7 +170,7 @@ class Fitting:
         return objective, Mixture(file.charges, rungs, experts)
 
     @property
-    def _in_two_sizes(self) -> Training:
+    def _in_two_sizes(self) -> TrainingSettings:
         small = self.recipe.small_tune
         return self.recipe.training.changed(price=small.price, first_step=small.first_step)
 
@@ -216,22 +193,21 @@ class Fitting:
             task = TextTask(below, spec, self.builder.backbones[spec], None)
             if "small_deadline" not in notes:
                 now, total = checkpoint.seconds, 60 * self.recipe.minutes
-                spare = total - now - self._scoring_seconds(task, sample, passes=3)
+                spare = total - now - self._network_seconds(task, sample, passes=3)
                 has_time = agree(spare > _LEAST_SPARE * total)
                 notes["small_deadline"] = now + small.share * spare if has_time else None
             if notes["small_deadline"] is not None:
                 trainer = Trainer(task, settings, checkpoint, "small")
                 steps = math.ceil(small.share * trainer.most_steps)
-                tuned = task.objective(trainer.run(Schedule(steps, notes["small_deadline"])))
+                tuned = task.objective(trainer.run(steps, notes["small_deadline"]))
                 if agree(tuned.bound < below.bound - NETWORK_GAIN):
                     file = tuned.file(base.given)
                 trainer.forget()
             notes["small_tune"] = file.to_bytes().hex()
         return ModelFile.from_bytes(bytes.fromhex(notes["small_tune"]))
 
-    def _with_network(
-        self, files: list[ModelFile], spec: NetworkSpec, backbone: Backbone
-    ) -> ModelFile:
+    def _with_network(self, files: list[ModelFile], spec: NetworkSpec) -> ModelFile:
+        backbone = self.builder.backbones[spec]
         sample = self._probe_sample(backbone)
         under = files[0 if self._is_optional else -1] if files else None
         table, passes, seconds, settings = None, 1, 0.0, self.recipe.training
@@ -242,7 +218,7 @@ class Fitting:
                 spec, settings = self._grown(spec, backbone), self._in_two_sizes
         objective, mixture = self._scored(under, sample)
         if mixture is not None and spec.start != "base":
-            table, seconds = mixture.predictors[-1], self._timetable.scoring_seconds(mixture)
+            table, seconds = mixture.predictors[-1], self.scoring_seconds(mixture)
         remembers = False
         if mixture is not None and spec.start == "base" and self.recipe.memory:
             remembers = with_memory(objective, mixture.rungs[0]) is not objective
@@ -262,19 +238,19 @@ class Fitting:
         self.checkpoint.log(stage="done", bits=int(topped.bits[-1]), bound=topped.bound)
         return topped.file(self.builder.given)
 
-    def _language_model(self, planned: tuple[NetworkSpec, Backbone] | None) -> ModelFile:
-        files, checkpoint = self._lower_files(planned and planned[0]), self.checkpoint
+    def _language_model(self, spec: NetworkSpec | None) -> ModelFile:
+        files, checkpoint = self._lower_files(spec), self.checkpoint
         bounds = checkpoint.notes.get("table_bounds", [0])
         is_outdone = checkpoint.work.processes.agree(bounds[-1] < bounds[0] - NETWORK_GAIN)
-        if planned and not (self._is_optional and is_outdone):
-            file = self._with_network(files, *planned)
+        if spec and not (self._is_optional and is_outdone):
+            file = self._with_network(files, spec)
         else:
             file = files[-1]
         if files and file is files[-1]:
             checkpoint.log(stage="done", bits=file.size_bits, bound=bounds[-1])
         if checkpoint.notes.get("is_exhausted") and self.recipe.training.steps is None:
             model = decode(file, self.builder)
-            deadline = self._timetable.deadline(model.mixture)
+            deadline = self.deadline(model.mixture)
             if checkpoint.seconds < deadline - _LEEWAY * 60 * self.recipe.minutes:
                 remark("The bound has stopped improving, so more time would not help.")
         return file

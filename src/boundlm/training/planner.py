@@ -2,26 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import MAX_RUNGS
-from boundlm.core.certificate.question import Question
-from boundlm.predictors.builder import Builder
 from boundlm.predictors.loading import text_rungs
 from boundlm.predictors.ngram.section import table_under
 from boundlm.support.progress import progress_bar, remark
 from boundlm.training.cache.fit import first_rungs
 from boundlm.training.cache.gating import Gating
-from boundlm.training.checkpoints import Checkpoint
+from boundlm.training.job import TrainingJob
 from boundlm.training.ngram.counted import CountedText
 from boundlm.training.ngram.expert_search import ExpertSearch
 from boundlm.training.ngram.experts import Fitted
 from boundlm.training.ngram.tables import Trunk, has_words
 from boundlm.training.objective import Objective
-from boundlm.training.recipe import Recipe
-from boundlm.training.sampling import TrainingData
-from boundlm.training.schedule import Timetable
 
 LEAST_GAIN = 0.002
 """A rung that tightens the bound by less is not worth the time that it takes to score."""
@@ -39,16 +33,11 @@ def _within(value: float, limits: range) -> int:
     return int(min(max(value, limits.start), limits.stop))
 
 
-@dataclass(frozen=True)
 class Planner:
-    data: TrainingData
-    question: Question
-    recipe: Recipe
-    builder: Builder
-    checkpoint: Checkpoint
-    timetable: Timetable
-    network: str
-    """What follows: `never`, `if-it-pays` or `always`."""
+    def __init__(self, job: TrainingJob, network: str) -> None:
+        """`network` is what follows: `never`, `if-it-pays` or `always`."""
+        self.job, self.network, self.data, self.question = job, network, job.data, job.question
+        self.recipe, self.builder, self.checkpoint = job.recipe, job.builder, job.checkpoint
 
     @property
     def _is_timed(self) -> bool:
@@ -60,7 +49,7 @@ class Planner:
         return self.recipe.experts and has_claim and bool(self.recipe.tables.phrase_prices)
 
     def _deadline(self, model: Trunk | Fitted) -> float:
-        return self.timetable.deadline(model.mixture)
+        return self.job.deadline(model.mixture)
 
     def _announce(self, counted: CountedText) -> None:
         recipe = self.recipe
@@ -93,7 +82,7 @@ class Planner:
         self.checkpoint.notes["sections"].append(trunk.sections[-1].coded.hex())
         self.checkpoint.log(stage="table", bits=int(trunk.objective.bits[-1]), bound=trunk.bound)
 
-    def _openings(self, empty: Trunk, counted: CountedText) -> list[Trunk]:
+    def _memory_ladders(self, empty: Trunk, counted: CountedText) -> list[Trunk]:
         """Ever longer ladders of memory; none if token frequencies do better without it."""
         trunks, price = [empty], self.recipe.tables.frequency_price
         for rung, section in first_rungs(empty.objective):
@@ -109,14 +98,14 @@ class Planner:
         trunks, saved = [empty], checkpoint.sections
         for rung, section in zip(text_rungs(self.builder, saved), saved, strict=True):
             trunks.append(trunks[-1].with_rung(rung, section))
-        if "openings" not in notes:
-            for opening in self._openings(empty, counted) if self.recipe.memory else ():
-                self._keep(trunks, opening)
-            notes["openings"] = len(trunks) - 1
-        openings = trunks[1 : 1 + notes["openings"]]
+        if "memories" not in notes:
+            for memory in self._memory_ladders(empty, counted) if self.recipe.memory else ():
+                self._keep(trunks, memory)
+            notes["memories"] = len(trunks) - 1
+        memories = trunks[1 : 1 + notes["memories"]]
         # Memory on letters starts out doing the tables' work too, so it is no guide for them yet.
-        if openings and has_words(self.data.vocabulary):
-            counted = counted.under(openings[-1].rungs[-1])
+        if memories and has_words(self.data.vocabulary):
+            counted = counted.under(memories[-1].rungs[-1])
         prices = [tables.frequency_price, *sorted(set(tables.phrase_prices), reverse=True)]
         for stage in range(notes.get("stage", 0), len(prices)):
             began = checkpoint.seconds
@@ -134,7 +123,7 @@ class Planner:
             checkpoint.save()
             if is_late:
                 break
-        return openings, trunks[1 + len(openings) :], counted
+        return memories, trunks[1 + len(memories) :], counted
 
     def _follow(self, search: ExpertSearch, trials: Iterator[None], share: float) -> bool:
         """Run trials while the next one should end in time. Returns whether all were run."""
@@ -166,17 +155,17 @@ class Planner:
         return False
 
     def _experts(
-        self, trunks: list[Trunk], counted: CountedText, rival: float
+        self, trunks: list[Trunk], counted: CountedText, to_beat: float
     ) -> tuple[Fitted, bool]:
         """The best that are found, and whether the search came to its end."""
         search, is_done = ExpertSearch(trunks, counted), False
         if self._is_timed:
             share = _SHARE_OF_PLAIN_TABLES if self.network == "always" else _SHARE_OF_EXPLORING
             is_done = self._follow(search, search.explore(), share)
-        if search.best.bound < rival:
+        if search.best.bound < to_beat:
             search.best = self._gating(search.best).under(search.best)
         lead = {"never": -NETWORK_GAIN, "if-it-pays": NETWORK_GAIN, "always": math.inf}
-        if self._is_timed and search.best.bound < rival - lead[self.network]:
+        if self._is_timed and search.best.bound < to_beat - lead[self.network]:
             is_done &= self._polish(search)
         return search.best, is_done and self._is_all(search.counted)
 
@@ -184,8 +173,8 @@ class Planner:
         """The best ladder, any with experts, and whether more time would have found nothing."""
         empty, counted = self._start()
         self._announce(counted)
-        openings, trunks, counted = self._plain_ladders(empty, counted)
-        best = min([*openings, *trunks], key=lambda trunk: trunk.bound)
+        memories, trunks, counted = self._plain_ladders(empty, counted)
+        best = min([*memories, *trunks], key=lambda trunk: trunk.bound)
         is_done = self._is_all(counted)
         if self._may_split:
             fitted, is_done = self._experts(trunks, counted, best.bound)

@@ -30,7 +30,7 @@ class Tables(Record):
     """One n-gram table is fitted at each price in turn, and kept if it tightens the bound."""
 
 
-class Network(Record):
+class NetworkSettings(Record):
     """The top rung."""
 
     use: Literal["always", "if-it-pays", "never"] = "always"
@@ -55,7 +55,7 @@ class Network(Record):
         return self
 
 
-class Training(Record):
+class TrainingSettings(Record):
     """How the network's numbers are found."""
 
     quantiser: Literal["rate", "levels"] = "rate"
@@ -105,9 +105,9 @@ class Recipe(Record):
     experts: bool = False
     """Whether to split the n-gram tables into experts, where that pays."""
     tables: Tables = Tables()
-    network: Network = Network()
+    network: NetworkSettings = NetworkSettings()
     parameterisation: Parameterisation = Parameterisation()
-    training: Training = Training()
+    training: TrainingSettings = TrainingSettings()
     small_tune: SmallTune = SmallTune()
 
 

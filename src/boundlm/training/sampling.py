@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from boundlm.bounds.betting import Floats
-from boundlm.corpus.batches import Batch, Ints, lengths_of, ranges
+from boundlm.corpus.batches import Batch, Ints, Windows, lengths_of, ranges
+from boundlm.corpus.marks import RESTART, SCORED
 from boundlm.corpus.store import Corpus
 
 _POOL_BATCHES = 8
@@ -81,13 +82,15 @@ class TrainingData:
         """A document that is cut short ends in a scored end marker, like the others."""
         corpus, documents, ends = self.corpus, self.documents[chosen], np.cumsum(lengths) - 1
         positions = ranges(corpus.offsets[documents], lengths)
-        ids, scored = np.array(corpus.tokens[positions], np.int64), None
+        ids = np.array(corpus.tokens[positions], np.int64)
         ids[ends] = corpus.end_marker
-        if corpus.marks is not None:
-            scored = np.array(corpus.marks[positions])
-            scored[ends] = True
         labels = None if corpus.labels is None else corpus.labels[documents].astype(np.int64)
-        return Batch(ids, lengths, corpus.info.end_of_text, labels, scored)
+        if corpus.marks is None:
+            return Batch(ids, lengths, corpus.info.end_of_text, labels)
+        marks = np.array(corpus.marks[positions])
+        marks[ends] = SCORED
+        restarts = np.flatnonzero(marks == RESTART)
+        return Batch(ids, lengths, corpus.info.end_of_text, labels, marks == SCORED, restarts)
 
     def sample(self, tokens: int, purpose: int, documents: int | None = None) -> Batch:
         return self.batch(*self.drawn(tokens, purpose, documents))
@@ -115,15 +118,27 @@ class TrainingData:
         pool = pool[np.argsort(self.lengths[pool], kind="stable")].reshape(_POOL_BATCHES, count)
         return pool[random.permutation(_POOL_BATCHES)[step % _POOL_BATCHES]]
 
+    def _windows(self, step: int, chosen: Ints, context: int) -> tuple[Ints, Ints, Ints]:
+        """How many windows each document has, and the offset and length of one that is drawn."""
+        whole, random = self.lengths[chosen], self.random(2, step)
+        if self.corpus.marks is None:
+            offsets = random.integers(counts := -(-whole // context)) * context
+            return counts, offsets, np.minimum(context, whole - offsets)
+        batch = self.batch(chosen, whole)
+        starts, lengths, _ = Windows.over(batch, context, context)
+        opens = self.corpus.marks[self.corpus.offsets[self.documents[chosen]]] == RESTART
+        # A document that opens with a restart has nothing to predict before it.
+        kept = np.flatnonzero(~np.isin(starts, batch.starts[opens]))
+        firsts = np.searchsorted(starts[kept], batch.starts)
+        drawn = kept[firsts + random.integers(counts := np.diff(firsts, append=len(kept)))]
+        return counts, starts[drawn] - batch.starts, lengths[drawn]
+
     def pieces(self, step: int, chosen: Ints, context: int) -> Pieces:
-        whole = self.lengths[chosen]
-        windows = -(-whole // context)
-        offsets = self.random(2, step).integers(windows) * context
-        lengths = np.minimum(context, whole - offsets)
+        windows, offsets, lengths = self._windows(step, chosen, context)
         corpus, documents = self.corpus, self.documents[chosen]
         starts, end = corpus.offsets[documents] + offsets, corpus.info.end_of_text
         positions = ranges(starts, lengths)
-        scored = None if corpus.marks is None else np.array(corpus.marks[positions])
+        scored = None if corpus.marks is None else np.array(corpus.marks[positions]) == SCORED
         weights = np.repeat(windows / self.scored_lengths[chosen], lengths)
         return Pieces(
             np.array(corpus.tokens[positions], np.int64),

@@ -120,7 +120,7 @@ class PhraseTable(Predictor):
     def ranks(self, states: Ints, repeats: Repeats, tokens: Ints) -> Ints:
         """How many tokens come before each one, without forming the rows of logits.
 
-        Count under the single tokens' logits, then correct for each rival whose logit a longer
+        Count under the single tokens' logits, then correct for each token whose logit a longer
         phrase or the repeat bonus replaces. Ties go to the lower token id.
         """
         bonuses, _ = self.bonuses(states, repeats)
@@ -128,20 +128,20 @@ class PhraseTable(Predictor):
             repeats.guesses == tokens
         )
 
-        def ahead(rows: Ints | slice, logits: Floats, rivals: Ints) -> Ints:
-            tied = (logits == own[rows]) & (rivals < tokens[rows])
-            return (((logits > own[rows]) | tied) & (rivals != tokens[rows])).astype(np.int64)
+        def ahead(rows: Ints | slice, logits: Floats, others: Ints) -> Ints:
+            tied = (logits == own[rows]) & (others < tokens[rows])
+            return (((logits > own[rows]) | tied) & (others != tokens[rows])).astype(np.int64)
 
         singles = self.node_logits[self.trie.levels[0]]
         # Complex numbers sort by their real part, then by their imaginary part.
         order = np.sort(-singles + 1j * np.arange(len(singles)))
         ranks = np.searchsorted(order, -own + 1j * tokens) - (singles[tokens] > own)
         for rows, children in self.trie.continuations(states):
-            rivals, replaced = (
+            others, replaced = (
                 self.trie.tokens[children],
                 self.node_logits[self.trie.suffixes[children]],
             )
-            change = ahead(rows, self.node_logits[children], rivals) - ahead(rows, replaced, rivals)
+            change = ahead(rows, self.node_logits[children], others) - ahead(rows, replaced, others)
             np.add.at(ranks, rows, change)
         guessed, every = self.node_logits[self.trie.advance(states, repeats.guesses)], slice(None)
         ranks += ahead(every, guessed + bonuses, repeats.guesses)

@@ -1,1 +1,1 @@
-"""A cache of what the document has shown so far, mixed into another predictor."""
+"""A cache of the document so far, mixed into another predictor. Users know it as memory."""

@@ -1,18 +1,18 @@
 """The tokens that memory favours at a position, and how they change a token's rank."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints, chunks, ranges
-from boundlm.predictors.cache.counts import EXPLAINED, FIRST, Recall, kind_of
+from boundlm.predictors.cache.counts import EXPLAINED, FIRST, PassageCounts, kind_of
 from boundlm.predictors.predictor import RANK_CAP, Tilts
 from boundlm.predictors.threads import in_parallel
 
-_RIVALS_AT_ONCE = 1 << 22
+_CANDIDATES_AT_ONCE = 1 << 22
 _MARGIN = 2.0**-16
 """Far above any rounding. A token this close to the bar is kept, and compared exactly."""
 
@@ -35,42 +35,35 @@ def raised_all(log_probs: Floats, bonuses: Floats) -> Floats:
     return keys
 
 
+class Candidates(NamedTuple):
+    """For each of some rows, tokens of the passage so far, and what memory adds to each."""
+
+    rows: Ints
+    counts: Ints
+    tokens: Ints
+    bonuses: Floats
+
+    def overtaking(self, log_probs: Floats, keys: Floats, tokens: Ints) -> Ints:
+        """How many of them, with these `log_probs`, only their bonus puts ahead of each token."""
+        ahead, edges = np.zeros_like(tokens), np.append(0, np.cumsum(self.counts))
+        in_parallel(_overtake, len(tokens), self, (edges, log_probs, keys, tokens), ahead)
+        return ahead
+
+
 @compiled
-def _list(
-    start: int,
-    stop: int,
-    places: Ints,
-    openings: Ints,
-    worth: Floats,
-    groups: Ints,
-    odds: np.ndarray,
-    scales: Floats,
-    leaders: np.ndarray,
-    tokens: Ints,
-    guesses: Ints,
-    own: np.ndarray,
-    same_context: np.ndarray,
-    same_token: np.ndarray,
-    earlier: np.ndarray,
-    next_sighting: np.ndarray,
-    firsts: Ints,
-    counts: Ints,
-    rivals: Ints,
-    rivals_bonuses: Floats,
-) -> None:
+def _list(start: int, stop: int, known: PassageCounts, asked: tuple, found: Candidates) -> None:
     """Find the bonus of each token seen so far, and keep those that it may lift past the bar."""
+    tokens, starts, same_context, same_token, guesses, own = known[3:9]
+    places, worth, (groups, odds), scales, leaders, earlier, next_sighting, firsts = asked
+    _, counts, kept, kept_bonuses = found
     size, orders = len(groups), len(same_context)
-    slots, seen, seen_groups = (
-        np.zeros(size, np.int64),
-        np.empty_like(groups),
-        np.empty_like(groups),
-    )
+    slots, (seen, seen_groups) = np.zeros(size, np.int64), np.empty((2, size), np.int64)
     sightings, bonuses, ceilings = np.empty((3, size)), np.empty(size), np.empty(size)
     distinct, counted, written = 0, 0, firsts[start] if start < stop else 0
     for row in range(start, stop):
         place = places[row]
-        if row == start or openings[row] != openings[row - 1]:
-            distinct, counted = 0, openings[row]
+        if row == start or starts[place] != starts[places[row - 1]]:
+            distinct, counted = 0, starts[place]
         for past in range(counted, place):
             token, kind = tokens[past], kind_of(same_token, 0, past)
             if kind == FIRST:
@@ -107,73 +100,49 @@ def _list(
         for slot in range(distinct):
             ceiling = others if ceilings[slot] < 0 else ceilings[slot]
             if ceilings[slot] < 1 + _MARGIN and ceiling + bonuses[slot] * scales[row] > 1 - _MARGIN:
-                rivals[written], rivals_bonuses[written] = seen[slot], bonuses[slot]
+                kept[written], kept_bonuses[written] = seen[slot], bonuses[slot]
                 written += 1
         counts[row] = written - firsts[row]
 
 
 @compiled
-def _overtake(
-    start: int,
-    stop: int,
-    edges: Ints,
-    rivals: Ints,
-    bonuses: Floats,
-    log_probs: Floats,
-    keys: Floats,
-    tokens: Ints,
-    counts: Ints,
-) -> None:
+def _overtake(start: int, stop: int, candidates: Candidates, asked: tuple, counts: Ints) -> None:
+    (_, _, others, bonuses), (edges, log_probs, keys, tokens) = candidates, asked
     for row in range(start, stop):
         key, token = keys[row], tokens[row]
         for slot in range(edges[row], edges[row + 1]):
-            before, wins_ties = log_probs[slot], rivals[slot] < token
-            if rivals[slot] != token and not (before > key or (before == key and wins_ties)):
+            before, wins_ties = log_probs[slot], others[slot] < token
+            if others[slot] != token and not (before > key or (before == key and wins_ties)):
                 after = raised(before, bonuses[slot])
                 counts[row] += after > key or (after == key and wins_ties)
 
 
-@dataclass(frozen=True, eq=False)
-class Rivals:
-    """For each of some rows, tokens of the passage so far, and what memory adds to each."""
-
-    rows: Ints
-    counts: Ints
-    tokens: Ints
-    bonuses: Floats
-
-    def overtaking(self, log_probs: Floats, keys: Floats, tokens: Ints) -> Ints:
-        """How many rivals, with these `log_probs`, only their bonus puts ahead of each token."""
-        ahead, edges = np.zeros_like(tokens), np.append(0, np.cumsum(self.counts))
-        own = edges, self.tokens, self.bonuses
-        in_parallel(_overtake, len(tokens), *own, log_probs, keys, tokens, ahead)
-        return ahead
-
-
-def list_rivals(
-    recall: Recall,
+def list_candidates(
+    counts: PassageCounts,
     places: Ints,
     rows: Ints,
     worth: Floats,
     tilts: Tilts,
     bars: Floats,
     leaders_at: Callable[[Ints, Floats], np.ndarray],
-) -> Iterator[Rivals]:
+) -> Iterator[Candidates]:
     """At some ascending rows of `places`, each with a bar, as `Predictor.leaders` takes them."""
-    size, earlier = len(recall.tokens), recall.same_context.copy()
+    size, earlier = len(counts.tokens), counts.same_context.copy()
     # The extra column takes the writes of the positions that have no earlier sighting.
     next_sighting = np.full((len(earlier), size + 1), size, np.int32)
     for order in range(1, len(earlier)):
-        next_sighting[order, recall.same_token[order]] = np.arange(size)
-    local = places[rows] - recall.offset
-    most = recall.counts.totals[local, 0, FIRST].astype(np.int64)
-    known = recall.tokens, recall.guesses, recall.counts.own, recall.same_context, recall.same_token
-    for part in chunks(most + RANK_CAP, _RIVALS_AT_ONCE) if len(rows) else ():
+        next_sighting[order, counts.same_token[order]] = np.arange(size)
+    local = places[rows] - counts.offset
+    most = counts.totals[local, 0, FIRST].astype(np.int64)
+    for part in chunks(most + RANK_CAP, _CANDIDATES_AT_ONCE) if len(rows) else ():
         some, edges = rows[part], np.append(0, np.cumsum(most[part]))
-        asked = local[part], recall.openings(local[part]), worth[some], tilts.groups
+        asked = local[part], worth[some], tilts._replace(odds=tilts.odds[some])
         scaled = np.exp(-bars[some].clip(min=-700)), leaders_at(places[some], bars[some])
-        found = edges[:-1], np.empty_like(some), np.empty(edges[-1], np.int64), np.empty(edges[-1])
-        state, passages = (earlier, next_sighting), np.searchsorted(local[part], recall.edges)
-        in_parallel(_list, passages, *asked, tilts.odds[some], *scaled, *known, *state, *found)
-        kept = ranges(found[0], found[1])
-        yield Rivals(some, found[1], found[2][kept], found[3][kept])
+        found = Candidates(some, 0 * some, np.empty(edges[-1], np.int64), np.empty(edges[-1]))
+        state, passages = (
+            (earlier, next_sighting, edges),
+            np.searchsorted(local[part], counts.edges),
+        )
+        in_parallel(_list, passages, counts, (*asked, *scaled, *state), found)
+        kept = ranges(edges[:-1], found.counts)
+        yield found._replace(tokens=found.tokens[kept], bonuses=found.bonuses[kept])

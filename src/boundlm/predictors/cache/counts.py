@@ -1,15 +1,14 @@
 """What a document has shown so far: exact counts of the tokens that followed each context.
 
-Nothing here has a parameter, so all the rungs with memory share one `Recall` of a batch.
+Nothing here has a parameter, so all the rungs with memory share the counts of a batch.
 A position has one *stage* for each order (the length of a context), and a last one for the *match*:
 the token that followed when the longest stretch before the position last occurred.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,22 +41,37 @@ def feature_count(vocabulary: int) -> int:
     return stages * len(STAGE_FEATURES) + len(PLACE_FEATURES)
 
 
+class PassageCounts(NamedTuple):
+    """Of some whole passages of a batch. Its positions count from `offset`."""
+
+    vocabulary: int
+    offset: int
+    edges: Ints
+    tokens: Ints
+    starts: Ints
+    """Of each position's passage."""
+    same_context: np.ndarray
+    """[orders, positions]: the last earlier position with this context, or -1."""
+    same_token: np.ndarray
+    """The same, with this token after it. An extra last row is all -1."""
+    guesses: Ints
+    """The match's token, or 0."""
+    own: np.ndarray
+    """[positions, stages, kinds]: sightings of the position's token. Nothing else depends on it."""
+    totals: np.ndarray
+    """The sum of `own` over every token that could stand at the position."""
+    features: np.ndarray
+    """Each stage's, then the position's."""
+
+
 @compiled
-def _link(
-    start: int,
-    stop: int,
-    tokens: Ints,
-    opens: np.ndarray,
-    vocabulary: int,
-    same_context: np.ndarray,
-    same_token: np.ndarray,
-) -> None:
-    """For each order, the last earlier position with this context, and with this token after it."""
+def _link(start: int, stop: int, counts: PassageCounts) -> None:
+    vocabulary, _, _, tokens, starts, same_context, same_token = counts[:7]
     latest, following = np.full(vocabulary, -1, np.int32), np.empty(len(tokens), np.int32)
     for order in range(len(same_context)):
         for place in range(start, stop):
             following[place] = -1
-            if opens[place] or (order and same_token[order - 1, place - 1] < 0):
+            if starts[place] == place or (order and same_token[order - 1, place - 1] < 0):
                 continue
             earlier = same_token[order - 1, place - 1] + 1 if order else place - 1
             same_context[order, place], following[earlier] = earlier, place
@@ -80,23 +94,13 @@ def kind_of(same_token: np.ndarray, order: int, place: int) -> int:
 
 
 @compiled
-def _count(
-    start: int,
-    stop: int,
-    tokens: Ints,
-    opens: np.ndarray,
-    same_context: np.ndarray,
-    same_token: np.ndarray,
-    guesses: Ints,
-    own: np.ndarray,
-    totals: np.ndarray,
-    features: np.ndarray,
-) -> None:
+def _count(start: int, stop: int, counts: PassageCounts) -> None:
+    tokens, starts, same_context, same_token, guesses, own, totals, features = counts[3:]
     orders, log = len(same_context), lambda count: math.log(np.float32(count))
     outcomes = np.ones((orders + 1, 2, 2), np.int64)
     opened, match, length, recent, hits, novelty = start, -1, 0, 0.0, 0.0, 0.0
     for place in range(start, stop):
-        if opens[place]:
+        if starts[place] == place:
             opened, match, length, recent, hits, novelty = place, -1, 0, 0.0, 0.0, 0.0
             outcomes[:] = 1
             continue
@@ -150,58 +154,38 @@ def _count(
         novelty += (2 * (same_token[0, place] < 0) - novelty) / 4
 
 
-class Counts(NamedTuple):
-    own: np.ndarray
-    """[positions, stages, kinds]: sightings of the position's token. Nothing else depends on it."""
-    totals: np.ndarray
-    """The sum of `own` over every token that could stand at the position."""
-    features: np.ndarray
-    """Each stage's, then the position's."""
+def _counted(batch: Batch, edges: Ints, vocabulary: int) -> PassageCounts:
+    """`edges` are the places where some passages start, and where the last one ends."""
+    offset, orders, tokens = (
+        int(edges[0]),
+        orders_for(vocabulary),
+        batch.tokens[edges[0] : edges[-1]],
+    )
+    if not 0 <= tokens.min() <= tokens.max() < vocabulary:
+        raise ValueError("A token is outside the vocabulary.")
+    size, edges = len(tokens), edges - offset
+    counts = PassageCounts(
+        vocabulary,
+        offset,
+        edges,
+        tokens,
+        starts=np.repeat(edges[:-1], np.diff(edges)),
+        same_context=np.full((orders, size), -1, np.int32),
+        same_token=np.full((orders + 1, size), -1, np.int32),
+        guesses=np.zeros(size, np.int64),
+        own=np.zeros((size, orders + 1, 3), np.int32),
+        totals=np.zeros((size, orders + 1, 3), np.int32),
+        features=np.zeros((size, feature_count(vocabulary)), np.float32),
+    )
+    in_parallel(_link, edges, counts)
+    in_parallel(_count, edges, counts)
+    return counts
 
 
-@dataclass(frozen=True, eq=False)
-class Recall:
-    """Of some whole passages of a batch. Its positions count from `offset`."""
-
-    vocabulary: int
-    offset: int
-    edges: Ints
-    """Where the passages start, and where the last one ends."""
-    tokens: Ints
-    same_context: np.ndarray
-    """[orders, positions]; -1 where there is no earlier position."""
-    same_token: np.ndarray
-    """[orders + 1, positions]; the last row is all -1."""
-    guesses: Ints
-    """The match's token, or 0."""
-    counts: Counts
-
-    def openings(self, positions: Ints) -> Ints:
-        """Where each one's passage starts."""
-        return self.edges[np.searchsorted(self.edges, positions, side="right") - 1]
-
-    @classmethod
-    def find(cls, batch: Batch, starts: Ints, stop: int, vocabulary: int) -> Self:
-        offset, orders = int(starts[0]), orders_for(vocabulary)
-        tokens, edges, size = batch.tokens[offset:stop], np.append(starts, stop), stop - offset
-        if not 0 <= tokens.min() <= tokens.max() < vocabulary:
-            raise ValueError("A token is outside the vocabulary.")
-        edges, opens = edges - offset, np.zeros(size, np.bool_)
-        opens[edges[:-1]] = True
-        links = [np.full((orders + extra, size), -1, np.int32) for extra in (0, 1)]
-        guesses = np.zeros(size, np.int64)
-        counts = Counts(
-            np.zeros((size, orders + 1, 3), np.int32),
-            np.zeros((size, orders + 1, 3), np.int32),
-            np.zeros((size, feature_count(vocabulary)), np.float32),
-        )
-        in_parallel(_link, edges, tokens, opens, vocabulary, *links)
-        in_parallel(_count, edges, tokens, opens, *links, guesses, *counts)
-        return cls(vocabulary, offset, edges, tokens, links[0], links[1], guesses, counts)
-
-
-def recalls(text: Text, vocabulary: int, places: Ints) -> Iterator[tuple[Recall, slice]]:
-    """Each `Recall` that holds some of the ascending `places`, and which of them it holds."""
+def passage_counts(
+    text: Text, vocabulary: int, places: Ints
+) -> Iterator[tuple[PassageCounts, slice]]:
+    """The counts that hold some of the ascending `places`, and which of them each holds."""
     batch = text.batch
     passages = -(-batch.lengths // HORIZON)
     starts = np.repeat(batch.starts, passages) + HORIZON * ranges(0 * passages, passages)
@@ -209,7 +193,7 @@ def recalls(text: Text, vocabulary: int, places: Ints) -> Iterator[tuple[Recall,
     for part in chunks(np.diff(edges), HORIZON):
         first, stop = np.searchsorted(places, edges[[part.start, part.stop]]).tolist()
         if first < stop:
-            find = partial(Recall.find, batch, starts[part], int(edges[part.stop]), vocabulary)
+            find = partial(_counted, batch, edges[part.start : part.stop + 1], vocabulary)
             is_kept = len(batch.tokens) <= _KEPT_TOKENS
-            recall = text.shared((Recall, vocabulary, part.start), find) if is_kept else find()
-            yield recall, slice(first, stop)
+            counts = text.shared((_counted, vocabulary, part.start), find) if is_kept else find()
+            yield counts, slice(first, stop)

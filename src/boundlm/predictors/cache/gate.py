@@ -26,17 +26,8 @@ def classes_of(vocabulary: int) -> Ints:
 
 
 @compiled
-def _run(
-    start: int,
-    stop: int,
-    inputs: np.ndarray,
-    more_inputs: np.ndarray,
-    classes: Ints,
-    reading: np.ndarray,
-    writing: np.ndarray,
-    embedding: np.ndarray,
-    offsets: np.ndarray,
-) -> None:
+def _run(start: int, stop: int, gate: "GateNetwork", given: tuple, offsets: np.ndarray) -> None:
+    (reading, writing, embedding), (inputs, more_inputs, classes) = gate, given
     hidden, width = np.empty(HIDDEN, np.float32), inputs.shape[1]
     for row in range(start, stop):
         for unit in range(HIDDEN):
@@ -53,7 +44,7 @@ def _run(
                     offsets[row, index] += value * writing[unit, index]
 
 
-class Gate(NamedTuple):
+class GateNetwork(NamedTuple):
     reading: np.ndarray
     """[inputs + 1, HIDDEN]; the last row is the bias."""
     writing: np.ndarray
@@ -75,5 +66,5 @@ class Gate(NamedTuple):
 
     def __call__(self, inputs: np.ndarray, more_inputs: np.ndarray, classes: Ints) -> np.ndarray:
         offsets = np.zeros((len(inputs), self.writing.shape[1]), np.float32)
-        in_parallel(_run, len(inputs), inputs, more_inputs, classes, *self, offsets)
+        in_parallel(_run, len(inputs), self, (inputs, more_inputs, classes), offsets)
         return offsets

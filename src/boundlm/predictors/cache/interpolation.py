@@ -1,6 +1,6 @@
 """Memory's numbers, and how they mix a document's counts into a base's probabilities.
 
-Each stage of `Recall` in turn does so, as in PPM:
+Each stage in turn does so, as in PPM:
 
     p <- (weighted sightings of the token + escape * p) / (all weighted sightings + escape)
 
@@ -25,7 +25,7 @@ from boundlm.predictors.cache.counts import (
     feature_count,
     orders_for,
 )
-from boundlm.predictors.cache.gate import Gate
+from boundlm.predictors.cache.gate import GateNetwork
 from boundlm.predictors.threads import in_parallel
 
 UNIT = 1 / 64
@@ -55,7 +55,7 @@ class Memory:
     @classmethod
     def blank(cls, vocabulary: int) -> Self:
         linear = (orders_for(vocabulary) + 1) * len(COLUMNS)
-        return cls(vocabulary, (0,) * (linear + Gate.size(*gate_shape(vocabulary))))
+        return cls(vocabulary, (0,) * (linear + GateNetwork.size(*gate_shape(vocabulary))))
 
     def __add__(self, other: "Memory") -> "Memory":
         return Memory(self.vocabulary, tuple(map(operator.add, self.numbers, other.numbers)))
@@ -76,26 +76,23 @@ class Memory:
         return coefficients_of(np.array(self.linear, float))
 
     @cached_property
-    def gate(self) -> Gate | None:
+    def gate(self) -> GateNetwork | None:
         weights = np.array(self.gating, np.float32) * np.float32(UNIT)
-        return Gate.of(weights, *gate_shape(self.vocabulary)) if weights.any() else None
+        return GateNetwork.of(weights, *gate_shape(self.vocabulary)) if weights.any() else None
 
-    def offsets(self, evidence: "Evidence") -> np.ndarray | None:
+    def offsets(self, inputs: "CacheInputs") -> np.ndarray | None:
         """The gating network's outputs."""
         if self.gate is None:
             return None
-        return self.gate(evidence.features, evidence.from_base, evidence.classes)
+        return self.gate(inputs.features, inputs.from_base, inputs.classes)
 
 
-class Evidence(NamedTuple):
-    """All that memory reads at some positions, one row for each."""
+class CacheInputs(NamedTuple):
+    """All that memory reads at some positions. It starts with their rows of `PassageCounts`."""
 
     own: np.ndarray
-    """[rows, stages, kinds]: sightings of the position's token. Nothing else depends on it."""
     totals: np.ndarray
-    """The sum of `own` over every token that could stand at the position."""
     features: np.ndarray
-    """Each stage's, then the position's."""
     from_base: np.ndarray
     """The base's features."""
     classes: Ints
@@ -104,21 +101,26 @@ class Evidence(NamedTuple):
     """[rows, 2, kinds]: `own` and `totals` of order 0, with each token weighted by the base."""
 
 
+class Mixed(NamedTuple):
+    """A token's probability is (the base's + its bonus) / the normaliser."""
+
+    worth: Floats
+    """[rows, stages, kinds]: the bonus for one sighting. Empty unless it was asked for."""
+    bonuses: Floats
+    log_normalisers: Floats
+
+
 @compiled
 def _mix(
     start: int,
     stop: int,
     coefficients: Floats,
     offsets: np.ndarray,
-    own: np.ndarray,
-    totals: np.ndarray,
-    features: np.ndarray,
-    from_base: np.ndarray,
-    tilted: Floats,
-    worth: Floats,
-    bonuses: Floats,
-    log_normalisers: Floats,
+    inputs: CacheInputs,
+    into: Mixed,
 ) -> None:
+    (own, totals, features, from_base, _, tilted), (worth, bonuses, log_normalisers) = inputs, into
+
     def odds(exponent: float) -> float:
         return np.exp(min(_LARGEST_EXPONENT, max(-_LARGEST_EXPONENT, exponent)))
 
@@ -157,23 +159,12 @@ def _mix(
         bonuses[row], log_normalisers[row] = bonus, np.log(normaliser)
 
 
-class Mixed(NamedTuple):
-    """A token's probability is (the base's + its bonus) / the normaliser."""
-
-    worth: Floats
-    """[rows, stages, kinds]: the bonus for one sighting. Empty unless it was asked for."""
-    bonuses: Floats
-    log_normalisers: Floats
-
-
 def mix(
-    coefficients: Floats, offsets: np.ndarray | None, evidence: Evidence, with_worth: bool
+    coefficients: Floats, offsets: np.ndarray | None, inputs: CacheInputs, with_worth: bool
 ) -> Mixed:
     """`offsets` are the gating network's outputs."""
-    own, totals, features, from_base, _, tilted = evidence
-    mixed = Mixed(np.zeros((len(own) * with_worth, *own.shape[1:])), *np.empty((2, len(own))))
+    rows, *shape = inputs.own.shape
+    mixed = Mixed(np.zeros((rows * with_worth, *shape)), *np.empty((2, rows)))
     offsets = np.empty((0, 0), np.float32) if offsets is None else offsets
-    in_parallel(
-        _mix, len(own), coefficients, offsets, own, totals, features, from_base, tilted, *mixed
-    )
+    in_parallel(_mix, rows, coefficients, offsets, inputs, mixed)
     return mixed

@@ -9,10 +9,10 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
-from boundlm.predictors.cache.candidates import Rivals, list_rivals, raised_all
-from boundlm.predictors.cache.counts import FIRST, Recall, kind_of, recalls
+from boundlm.predictors.cache.candidates import Candidates, list_candidates, raised_all
+from boundlm.predictors.cache.counts import FIRST, PassageCounts, kind_of, passage_counts
 from boundlm.predictors.cache.gate import classes_of
-from boundlm.predictors.cache.interpolation import BASE_FEATURES, Evidence, Memory, Mixed, mix
+from boundlm.predictors.cache.interpolation import BASE_FEATURES, CacheInputs, Memory, Mixed, mix
 from boundlm.predictors.predictor import RANK_CAP, Predictor, Text, Tilts, Windowing, no_leaders
 from boundlm.predictors.threads import in_parallel
 
@@ -22,22 +22,14 @@ _SURE = np.log(0.6)
 
 @compiled
 def _tilt(
-    start: int,
-    stop: int,
-    places: Ints,
-    openings: Ints,
-    tokens: Ints,
-    same_token: np.ndarray,
-    own: np.ndarray,
-    groups: Ints,
-    odds: np.ndarray,
-    tilted: Floats,
+    start: int, stop: int, known: PassageCounts, places: Ints, tilts: Tilts, tilted: Floats
 ) -> None:
     """Count the sightings of order 0 by group, and weigh each group by its odds."""
+    (tokens, starts, _, same_token, _, own), (groups, odds) = known[3:9], tilts
     counts, counted = np.zeros((odds.shape[1], 3)), 0
     for row in range(start, stop):
-        if row == start or openings[row] != openings[row - 1]:
-            counts[:], counted = 0, openings[row]
+        if row == start or starts[places[row]] != starts[places[row - 1]]:
+            counts[:], counted = 0, starts[places[row]]
         for place in range(counted, places[row]):
             counts[groups[tokens[place]], kind_of(same_token, 0, place)] += 1
         counted, first, repeat, explained = places[row], 0.0, 0.0, 0.0
@@ -46,31 +38,31 @@ def _tilt(
             repeat += odds[row, group] * counts[group, 1]
             explained += odds[row, group] * counts[group, 2]
         for kind, total in enumerate((first, repeat, explained)):
-            tilted[row, 0, kind] = float(odds[row, groups[tokens[counted]]]) * own[row, 0, kind]
+            tilted[row, 0, kind] = float(odds[row, groups[tokens[counted]]]) * own[counted, 0, kind]
             tilted[row, 1, kind] = total
 
 
-def evidence_at(
-    base: Predictor, text: Text, recall: Recall, places: Ints, reads_guess: bool = True
-) -> tuple[Evidence, Tilts]:
+def inputs_at(
+    base: Predictor, text: Text, counts: PassageCounts, places: Ints, reads_guess: bool = True
+) -> tuple[CacheInputs, Tilts]:
     """At ascending places of the batch. The base is asked about those places alone."""
-    local, size = places - recall.offset, recall.vocabulary
-    rows = slice(None) if len(places) == len(recall.tokens) else local
-    own, totals, features = (array[rows] for array in recall.counts)
+    local, size = places - counts.offset, counts.vocabulary
+    rows = slice(None) if len(places) == len(counts.tokens) else local
+    own, totals, features = counts.own[rows], counts.totals[rows], counts.features[rows]
     tilts = base.tilts(text, places) or Tilts(
         np.zeros(size, np.int64), np.ones((len(own), 1), "f4")
     )
-    tilted, known = np.empty((len(own), 2, 3)), (recall.tokens, recall.same_token, own)
-    in_parallel(_tilt, len(own), local, recall.openings(local), *known, *tilts, tilted)
+    tilted = np.empty((len(own), 2, 3))
+    in_parallel(_tilt, len(own), counts, local, tilts, tilted)
     from_base = np.zeros((len(own), len(BASE_FEATURES)), np.float32)
     from_base[:, 2] = np.log((1 + tilted[:, 1, FIRST]) / (1 + totals[:, 0, FIRST]))
     if reads_guess and base.is_sparse:
-        guess = base.log_probs_of(text, places, recall.guesses[rows])
+        guess = base.log_probs_of(text, places, counts.guesses[rows])
         from_base[:, 0] = -np.log1p(-np.minimum(np.exp(guess), 1 - 2.0**-10))
         from_base[:, 1] = guess / 2
     # Where a passage opens this is another's token, but there no stage has anything to weigh.
-    classes = classes_of(size)[recall.tokens[local - 1]]
-    return Evidence(own, totals, features, from_base, classes, tilted), tilts
+    classes = classes_of(size)[counts.tokens[local - 1]]
+    return CacheInputs(own, totals, features, from_base, classes, tilted), tilts
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,21 +72,21 @@ class WithMemory(Predictor):
 
     def _passes(
         self, text: Text, with_worth: bool, places: Ints | None = None
-    ) -> Iterator[tuple[Recall, Ints, Mixed, Tilts]]:
+    ) -> Iterator[tuple[PassageCounts, Ints, Mixed, Tilts]]:
         """At ascending places, by default the scored ones."""
         memory, scored = self.memory, text.batch.scored
         if places is None:
             places = np.arange(len(text.batch.tokens)) if scored is None else np.flatnonzero(scored)
         reads_guess = bool(memory.gate or memory.coefficients[:, -len(BASE_FEATURES) : -1].any())
-        for recall, part in recalls(text, memory.vocabulary, places):
-            evidence, tilts = evidence_at(self.base, text, recall, places[part], reads_guess)
-            mixed = mix(memory.coefficients, memory.offsets(evidence), evidence, with_worth)
-            yield recall, places[part], mixed, tilts
+        for counts, part in passage_counts(text, memory.vocabulary, places):
+            inputs, tilts = inputs_at(self.base, text, counts, places[part], reads_guess)
+            mixed = mix(memory.coefficients, memory.offsets(inputs), inputs, with_worth)
+            yield counts, places[part], mixed, tilts
 
     def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
         below, tokens = self.base.score(text, ranked=False)[0], text.batch.tokens
         log_probs, ranks = np.zeros(len(below)), np.zeros_like(tokens)
-        for recall, places, mixed, tilts in self._passes(text, with_worth=ranked):
+        for counts, places, mixed, tilts in self._passes(text, with_worth=ranked):
             keys = raised_all(below[places], mixed.bonuses)
             log_probs[places] = keys - mixed.log_normalisers
             if not ranked:
@@ -105,10 +97,14 @@ class WithMemory(Predictor):
             ranks[some] = self.base.count_ahead(text, some, keys[rows], tokens[some])
             rows = rows[ranks[some] < RANK_CAP]
             leaders_at = partial(self.base.leaders, text)
-            for rivals in list_rivals(recall, places, rows, mixed.worth, tilts, keys, leaders_at):
-                some = places[rivals.rows]
-                theirs = self.base.log_probs_of(text, some.repeat(rivals.counts), rivals.tokens)
-                ranks[some] += rivals.overtaking(theirs, keys[rivals.rows], tokens[some])
+            for candidates in list_candidates(
+                counts, places, rows, mixed.worth, tilts, keys, leaders_at
+            ):
+                some = places[candidates.rows]
+                theirs = self.base.log_probs_of(
+                    text, some.repeat(candidates.counts), candidates.tokens
+                )
+                ranks[some] += candidates.overtaking(theirs, keys[candidates.rows], tokens[some])
         return log_probs, ranks
 
     def linear_parts(self, text: Text) -> tuple[Floats, Floats]:
@@ -119,24 +115,28 @@ class WithMemory(Predictor):
             added[places] = mixed.bonuses * kept[places]
         return added, kept
 
-    def favoured(self, text: Text, places: Ints) -> Iterator[tuple[Ints, Rivals]]:
+    def favoured(self, text: Text, places: Ints) -> Iterator[tuple[Ints, Candidates]]:
         """Every bonus at ascending places, each with the places that its rows count in."""
-        for recall, some, mixed, tilts in self._passes(text, True, places):
+        for counts, some, mixed, tilts in self._passes(text, True, places):
             rows, bars = np.arange(len(some)), np.zeros(len(some))
-            for rivals in list_rivals(recall, some, rows, mixed.worth, tilts, bars, no_leaders):
-                yield some, rivals
+            for candidates in list_candidates(
+                counts, some, rows, mixed.worth, tilts, bars, no_leaders
+            ):
+                yield some, candidates
 
     def logits(self, text: Text, places: Ints) -> np.ndarray:
         ascending, order = np.unique(places, return_inverse=True)
         found = [np.empty((0, self.memory.vocabulary), np.float32)]
-        for recall, some, mixed, tilts in self._passes(text, True, ascending):
+        for counts, some, mixed, tilts in self._passes(text, True, ascending):
             logits = self.base.logits(text, some).astype(np.float64)
             logits -= logits.max(axis=1, keepdims=True)
             logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
             rows, bars = np.arange(len(some)), np.zeros(len(some))
-            for rivals in list_rivals(recall, some, rows, mixed.worth, tilts, bars, no_leaders):
-                cells = rivals.rows.repeat(rivals.counts), rivals.tokens
-                logits[cells] = raised_all(logits[cells], rivals.bonuses)
+            for candidates in list_candidates(
+                counts, some, rows, mixed.worth, tilts, bars, no_leaders
+            ):
+                cells = candidates.rows.repeat(candidates.counts), candidates.tokens
+                logits[cells] = raised_all(logits[cells], candidates.bonuses)
             found.append((logits - mixed.log_normalisers[:, None]).astype(np.float32))
         return np.concatenate(found)[order]
 

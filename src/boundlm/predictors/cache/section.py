@@ -11,7 +11,7 @@ from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory, plain
 from boundlm.predictors.cache.zipf import Zipf, bands_of
 from boundlm.predictors.predictor import Predictor
-from boundlm.predictors.section import CodedRung, open_section
+from boundlm.predictors.section import CodedRung
 from boundlm.support.errors import InputError
 
 COARSEST_STEP = 64
@@ -56,17 +56,6 @@ def code_zipf(coder: Coder, zipf: Zipf | None, below: Zipf) -> Zipf:
     flat = (0,) * (1 + int(bands_of(below.vocabulary)[-1]))
     steps = code_changes(coder, (zipf.steps or flat) if zipf else None, below.steps or flat, "Zipf")
     return Zipf(below.vocabulary, offset, steps if any(steps) else ())
-
-
-def encode_memory(
-    memory: Memory, below: Memory, zipf: Zipf | None = None, zipf_below: Zipf | None = None
-) -> Section:
-    """Without `zipf`, the memory sits on the rung below, or on equal odds if it is the first."""
-    encoder = open_section("memory")
-    if encoder.flag(zipf):
-        code_zipf(encoder, zipf, zipf_below or Zipf(memory.vocabulary))
-    code_memory(encoder, memory, below)
-    return Section(encoder.finish())
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,17 @@
-"""A frozen causal network, and the same network with changes applied."""
+"""A frozen causal network, and the changes that a message can make to it."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from boundlm.predictors.devices import on_all_cores
 from boundlm.predictors.network.specs import Role
+
+_Made = TypeVar("_Made")
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,14 @@ class Backbone(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self._verdicts: dict[tuple[str, torch.device], bool] = {}
+        self.prepared: dict[str, tuple[object, Any]] = {}
+
+    def latest(self, part: str, changes: object, make: Callable[[], _Made]) -> _Made:
+        """What `make` gives for these changes. It copies weights, so only the latest is kept."""
+        if part not in self.prepared or self.prepared[part][0] is not changes:
+            self.prepared.pop(part, None)
+            self.prepared[part] = changes, make()
+        return self.prepared[part][1]
 
     def passes(self, name: str, test: Callable[[], bool]) -> bool:
         """A test of the kernels that its shapes call for, run once on one core."""
@@ -87,6 +95,11 @@ class Backbone(nn.Module):
         """Whether the head is unknown to us, so that the features are the logits themselves."""
         return not (self.plain_head or self.is_enforced)
 
+    @property
+    def head_bias(self) -> Site | None:
+        name = self.head.name.removesuffix("weight") + "bias"
+        return next((site for site in self.sites if site.name == name), None)
+
     def parameter(self, site: Site) -> Tensor:
         return self.model.get_parameter(site.name)
 
@@ -100,51 +113,12 @@ class Backbone(nn.Module):
         return self.parameter(self.head).device
 
 
-def _add_low_rank(change: LowRank, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-    narrow = inputs[0].flatten(0, -2) @ change.down.T
-    return torch.addmm(output.flatten(0, -2), narrow, change.up.T).view(output.shape)
-
-
-class Adapted:
-    """A backbone with changes. With `merge`, low-rank changes are added into the weights.
-
-    Training leaves them apart, so that no gradient is formed for a frozen matrix.
-    """
-
-    def __init__(self, backbone: Backbone, changes: Changes, merge: bool = True) -> None:
-        self.backbone = backbone
-        self.weights: dict[Site, Tensor] = {}
-        self.low_rank: dict[Site, LowRank] = {}
-        # The head comes last, so that a tied one starts from the changed embedding.
-        for site in sorted(changes, key=lambda site: site == backbone.head):
-            change = changes[site]
-            if isinstance(change, LowRank) and not merge and "embedding" not in site.roles:
-                self.low_rank[site] = change
-                continue
-            before, change = self.weight(site), dense(change)
-            self.weights[site] = before + (change.T if site.transposed else change).view_as(before)
-            if site == backbone.tied_to:
-                self.weights[backbone.head] = self.weights[site]
-
-    def weight(self, site: Site) -> Tensor:
-        """In the model's own layout."""
-        return self.weights[site] if site in self.weights else self.backbone.parameter(site)
-
-    @property
-    def head_bias(self) -> Tensor | None:
-        name = self.backbone.head.name.removesuffix("weight") + "bias"
-        return next((self.weight(site) for site in self.backbone.sites if site.name == name), None)
-
-    @contextmanager
-    def _hooked(self) -> Iterator[None]:
-        with ExitStack() as hooks:
-            for site, change in self.low_rank.items():
-                layer = self.backbone.model.get_submodule(site.name.removesuffix(".weight"))
-                hooks.enter_context(layer.register_forward_hook(partial(_add_low_rank, change)))
-            yield
-
-    def features(self, ids: Tensor) -> Tensor:
-        """[windows, length] ids to [windows, length, width] inputs of the head."""
-        weights = {f"model.{site.name}": weight for site, weight in self.weights.items()}
-        with self._hooked():
-            return torch.func.functional_call(self.backbone, weights, (ids,), tie_weights=False)
+def changed_weight(backbone: Backbone, changes: Changes, site: Site) -> Tensor:
+    """In the model's own layout. A tied head starts from the changed embedding."""
+    before = backbone.parameter(site)
+    if site == backbone.head and backbone.tied_to:
+        before = changed_weight(backbone, changes, backbone.tied_to)
+    if site not in changes:
+        return before
+    change = dense(changes[site])
+    return before + (change.T if site.transposed else change).view_as(before)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from boundlm.corpus.batches import Ints, ranges
-from boundlm.predictors.network.backbone import Adapted, Backbone, Site
+from boundlm.predictors.network.backbone import Backbone, Site
 from boundlm.predictors.network.blocks import Block, bands
 from boundlm.predictors.network.product import Product, noise
 
@@ -21,22 +21,23 @@ def _copy(
     backbone: Backbone, weight: Callable[[Site], Tensor], depth: int | None = None
 ) -> Backbone:
     """Its first `depth` layers, with other weights. Many threads may run a copy at once."""
-    tensors = chain(backbone.parameters(), backbone.buffers())
-    copy = deepcopy(backbone, {id(tensor): tensor for tensor in tensors})
+    shared = {id(x): x for x in chain(backbone.parameters(), backbone.buffers())}
+    copy = deepcopy(backbone, {**shared, id(backbone.prepared): {}})
     for layers in [x for x in copy.modules() if depth and isinstance(x, nn.ModuleList)]:
         del layers[depth:]
     modules = dict(copy.model.named_modules())
-    for site in backbone.sites:
+    # Matrices come last: each is then changed and laid out in one go, with its bias at hand.
+    for site in sorted(backbone.sites, key=lambda site: len(site.shape)):
         path, _, name = site.name.rpartition(".")
-        if path in modules:
+        if path not in modules or (backbone.is_enforced and site == backbone.head):
+            continue
+        if backbone.is_enforced and site.roles[0] not in ("vector", "embedding", "head"):
+            matrix = weight(site).T if site.transposed else weight(site)
+            copy.model.set_submodule(path, Product(matrix, modules[path].bias))
+        else:
             setattr(modules[path], name, nn.Parameter(weight(site), requires_grad=False))
     if backbone.is_enforced:
         copy.attend_in_blocks()
-        for site in backbone.sites:
-            layer = modules.get(path := site.name.removesuffix(".weight"))
-            if layer and len(site.shape) == 2 and site.roles[0] not in ("embedding", "head"):
-                matrix = layer.weight.T if site.transposed else layer.weight
-                copy.model.set_submodule(path, Product(matrix, layer.bias))
         _fuse_gelus(modules.values())
     return copy
 
@@ -92,12 +93,11 @@ def _slots_agree(backbone: Backbone) -> bool:
 
 
 class Body:
-    def __init__(self, adapted: Adapted) -> None:
-        backbone = adapted.backbone
+    def __init__(self, backbone: Backbone, weight: Callable[[Site], Tensor]) -> None:
         self.is_packed = backbone.is_enforced and backbone.passes(
             "body", lambda: _slots_agree(backbone)
         )
-        self._copy = _copy(backbone, adapted.weight)
+        self._copy = _copy(backbone, weight)
 
     def read(self, ids: Ints, lengths: Ints) -> Tensor:
         """[tokens, width], for windows of the given lengths that lie end to end in `ids`."""

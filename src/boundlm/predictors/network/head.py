@@ -1,6 +1,6 @@
 """From features to logits, in blocks of one shape."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from boundlm.corpus.batches import Ints
-from boundlm.predictors.network.backbone import Adapted
+from boundlm.predictors.network.backbone import Backbone, Site
 from boundlm.predictors.network.product import Product, noise
 from boundlm.predictors.network.softmax import score_logits
 
@@ -16,14 +16,16 @@ _CPU_LOGITS, _GPU_LOGITS = 1 << 23, 1 << 26
 
 
 class Head:
-    def __init__(self, adapted: Adapted, vocabulary: int) -> None:
-        backbone, bias = adapted.backbone, adapted.head_bias
+    def __init__(
+        self, backbone: Backbone, weight: Callable[[Site], Tensor], vocabulary: int
+    ) -> None:
+        bias = backbone.head_bias and weight(backbone.head_bias)
         self._backbone, self._vocabulary = backbone, vocabulary
         budget = _CPU_LOGITS if backbone.device.type == "cpu" else _GPU_LOGITS
         self.rows = min(1024, max(32, budget >> (vocabulary - 1).bit_length()))
         self._product, self.is_packed = None, True
         if not backbone.gives_logits:
-            matrix = adapted.weight(backbone.head)[:vocabulary]
+            matrix = weight(backbone.head)[:vocabulary]
             self.is_packed = backbone.passes(
                 f"head of {vocabulary}", lambda: self._slots_agree(bias is not None)
             )

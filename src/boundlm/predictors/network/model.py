@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import partial
 from threading import Lock
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Batch, Ints, Windows, chunks, ranges
 from boundlm.predictors.devices import cores, exact_float32, on_all_cores
-from boundlm.predictors.network.backbone import Adapted, Backbone, Changes, Site
+from boundlm.predictors.network.backbone import Backbone, Changes, Site, changed_weight
 from boundlm.predictors.network.body import Body
 from boundlm.predictors.network.head import Head
 from boundlm.predictors.network.softmax import score_logits
@@ -83,20 +83,24 @@ class Network(Predictor):
         return Windowing(*read, self.is_enforced, tuple(self.handicaps))
 
     def weight(self, site: Site) -> Tensor:
-        return self.adapted.weight(site)
-
-    @cached_property
-    def adapted(self) -> Adapted:
         with exact_float32(self.backbone.device):
-            return Adapted(self.backbone, self.changes)
+            return changed_weight(self.backbone, self.changes, site)
 
-    @cached_property
+    @property
+    def adapted(self) -> "Network":
+        return self
+
+    @property
     def _body(self) -> Body:
-        return Body(self.adapted)
+        copies = self.changes or any(site.transposed for site in self.backbone.sites)
+        part, make = "body" if copies else "shared body", partial(Body, self.backbone, self.weight)
+        return self.backbone.latest(part, self.changes or None, make)
 
-    @cached_property
+    @property
     def _head(self) -> Head:
-        return Head(self.adapted, self.vocabulary)
+        backbone, make = self.backbone, partial(Head, self.backbone, self.weight, self.vocabulary)
+        is_own = {backbone.head, backbone.head_bias, backbone.tied_to} & self.changes.keys()
+        return backbone.latest(f"head of {self.vocabulary}", self.changes if is_own else None, make)
 
     @property
     def _width(self) -> int:

@@ -84,8 +84,8 @@ def _on_gpu(logits: Tensor, rows: Ints, tokens: Ints, bars: Floats) -> tuple[Flo
     log_probs, counts = table[row, token], torch.zeros_like(row)
     bar, ids = log_probs.where(bar.isnan(), bar), torch.arange(table.shape[1], device=row.device)
     for part in torch.from_numpy(np.flatnonzero(bars != np.inf)).to(row).split(len(table)):
-        rivals, level, own = table[row[part]], bar[part, None], token[part, None]
-        counts[part] = ((rivals >= level) & (ids < own) | (rivals > level) & (ids > own)).sum(1)
+        others, level, own = table[row[part]], bar[part, None], token[part, None]
+        counts[part] = ((others >= level) & (ids < own) | (others > level) & (ids > own)).sum(1)
     return log_probs.cpu().numpy(), counts.cpu().numpy()
 
 

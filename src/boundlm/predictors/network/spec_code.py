@@ -12,7 +12,7 @@ _STARTS = get_args(Start)
 _STYLES = ("gpt2", "rotary")
 
 
-class _Fields:
+class _FieldCoder:
     """Codes the fields of a record, given as a dictionary that is empty when decoding."""
 
     def __init__(self, coder: Coder, known: dict[str, Any] | None) -> None:
@@ -39,10 +39,10 @@ class _Fields:
 
 def code_spec(coder: Coder, spec: NetworkSpec | None) -> NetworkSpec:
     """A decoder passes None."""
-    top = _Fields(coder, None if spec is None else spec.model_dump())
+    top = _FieldCoder(coder, None if spec is None else spec.model_dump())
     start = top.choice("start", _STARTS, 2)
     if start == "scratch":
-        shape = _Fields(coder, top.values.get("architecture"))
+        shape = _FieldCoder(coder, top.values.get("architecture"))
         shape.choice("style", _STYLES, 1)
         for name in ("layers", "width", "heads"):
             shape.size(name)
@@ -54,7 +54,7 @@ def code_spec(coder: Coder, spec: NetworkSpec | None) -> NetworkSpec:
     top.size("stride")
     top.natural("seed")
     top.choice("on_table", (False, True), 1)
-    form = _Fields(coder, top.values.get("parameterisation"))
+    form = _FieldCoder(coder, top.values.get("parameterisation"))
     chosen = form.values.get("roles", ())
     if coder.flag(chosen):
         form.values["roles"] = tuple(role for role in ROLES if coder.flag(role in chosen))

@@ -7,9 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from boundlm.codec.arithmetic import Coder, RangeDecoder, RangeEncoder
+from boundlm.codec.arithmetic import Coder, RangeDecoder
 from boundlm.codec.message import CodedExperts, Given, Section
-from boundlm.corpus.batches import Ints
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
@@ -29,7 +28,7 @@ from boundlm.predictors.ngram.table_code import (
 )
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import Experts, Predictor
-from boundlm.predictors.section import CodedRung, open_section, refusing
+from boundlm.predictors.section import CodedRung, refusing
 from boundlm.support.errors import InputError
 
 
@@ -120,30 +119,6 @@ def read_section(
         raise InputError("an n-gram table is out of place")
     heading = code_heading(decoder, None, given.vocabulary, is_first=not below)
     return CodedTable(heading, any(isinstance(rung, CodedMemory) for rung in below), decoder)
-
-
-def encode_table(
-    heading: Heading, changes: Tree, builder: Builder, below: Sequence[Predictor]
-) -> tuple[Predictor, Section]:
-    """The rung as it will decode, and its section."""
-    encoder = open_section("table")
-    code_heading(encoder, heading, builder.given.vocabulary, is_first=not below)
-    return table_rung(encoder, heading, changes, builder, below), Section(encoder.finish())
-
-
-def encode_router(heading: Heading, parts: int) -> Section:
-    encoder = RangeEncoder()
-    encoder.fixed(parts - 1, 8)
-    code_heading(encoder, heading, heading.memory_changes.vocabulary, is_first=False)
-    return Section(encoder.finish())
-
-
-def encode_expert_rung(
-    changes: Tree, below: DecodedTable, style: Style, cuts: Ints
-) -> tuple[Section, DecodedTable]:
-    encoder = RangeEncoder()
-    table = code_table(encoder, changes, below, style, cuts)
-    return Section(encoder.finish()), table
 
 
 def experts_of(

@@ -84,11 +84,11 @@ def _count_ahead(
             is_listed[node] = 1
         log_normaliser, own, count = logits.log_normalisers[node], log_probs[index], 0
         for place in range(lists.shape[1]):
-            rival = lists[node, place] & (1 << _TOKEN_BITS) - 1
+            other = lists[node, place] & (1 << _TOKEN_BITS) - 1
             log_prob = -(lists[node, place] >> _TOKEN_BITS) * UNIT_NATS - log_normaliser
-            if log_prob < own or (log_prob == own and rival >= tokens[index]):
+            if log_prob < own or (log_prob == own and other >= tokens[index]):
                 break
-            count += rival != tokens[index]
+            count += other != tokens[index]
         counts[index] = min(count, RANK_CAP)
     return counts
 

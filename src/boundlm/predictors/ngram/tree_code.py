@@ -19,7 +19,7 @@ from boundlm.support.errors import InputError
 MAX_LEVELS = 24
 CERTAIN = 24 * UNITS_PER_BIT
 """The place in `MASSES` of a logit of 0."""
-_MOST_STEPS, _SIZES, _RECALLED = 256, 4, 32
+_MOST_STEPS, _SIZES, _RECENT = 256, 4, 32
 _SHAPES, _TOKENS, _CHILDREN, _WEIGHTS = range(4)
 TALLIES = (4, 2, _SIZES, LENGTHS, 2)
 PARENT, SYMBOL, LEVEL, _OLD, _NEW, _SIZE, _EARLIER = range(7)
@@ -105,19 +105,19 @@ def _code_entries(
 
 @compiled
 def _code_children(
-    naming: Naming, rows: Ints, span: tuple[int, int], old: Ints, nodes: Ints, recalled: int
+    naming: Naming, rows: Ints, span: tuple[int, int], old: Ints, nodes: Ints, recent: int
 ) -> None:
     """Code the symbols in rows of (symbol, size) in place, and rate how common each may be.
 
-    None is among the `old` children. Nodes from `recalled` back make their symbols likelier.
+    None is among the `old` children. Nodes from `recent` back make their symbols likelier.
     """
     state, data, _, _, _, sums, shape_of, starts = naming
-    added, count = np.empty((_RECALLED + len(old), 2), np.int64), 0
+    added, count = np.empty((_RECENT + len(old), 2), np.int64), 0
     bonus = (mass_before(sums, span[1]) - mass_before(sums, span[0])) // 8
-    while recalled and count < _RECALLED:
-        added[count, 0], added[count, 1] = nodes[recalled, SYMBOL], bonus
-        add_mass(sums, nodes[recalled, SYMBOL], bonus)
-        recalled, count = nodes[recalled, _EARLIER], count + 1
+    while recent and count < _RECENT:
+        added[count, 0], added[count, 1] = nodes[recent, SYMBOL], bonus
+        add_mass(sums, nodes[recent, SYMBOL], bonus)
+        recent, count = nodes[recent, _EARLIER], count + 1
     for symbol in old:
         added[count, 0] = symbol
         added[count, 1] = mass_before(sums, symbol) - mass_before(sums, symbol + 1)
@@ -237,8 +237,8 @@ def walk(
             raise InputError("a table is too large for its size")
         if count:
             after = _last_token(path, level, size) if span[0] < size else -1
-            older_ones, recalled = old.symbols[olds[0] : olds[1]], latest[after]
-            _code_children(naming, chosen[:count], span, older_ones, nodes, recalled)
+            older_ones, recent = old.symbols[olds[0] : olds[1]], latest[after]
+            _code_children(naming, chosen[:count], span, older_ones, nodes, recent)
         # The old children and the new, from the last symbol to the first.
         child, index = olds[1] - 1, count - 1
         while child >= olds[0] or index >= 0:

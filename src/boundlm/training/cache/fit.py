@@ -9,19 +9,31 @@ from boundlm.bounds.betting import Floats
 from boundlm.codec.message import Section
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory
-from boundlm.predictors.cache.section import encode_memory
+from boundlm.predictors.cache.section import code_memory, code_zipf
 from boundlm.predictors.cache.zipf import UNIT_NATS, Zipf, bands_of
 from boundlm.predictors.predictor import Predictor, Text
-from boundlm.training.cache.sample import Sample
+from boundlm.predictors.section import open_section
+from boundlm.training.cache.sample import CacheSample
 from boundlm.training.cache.sparse_fit import fit_changes
 from boundlm.training.objective import Objective
 
 _FITTED_TOKENS = 120_000
 _GAIN_ON_A_NETWORK = 0.025
-_MOST_OPENING_RUNGS, _LEAST_GAIN = 3, 0.005
+_MOST_RUNGS, _LEAST_GAIN = 3, 0.005
 
 
-def _floored(price: float, sample: Sample) -> float:
+def encode_memory(
+    memory: Memory, below: Memory, zipf: Zipf | None = None, zipf_below: Zipf | None = None
+) -> Section:
+    """Without `zipf`, the memory sits on the rung below, or on equal odds if it is the first."""
+    encoder = open_section("memory")
+    if encoder.flag(zipf):
+        code_zipf(encoder, zipf, zipf_below or Zipf(memory.vocabulary))
+    code_memory(encoder, memory, below)
+    return Section(encoder.finish())
+
+
+def _floored(price: float, sample: CacheSample) -> float:
     """Below this price, the numbers start to fit the chance of the sample."""
     return max(price, float(sample.weights @ sample.weights) / 2)
 
@@ -33,11 +45,11 @@ def fit_memory(base: Predictor, text: Text, weights: Floats, price: float, below
     """
     if not weights.any():
         return below
-    sample = Sample.draw(base, text, weights, below.vocabulary, _FITTED_TOKENS)
+    sample = CacheSample.draw(base, text, weights, below.vocabulary, _FITTED_TOKENS)
     return _fitted(sample, price / weights.sum(), below)
 
 
-def _fitted(sample: Sample, price: float, below: Memory) -> Memory:
+def _fitted(sample: CacheSample, price: float, below: Memory) -> Memory:
     linear = fit_changes(sample.gated_by(below), below.linear, _floored(price, sample))
     return replace(below, numbers=linear + below.gating)
 
@@ -45,7 +57,7 @@ def _fitted(sample: Sample, price: float, below: Memory) -> Memory:
 class _Bands:
     """The loss of a fixed memory, as a function of the steps of the table under it."""
 
-    def __init__(self, sample: Sample, memory: Memory, zipf: Zipf) -> None:
+    def __init__(self, sample: CacheSample, memory: Memory, zipf: Zipf) -> None:
         bands, probs = bands_of(zipf.vocabulary), np.exp(replace(zipf, steps=()).log_probs)
         self.masses, self.bands = np.bincount(bands, probs), bands[sample.tokens]
         self.probs, self.weights = probs[sample.tokens], sample.weights
@@ -68,13 +80,13 @@ class _Bands:
         return (counts.sum() * masses - counts) @ sums, sums.T @ curvature @ sums
 
 
-def _fitted_steps(sample: Sample, memory: Memory, zipf: Zipf, price: float) -> Zipf:
+def _fitted_steps(sample: CacheSample, memory: Memory, zipf: Zipf, price: float) -> Zipf:
     problem = _Bands(sample, memory, zipf)
     steps = fit_changes(problem, zipf.steps or (0,) * len(problem.masses), _floored(price, sample))
     return replace(zipf, steps=steps if any(steps) else ())
 
 
-def _best_offset(sample: Sample, memory: Memory) -> Zipf:
+def _best_offset(sample: CacheSample, memory: Memory) -> Zipf:
     tables = [Zipf(memory.vocabulary, (1 << power) >> 1) for power in range(16)]
     bonuses = sample.mixed(np.array(memory.linear, float)).bonuses
     probs = (np.exp(table.log_probs)[sample.tokens] + bonuses for table in tables)
@@ -92,7 +104,7 @@ def with_memory(objective: Objective, network: Predictor) -> Objective:
 
 
 def first_rungs(objective: Objective) -> list[tuple[WithMemory, Section]]:
-    """The opening rungs of an empty ladder: memory on Zipf's table, then richer ones that pay.
+    """The first rungs of an empty ladder: memory on Zipf's table, then richer ones that pay.
 
     A bit costs a rung about `gain * ln 2 / units`, so the first, which gains most, is the leanest.
     """
@@ -100,12 +112,12 @@ def first_rungs(objective: Objective) -> list[tuple[WithMemory, Section]]:
     memory, zipf = Memory.blank(size), Zipf(size)
     rungs: list[tuple[WithMemory, Section]] = []
 
-    def sample_on(table: Zipf) -> Sample:
-        return Sample.draw(table, objective.text, weights, size, _FITTED_TOKENS)
+    def sample_on(table: Zipf) -> CacheSample:
+        return CacheSample.draw(table, objective.text, weights, size, _FITTED_TOKENS)
 
     loss = math.log(size)
     gain = loss - sample_on(zipf).loss(np.array(memory.linear, float))
-    while len(rungs) < _MOST_OPENING_RUNGS:
+    while len(rungs) < _MOST_RUNGS:
         sample, trials = sample_on(zipf), []
         tables = [zipf] if zipf.offset else [*{zipf: 0, _best_offset(sample, memory): 0}]
         for table in tables:

@@ -7,10 +7,10 @@ from itertools import count
 
 from boundlm.codec.message import MAX_RUNGS
 from boundlm.predictors.cache.model import WithMemory
-from boundlm.predictors.cache.section import encode_memory
 from boundlm.predictors.predictor import Predictor, Text
+from boundlm.training.cache.fit import encode_memory
 from boundlm.training.cache.gate_fit import BATCH_TOKENS, train_gate
-from boundlm.training.cache.sample import Sample
+from boundlm.training.cache.sample import CacheSample
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.ngram.experts import Fitted
 from boundlm.training.ngram.tables import Trunk
@@ -63,7 +63,8 @@ class Gating:
         text = Text(data.sample(positions, purpose=5, documents=documents))
         weights, each = data.weights(text.batch), positions // len(rungs)
         tasks = [
-            (Sample.draw(x.base, text, weights, data.vocabulary, each), x.memory) for x in rungs
+            (CacheSample.draw(x.base, text, weights, data.vocabulary, each), x.memory)
+            for x in rungs
         ]
         price = max((later_gain + _OWN_GAIN) * math.log(2) ** 2 / data.units, 0.2 / positions)
         gating = train_gate(tasks, price, self._progress(deadline), data.seed)

@@ -9,26 +9,26 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
-from boundlm.predictors.cache.counts import EXPLAINED, FIRST, REPEAT, STAGE_FEATURES, recalls
+from boundlm.predictors.cache.counts import EXPLAINED, FIRST, REPEAT, STAGE_FEATURES, passage_counts
 from boundlm.predictors.cache.interpolation import (
     COLUMNS,
-    Evidence,
+    CacheInputs,
     Memory,
     Mixed,
     coefficients_of,
     mix,
 )
-from boundlm.predictors.cache.model import evidence_at
+from boundlm.predictors.cache.model import inputs_at
 from boundlm.predictors.predictor import Predictor, Text
 
 _CURVATURE_TOKENS = 40_000
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class CacheSample:
     """The loss is in nats per token, as a function of memory's linear numbers."""
 
-    evidence: Evidence
+    inputs: CacheInputs
     base_probs: Floats
     tokens: Ints
     weights: Floats
@@ -44,35 +44,33 @@ class Sample:
         chances = np.minimum(1, weights * most / weights.sum())
         places = np.flatnonzero(np.diff(np.floor(np.cumsum(chances)), prepend=0))
         parts = [
-            evidence_at(base, text, recall, places[part])[0]
-            for recall, part in recalls(text, vocabulary, places)
+            inputs_at(base, text, counts, places[part])[0]
+            for counts, part in passage_counts(text, vocabulary, places)
         ]
         kept = weights[places] / chances[places]
         return cls(
-            Evidence(*map(np.concatenate, zip(*parts, strict=True))),
+            CacheInputs(*map(np.concatenate, zip(*parts, strict=True))),
             np.exp(base.score(text, ranked=False)[0][places].clip(min=-600), dtype=float),
             text.batch.tokens[places],
             kept / kept.sum(),
         )
 
     def at(self, rows: Ints) -> Self:
-        evidence, weights = (
-            Evidence._make(x.take(rows, 0) for x in self.evidence),
+        inputs, weights = (
+            CacheInputs._make(x.take(rows, 0) for x in self.inputs),
             self.weights[rows],
         )
-        return type(self)(
-            evidence, self.base_probs[rows], self.tokens[rows], weights / weights.sum()
-        )
+        return type(self)(inputs, self.base_probs[rows], self.tokens[rows], weights / weights.sum())
 
     @property
-    def inputs(self) -> np.ndarray:
-        return np.hstack([self.evidence.features, self.evidence.from_base])
+    def gate_inputs(self) -> np.ndarray:
+        return np.hstack([self.inputs.features, self.inputs.from_base])
 
     def gated_by(self, memory: Memory) -> Self:
-        return replace(self, offsets=memory.offsets(self.evidence))
+        return replace(self, offsets=memory.offsets(self.inputs))
 
     def mixed(self, linear: Floats, with_worth: bool = False) -> Mixed:
-        return mix(coefficients_of(linear), self.offsets, self.evidence, with_worth)
+        return mix(coefficients_of(linear), self.offsets, self.inputs, with_worth)
 
     def loss(self, linear: Floats) -> float:
         _, bonuses, log_normalisers = self.mixed(linear)
@@ -80,17 +78,15 @@ class Sample:
 
     def stage_slopes(self, linear: Floats) -> np.ndarray:
         """[positions, stages, 3]: each position's slope in a stage's first three coefficients."""
-        worth, bonuses, _ = self.mixed(linear, with_worth=True)
-        own, totals, *_, tilted = self.evidence
-        slopes = np.zeros(own.shape, np.float32)
-        _differentiate(worth, own, totals, tilted, self.base_probs, bonuses, slopes)
+        slopes = np.zeros(self.inputs.own.shape, np.float32)
+        _differentiate(self.inputs, self.mixed(linear, with_worth=True), self.base_probs, slopes)
         return slopes
 
     @cached_property
     def _features(self) -> np.ndarray:
         """[positions, stages, COLUMNS], with ones where a column has no feature."""
-        (rows, stages, _), each = self.evidence.own.shape, len(STAGE_FEATURES)
-        by_stage, shared = np.split(self.inputs, [stages * each], axis=1)
+        (rows, stages, _), each = self.inputs.own.shape, len(STAGE_FEATURES)
+        by_stage, shared = np.split(self.gate_inputs, [stages * each], axis=1)
         features = np.ones((rows, stages, len(COLUMNS)), np.float32)
         features[..., 3 : 3 + each] = by_stage.reshape(rows, stages, each)
         features[..., 3 + each :] = shared[:, None]
@@ -111,15 +107,10 @@ class Sample:
 
 @compiled
 def _differentiate(
-    worth: Floats,
-    own: np.ndarray,
-    totals: np.ndarray,
-    tilted: Floats,
-    base_probs: Floats,
-    bonuses: Floats,
-    slopes: np.ndarray,
+    inputs: CacheInputs, mixed: Mixed, base_probs: Floats, slopes: np.ndarray
 ) -> None:
     """A stage's sightings raise the normaliser, and with it the worth of all later ones."""
+    (own, totals, _, _, _, tilted), (worth, bonuses, _) = inputs, mixed
     for row in range(len(own)):
         later, normaliser, inverse = bonuses[row], 1.0, 1 / (base_probs[row] + bonuses[row])
         for stage in range(own.shape[1]):

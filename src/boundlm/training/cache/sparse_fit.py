@@ -6,9 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from boundlm.bounds.betting import Floats
-from boundlm.codec.arithmetic import RangeEncoder
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.cache.section import COARSEST_STEP, code_changes
+from boundlm.training.bit_meter import BitMeter
 
 _BITS_PER_CHANGE = 8
 _ITERATIONS, _RETRIES, _FEW_CHANGES = 14, 5, 6
@@ -22,20 +22,9 @@ class Smooth(Protocol):
         """The gradient, and a positive semi-definite stand-in for the Hessian."""
 
 
-class _BitCounter(RangeEncoder):
-    def __init__(self) -> None:
-        super().__init__()
-        self.bits = 0.0
-
-    def _decide(self, value: bool, split: int) -> bool:
-        self.bits -= np.log2((self._range - split if value else split) / self._range)
-        return value
-
-
 def bits_of(changes: Ints) -> float:
-    counter = _BitCounter()
-    code_changes(counter, changes.tolist(), [0] * len(changes))
-    return counter.bits
+    code_changes(meter := BitMeter(), changes.tolist(), [0] * len(changes))
+    return meter.size_bits
 
 
 def _swept(matrix: Floats, index: int) -> Floats:

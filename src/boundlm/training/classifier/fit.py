@@ -15,10 +15,13 @@ from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.predictors.classifier.model import pooled_features, pooling_weights
-from boundlm.predictors.network.backbone import Adapted, Backbone
+from boundlm.predictors.network.backbone import Backbone
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.support.progress import remark
+from boundlm.training.job import TrainingJob
+from boundlm.training.network import sizing
+from boundlm.training.network.adapted import Adapted
 from boundlm.training.network.tasks import Probe, Task
 from boundlm.training.objective import price_against_loss
 from boundlm.training.sampling import Pieces, TrainingData
@@ -139,20 +142,14 @@ class HeadTask(LabelTask):
         return loss.detach()
 
 
-def label_task(
-    data: TrainingData,
-    question: Question,
-    spec: NetworkSpec,
-    backbone: Backbone,
-    sample: Batch,
-    work: SharedWork,
-    multiplications: float,
-) -> LabelTask:
+def label_task(job: TrainingJob, spec: NetworkSpec, backbone: Backbone, sample: Batch) -> LabelTask:
+    data, question, work = job.data, job.question, job.checkpoint.work
     if spec.start == "scratch":
         remark("Without --base the classifier starts from random weights, and learns little.")
     if spec.parameterisation.roles:
         return LabelTask(data, spec, backbone, question, sample)
     task = HeadTask(data, spec, backbone, question, sample)
+    multiplications = sizing.multiplications(job.recipe.minutes, task.device)
     # Scoring runs several times faster than the nominal speed of training.
     affordable = 1.2 * multiplications / task.body_size / data.lengths.mean()
     task.remember(work, min(len(data.documents), _MOST_REMEMBERED, max(256, int(affordable))))

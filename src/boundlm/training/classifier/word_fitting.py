@@ -9,11 +9,9 @@ import numpy as np
 
 from boundlm.bounds.betting import Evidence, soften
 from boundlm.bounds.hoeffding import hoeffding_bound
-from boundlm.codec.arithmetic import Coder
 from boundlm.codec.message import Section
 from boundlm.core.certificate.question import Question
 from boundlm.corpus.batches import Batch
-from boundlm.predictors.builder import Builder
 from boundlm.predictors.classifier.encoder import TextEncoder
 from boundlm.predictors.classifier.section import code_spelling
 from boundlm.predictors.classifier.spelling import Spelling
@@ -22,11 +20,10 @@ from boundlm.predictors.pretrained.files import ModelFiles, fetch, read_json
 from boundlm.predictors.section import open_section
 from boundlm.support.errors import InputError
 from boundlm.support.progress import progress_bar, remark
-from boundlm.training.checkpoints import Checkpoint
+from boundlm.training.bit_meter import BitMeter
 from boundlm.training.classifier.word_search import BoundOf, WordSearch
-from boundlm.training.recipe import Recipe
+from boundlm.training.job import TrainingJob
 from boundlm.training.sampling import TrainingData
-from boundlm.training.schedule import documents_to_score
 
 _HEADER_BITS = 8
 _FRAME_BITS = 16
@@ -42,16 +39,6 @@ def encode_words(spelling: Spelling, vocabulary: int) -> Section:
     encoder = open_section("words")
     code_spelling(encoder, spelling, len(spelling.biases), vocabulary)
     return Section(encoder.finish())
-
-
-class _Meter(Coder):
-    """Counts fractions of a bit, which a length in whole bytes would hide from the search."""
-
-    size_bits = 0.0
-
-    def _decide(self, value: bool, split: int) -> bool:
-        self.size_bits -= math.log2(1 - split / self._range if value else split / self._range)
-        return value
 
 
 def _first_token_pools(base: ModelFiles) -> bool:
@@ -87,7 +74,7 @@ def _bound(question: Question, units: int, vocabulary: int) -> BoundOf:
         if in_bytes:
             bits: float = _HEADER_BITS + encode_words(spelling, vocabulary).size_bits
         else:
-            code_spelling(meter := _Meter(), spelling, len(spelling.biases), vocabulary)
+            code_spelling(meter := BitMeter(), spelling, len(spelling.biases), vocabulary)
             bits = _HEADER_BITS + _FRAME_BITS + meter.size_bits
         if question.inequality == "hoeffding":
             return hoeffding_bound(max(0, error), 1, bits, units, delta=question.delta)
@@ -125,15 +112,9 @@ def _budget(
     return _Budget(halvings, max(_FEWEST_DOCUMENTS, documents), scoring_seconds)
 
 
-def fit_words(
-    data: TrainingData,
-    question: Question,
-    recipe: Recipe,
-    builder: Builder,
-    checkpoint: Checkpoint,
-    scored_documents: int,
-) -> Section:
+def fit_words(job: TrainingJob) -> Section:
     """Processes share the reading of documents. Only the leader's result counts."""
+    data, recipe, builder, checkpoint = job.data, job.recipe, job.builder, job.checkpoint
     if recipe.parameterisation.roles or recipe.network.random_start:
         raise InputError(
             "An encoder is used as it is, and this recipe would tune it or start it at random. "
@@ -141,8 +122,7 @@ def fit_words(
         )
     work, seconds, pools = checkpoint.work, 60 * recipe.minutes, _first_token_pools(builder.base)
     encoder = TextEncoder(builder.base, builder.tokenizer, pools, builder.device)
-    job = data, question, seconds / 60, scored_documents
-    scored_documents = documents_to_score(*job, encoder.nominal_seconds(alone=True))
+    scored_documents = job.documents_to_score(encoder.nominal_seconds(alone=True))
     budget = _budget(data, encoder, seconds, scored_documents, work.processes.count)
     documents = data.random(0, 2).permutation(data.documents)[: budget.documents]
 
@@ -156,7 +136,7 @@ def fit_words(
     if not work.processes.leads:
         return encode_words(empty, data.vocabulary)
     # Words that were cheaper than a sample can pay for would only fit its noise.
-    bound = _bound(question, min(data.units, 2 * len(documents)), data.vocabulary)
+    bound = _bound(job.question, min(data.units, 2 * len(documents)), data.vocabulary)
     dictionary = _dictionary(encoder, data.vocabulary >> budget.dictionary_halvings)
     assert data.corpus.labels is not None
     labels, steps = data.corpus.labels[documents], recipe.training.steps

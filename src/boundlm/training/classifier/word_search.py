@@ -93,11 +93,11 @@ class WordSearch:
 
     def _margins(self, logits: np.ndarray, without: int | None = None) -> np.ndarray:
         """How far each document's own label leads the best of the others."""
-        rivals = logits.copy()
-        rivals[self.labels, self._each] = -1e9
+        others = logits.copy()
+        others[self.labels, self._each] = -1e9
         if without is not None:
-            rivals[without] = -1e9
-        return logits[self.labels, self._each] - rivals.max(0)
+            others[without] = -1e9
+        return logits[self.labels, self._each] - others.max(0)
 
     def _cost(self, state: _State) -> float:
         margins, width = self._margins(state.logits), self._width * _spread(state.logits)

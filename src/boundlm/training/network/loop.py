@@ -1,7 +1,6 @@
 """The training loop: loss + price x bits, by a clock or a count of steps."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,21 +15,12 @@ from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.network.quantisers import Levels, Numbers, RateAware
 from boundlm.training.network.shortlist import Shortlist
 from boundlm.training.network.tasks import Task
-from boundlm.training.recipe import Training
+from boundlm.training.recipe import TrainingSettings
 
 _WARM_UP = 0.03
 _PROBES, _LOG_LINES = 8, 100
 _LEAST_STEPS = 20
 _STEPS_UNREAD = 8
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """Training ends at whichever limit comes first."""
-
-    steps: int
-    deadline_seconds: float | None
-    """On the checkpoint's clock."""
 
 
 def _learning_rate(progress: float) -> float:
@@ -63,7 +53,7 @@ def _restore(numbers: Numbers, arrays: dict[str, np.ndarray]) -> None:
 
 class Trainer:
     def __init__(
-        self, task: Task, settings: Training, checkpoint: Checkpoint, stage: str = "network"
+        self, task: Task, settings: TrainingSettings, checkpoint: Checkpoint, stage: str = "network"
     ) -> None:
         self.task, self.settings, self.checkpoint, self.stage = task, settings, checkpoint, stage
         self.processes = checkpoint.work.processes
@@ -133,16 +123,17 @@ class Trainer:
         reached = state["probes"] < int(state["progress"] * _PROBES) < _PROBES
         return self.numbers.is_priced and self.processes.leads and rested and reached
 
-    def run(self, schedule: Schedule) -> list[Quantised]:
+    def run(self, steps: int, deadline_seconds: float | None = None) -> list[Quantised]:
+        """Until whichever limit comes first. The deadline is on the checkpoint's clock."""
         checkpoint, numbers = self.checkpoint, self.numbers
         start = {"step": 0, "progress": 0.0, "probes": 0, "probed": 0, "began": checkpoint.seconds}
         start["price"] = math.log(2) / self.task.data.units
         state, losses = checkpoint.notes.setdefault("loop", start), []
         with within_memory(), progress_bar("Training", 1) as advance:
-            while state["step"] < schedule.steps and state["progress"] < 1:
+            while state["step"] < steps and state["progress"] < 1:
                 before, clock = state["progress"], 0.0
-                if schedule.deadline_seconds is not None:
-                    allowed = max(schedule.deadline_seconds - state["began"], 1e-3)
+                if deadline_seconds is not None:
+                    allowed = max(deadline_seconds - state["began"], 1e-3)
                     clock = (checkpoint.seconds - state["began"]) / allowed
                 loss, leaders_clock = self.step(state["step"], before, state["price"], clock)
                 losses.append(loss)
@@ -151,7 +142,7 @@ class Trainer:
                 if loss.is_cpu or state["step"] % _STEPS_UNREAD == 0:
                     _finite(loss)
                     clock = float(leaders_clock)
-                state["progress"] = now = min(1, max(state["step"] / schedule.steps, clock))
+                state["progress"] = now = min(1, max(state["step"] / steps, clock))
                 passed_a_line = int(now * _LOG_LINES) > int(before * _LOG_LINES)
                 if self._probe_is_due(state):
                     probe = self.task.probe(numbers.quantised())

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from boundlm.codec.tensors import LARGEST_INTEGER, STEP_CODE_BITS, Quantised, step_code, step_of
 from boundlm.corpus.seeded import Stream
-from boundlm.training.recipe import Training
+from boundlm.training.recipe import TrainingSettings
 
 _MAGNITUDES, _CLASSES = 255, 15
 _STEP_LEARNING_RATE = 0.05
@@ -63,7 +63,7 @@ class RateAware(Numbers):
         self,
         sizes: list[int],
         steps: list[float],
-        settings: Training,
+        settings: TrainingSettings,
         device: torch.device,
         first_price: float = 0,
     ) -> None:
@@ -156,7 +156,7 @@ class Levels(Numbers):
     is_priced = False
     is_clustered: Tensor
 
-    def __init__(self, sizes: list[int], settings: Training, device: torch.device) -> None:
+    def __init__(self, sizes: list[int], settings: TrainingSettings, device: torch.device) -> None:
         super().__init__()
         self.sizes = sizes
         self.latent = nn.Parameter(torch.zeros(sum(sizes), device=device))

@@ -35,11 +35,11 @@ class SparseLogits:
         """At distinct, ascending places."""
         if isinstance(table, WithMemory):
             below, cells = cls.of(table.base, text, places), []
-            for some, rivals in table.favoured(text, places):
-                own = some[rivals.rows].repeat(rivals.counts)
-                log_probs = table.base.log_probs_of(text, own, rivals.tokens)
-                lifts = raised_all(log_probs, rivals.bonuses) - log_probs
-                cells.append((np.searchsorted(places, own), rivals.tokens, lifts))
+            for some, candidates in table.favoured(text, places):
+                own = some[candidates.rows].repeat(candidates.counts)
+                log_probs = table.base.log_probs_of(text, own, candidates.tokens)
+                lifts = raised_all(log_probs, candidates.bonuses) - log_probs
+                cells.append((np.searchsorted(places, own), candidates.tokens, lifts))
             return replace(below, cells=below.cells + cells)
         if isinstance(table, Tier):
             rows = places_by_expert(table.route(text)[places], len(table.tables))

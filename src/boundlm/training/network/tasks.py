@@ -16,13 +16,14 @@ from torch import Tensor
 from boundlm.codec.tensors import Quantised
 from boundlm.corpus.batches import Batch, Ints, chunks
 from boundlm.predictors.devices import has_fast_bfloat16, to_device
-from boundlm.predictors.network.backbone import Adapted, Backbone, Changes, LowRank, dense
+from boundlm.predictors.network.backbone import Backbone, Changes, LowRank, dense
 from boundlm.predictors.network.layout import Layout
 from boundlm.predictors.network.model import Network, opening_token
 from boundlm.predictors.network.product import has_onednn
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.predictor import Predictor, Text
+from boundlm.training.network.adapted import Adapted
 from boundlm.training.network.cross_entropy import head_loss
 from boundlm.training.network.fast_linear import FastLinear
 from boundlm.training.network.shortlist import Shortlist
@@ -167,7 +168,7 @@ class Task(ABC):
         extras = [cut(value) for value in values[count:]]
         total = torch.zeros((), device=self.device)
         for pieces in self._micro_batches(step, chosen):
-            adapted = Adapted(self.backbone, cut_changes, merge=False)
+            adapted = Adapted(self.backbone, cut_changes)
             loss = self._loss(adapted, extras, pieces) * (scale / math.log(2))
             loss.backward()
             total += loss.detach()
@@ -225,7 +226,8 @@ class TextTask(Task):
         if (change := adapted.low_rank.get(head)) is not None:
             pairs.append((features @ change.down.T, change.up[:vocabulary]))
         ones = features.new_ones(len(features), 1)
-        if (bias := adapted.head_bias) is not None:
+        if site := self.backbone.head_bias:
+            bias = adapted.weights.get(site, self.backbone.parameter(site))
             pairs.append((ones, bias[:vocabulary, None]))
         if self.shortlist is None:
             offsets = self._table_logits(pieces, places, np.arange(vocabulary))

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from boundlm.bounds.betting import SHIFTS, Floats
+from boundlm.codec.arithmetic import RangeEncoder
 from boundlm.codec.message import CodedExpert, Section
 from boundlm.codec.weights import REST, mixture_weights
 from boundlm.corpus.batches import Ints
-from boundlm.predictors.ngram.section import encode_expert_rung
-from boundlm.predictors.ngram.table_code import DecodedTable
+from boundlm.predictors.ngram.context_tree import Tree
+from boundlm.predictors.ngram.table_code import DecodedTable, code_table
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.training.ngram.counts import NgramCounts
 from boundlm.training.ngram.search import NgramSearch
@@ -23,7 +24,7 @@ _CONFIDENCE_NATS = 8.5
 _MOVE, _MOST_RUNGS = 1.5, 3
 
 
-class Schedule(NamedTuple):
+class PriceSchedule(NamedTuple):
     price: float
     """The top rung's, as a multiple of ln 2 / m."""
     rungs: int
@@ -33,17 +34,20 @@ class Schedule(NamedTuple):
     def prices(self) -> list[float]:
         return [self.price * self.ratio**above for above in reversed(range(self.rungs))]
 
-    def neighbours(self) -> Iterator["Schedule"]:
+    def neighbours(self) -> Iterator["PriceSchedule"]:
         price, rungs, ratio = self
-        yield from (Schedule(price / _MOVE, rungs, ratio), Schedule(price * _MOVE, rungs, ratio))
+        yield from (
+            PriceSchedule(price / _MOVE, rungs, ratio),
+            PriceSchedule(price * _MOVE, rungs, ratio),
+        )
         if rungs > 1:
-            yield Schedule(price * _MOVE, rungs - 1, ratio)
+            yield PriceSchedule(price * _MOVE, rungs - 1, ratio)
             yield from (
-                Schedule(price, rungs, ratio * _MOVE),
-                Schedule(price, rungs, max(2, ratio / _MOVE)),
+                PriceSchedule(price, rungs, ratio * _MOVE),
+                PriceSchedule(price, rungs, max(2, ratio / _MOVE)),
             )
         if rungs < _MOST_RUNGS:
-            yield Schedule(price / _MOVE, rungs + 1, max(2, ratio / _MOVE))
+            yield PriceSchedule(price / _MOVE, rungs + 1, max(2, ratio / _MOVE))
 
 
 @dataclass(frozen=True)
@@ -80,10 +84,18 @@ class Terms:
 
 @dataclass(frozen=True)
 class ExpertLadder:
-    schedule: Schedule
+    schedule: PriceSchedule
     tables: tuple[DecodedTable, ...]
     coded: CodedExpert
     gain: float
+
+
+def encode_expert_rung(
+    changes: Tree, below: DecodedTable, style: Style, cuts: Ints
+) -> tuple[Section, DecodedTable]:
+    encoder = RangeEncoder()
+    table = code_table(encoder, changes, below, style, cuts)
+    return Section(encoder.finish()), table
 
 
 def fit_ladder(

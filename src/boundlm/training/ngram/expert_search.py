@@ -12,7 +12,7 @@ from boundlm.predictors.ngram.section import memory_under
 from boundlm.predictors.predictor import Predictor
 from boundlm.predictors.threads import in_threads
 from boundlm.training.ngram.counted import CountedText
-from boundlm.training.ngram.expert_ladders import ExpertLadder, Schedule
+from boundlm.training.ngram.expert_ladders import ExpertLadder, PriceSchedule
 from boundlm.training.ngram.experts import ExpertFitter, Fitted, Split
 from boundlm.training.ngram.tables import SWEEPS, Trunk, has_words
 
@@ -25,7 +25,7 @@ _TRIES, _MOST_SWEEPS, _IDLE_ROUNDS = 3, 24, 3
 class Settings:
     trunk: int
     parts: int
-    schedule: Schedule
+    schedule: PriceSchedule
     """Its price is that of all the experts together."""
 
     def moves(self, trunks: int) -> list[list["Settings"]]:
@@ -33,11 +33,17 @@ class Settings:
         price, rungs, ratio = self.schedule
         more = max(self.parts + 1, round(self.parts * 1.5))
         parts = [x for x in (min(more, MAX_EXPERTS), int(self.parts / 1.5)) if 1 < x != self.parts]
-        heights = [Schedule(price * 2, rungs - 1, ratio), Schedule(price / 1.5, rungs + 1, ratio)]
+        heights = [
+            PriceSchedule(price * 2, rungs - 1, ratio),
+            PriceSchedule(price / 1.5, rungs + 1, ratio),
+        ]
         return [
             [replace(self, parts=x) for x in parts],
             [replace(self, trunk=x) for x in (self.trunk + 1, self.trunk - 1) if 0 <= x < trunks],
-            [replace(self, schedule=Schedule(price * x, rungs, ratio)) for x in (0.6, 1 / 0.6)],
+            [
+                replace(self, schedule=PriceSchedule(price * x, rungs, ratio))
+                for x in (0.6, 1 / 0.6)
+            ],
             [replace(self, schedule=x) for x in heights if 1 <= x.rungs <= 3],
         ]
 
@@ -59,7 +65,7 @@ class ExpertSearch:
         length = 1 / np.mean(1 / objective.text.batch.scored_lengths)
         parts = int(np.clip(round(0.45 * length**0.65), 2, MAX_EXPERTS))
         self._settings = Settings(
-            trunk, parts, Schedule(0.9 if has_words(objective.data.vocabulary) else 0.55, 2, 5)
+            trunk, parts, PriceSchedule(0.9 if has_words(objective.data.vocabulary) else 0.55, 2, 5)
         )
         first = self._trial(self._settings, trunks[-1].rungs[-1], fee_bits=2)
         self.best = _better(first.rejudged(), first.with_refitted_memory())

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.arithmetic import RangeEncoder
 from boundlm.codec.header import MAX_FEE_BITS
 from boundlm.codec.message import CodedExpert, CodedExperts, Section
 from boundlm.corpus.batches import Ints
@@ -18,7 +19,7 @@ from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.ngram.experts import Router, places_by_expert
 from boundlm.predictors.ngram.section import (
     Heading,
-    encode_router,
+    code_heading,
     experts_of,
     memory_under,
     table_under,
@@ -26,13 +27,20 @@ from boundlm.predictors.ngram.section import (
 from boundlm.predictors.predictor import Experts, Predictor, Text
 from boundlm.predictors.threads import in_threads
 from boundlm.training.ngram.counted import CountedText
-from boundlm.training.ngram.expert_ladders import ExpertLadder, Schedule, Terms, fit_ladder
+from boundlm.training.ngram.expert_ladders import ExpertLadder, PriceSchedule, Terms, fit_ladder
 from boundlm.training.ngram.search import count_ngrams
 from boundlm.training.ngram.tables import STYLE, SWEEPS, Trunk
 from boundlm.training.objective import Objective
 
 _EXPERTS_HEADER_BITS = 24
 _SHIFT_PER_GAIN = 1.0
+
+
+def encode_router(heading: Heading, parts: int) -> Section:
+    encoder = RangeEncoder()
+    encoder.fixed(parts - 1, 8)
+    code_heading(encoder, heading, heading.memory_changes.vocabulary, is_first=False)
+    return Section(encoder.finish())
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,7 +223,7 @@ class ExpertFitter:
         _ = split.terms, split.sampled_places  # Worked out once, before the threads need them.
 
     def ladders(
-        self, expert: int, schedules: Sequence[Schedule], sweeps: int
+        self, expert: int, schedules: Sequence[PriceSchedule], sweeps: int
     ) -> Iterator[ExpertLadder]:
         split, counted, shared = self._split, self._counted, self._shared
         lowest = counted.price(min(schedule.price for schedule in schedules))
@@ -230,7 +238,7 @@ class ExpertFitter:
             gain, coded = split.judged(expert, [np.log(added + kept * x) for x in probs], sections)
             yield ExpertLadder(schedule, tuple(tables), coded, gain)
 
-    def all_on(self, schedule: Schedule) -> Fitted:
+    def all_on(self, schedule: PriceSchedule) -> Fitted:
         experts = range(self._split.count)
         ladders = in_threads(lambda x: next(self.ladders(x, [schedule], SWEEPS)), experts)
         return Fitted(self._split, ladders)

@@ -133,7 +133,7 @@ def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
         total += sheets[node, EXPECTED, shape]
         plain_total += sheets[node, SUMS, shape]
     total = max(total, _TINY)
-    # Raising comes first: lowering a rival would explain the same counts less well.
+    # Raising comes first: lowering another token would explain the same counts less well.
     for may_lower in (False, True):
         for place in range(first, stop):
             # At the root, shapes come before their tokens. Deeper, one token often explains all.

@@ -1,6 +1,7 @@
 """The cheap rungs: memory, token frequencies, then n-gram tables at falling prices."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,9 +14,16 @@ from boundlm.predictors.cache.model import plain
 from boundlm.predictors.cache.zipf import Zipf
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.ngram.context_tree import Tree
-from boundlm.predictors.ngram.section import Heading, encode_table, memory_under, table_under
+from boundlm.predictors.ngram.section import (
+    Heading,
+    code_heading,
+    memory_under,
+    table_rung,
+    table_under,
+)
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import Predictor
+from boundlm.predictors.section import open_section
 from boundlm.training.cache.fit import fit_memory
 from boundlm.training.ngram.counted import CountedText
 from boundlm.training.ngram.search import NgramSearch, count_ngrams
@@ -30,6 +38,15 @@ _TOKENS_FOR_ZIPF = 1 << 20
 
 def has_words(vocabulary: int) -> bool:
     return vocabulary >= _WORDS_FROM_VOCABULARY
+
+
+def encode_table(
+    heading: Heading, changes: Tree, builder: Builder, below: Sequence[Predictor]
+) -> tuple[Predictor, Section]:
+    """The rung as it will decode, and its section."""
+    encoder = open_section("table")
+    code_heading(encoder, heading, builder.given.vocabulary, is_first=not below)
+    return table_rung(encoder, heading, changes, builder, below), Section(encoder.finish())
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""When training must end, for the certificate to be ready within the minutes."""
+"""What a run is asked for, and when training must end for its certificate to be ready in time."""
 
 import time
 from dataclasses import dataclass, field
@@ -6,22 +6,26 @@ from dataclasses import dataclass, field
 from boundlm.core.certificate.plan import Cost, choose_plan
 from boundlm.core.certificate.question import Question
 from boundlm.core.claims.units import UNITS
+from boundlm.predictors.builder import Builder
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.predictor import Text
 from boundlm.predictors.scoring import text_costs
 from boundlm.training.checkpoints import Checkpoint
+from boundlm.training.recipe import Recipe
 from boundlm.training.sampling import TrainingData
 
 _SECONDS_BESIDES_SCORING, _TIMED_SECONDS = 5, 0.2
 
 
 @dataclass(frozen=True)
-class Timetable:
+class TrainingJob:
     data: TrainingData
     question: Question
+    recipe: Recipe
+    builder: Builder
     checkpoint: Checkpoint
-    minutes: float
-    will_score: bool
+    scored_documents: int
+    """How many documents must still be scored within the recipe's minutes."""
     _slowdowns: dict[int, float] = field(default_factory=dict)
 
     def _slowdown(self, mixture: Mixture) -> float:
@@ -42,21 +46,19 @@ class Timetable:
         data, documents = self.data, len(self.data.documents)
         costs = text_costs(mixture, UNITS[self.question.unit], data.tokens / documents)
         held_out = costs[0].seconds(len(data.corpus) - documents, data.tokens / documents)
-        plan = choose_plan(self.question, *costs, documents, data.tokens, self.minutes)
-        nominal = self.will_score * (plan.seconds + held_out)
+        plan = choose_plan(self.question, *costs, documents, data.tokens, self.recipe.minutes)
+        nominal = bool(self.scored_documents) * (plan.seconds + held_out)
         return nominal * self._slowdown(mixture) if nominal > _SECONDS_BESIDES_SCORING else nominal
 
     def deadline(self, mixture: Mixture) -> float:
         """On the checkpoint's clock. However long scoring takes, training gets a third."""
         scoring = self.scoring_seconds(mixture) / self.checkpoint.work.processes.count
-        return max(20 * self.minutes, 60 * self.minutes - scoring - _SECONDS_BESIDES_SCORING)
+        total = 60 * self.recipe.minutes
+        return max(total / 3, total - scoring - _SECONDS_BESIDES_SCORING)
 
-
-def documents_to_score(
-    data: TrainingData, question: Question, minutes: float, if_drawn: int, seconds_per_token: float
-) -> int:
-    """`if_drawn`, unless a model of this nominal speed will be scored on every document."""
-    plan = choose_plan(
-        question, Cost(seconds_per_token), [], len(data.documents), data.tokens, minutes
-    )
-    return max(if_drawn, len(data.corpus)) if if_drawn and plan.draws is None else if_drawn
+    def documents_to_score(self, seconds_per_token: float) -> int:
+        """`scored_documents`, unless a model of this nominal speed is scored on every document."""
+        data, cost, drawn = self.data, Cost(seconds_per_token), self.scored_documents
+        sizes = len(data.documents), data.tokens, self.recipe.minutes
+        is_whole = drawn and choose_plan(self.question, cost, [], *sizes).draws is None
+        return max(drawn, len(data.corpus)) if is_whole else drawn

@@ -1,0 +1,39 @@
+"""A backbone with changes, for training."""
+
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from boundlm.predictors.network.backbone import Backbone, Changes, LowRank, changed_weight
+
+
+def _add_low_rank(change: LowRank, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    narrow = inputs[0].flatten(0, -2) @ change.down.T
+    return torch.addmm(output.flatten(0, -2), narrow, change.up.T).view(output.shape)
+
+
+class Adapted:
+    """Low-rank changes stay apart, so that no gradient is formed for a frozen matrix."""
+
+    def __init__(self, backbone: Backbone, changes: Changes) -> None:
+        self.backbone = backbone
+        self.low_rank = {
+            site: change
+            for site, change in changes.items()
+            if isinstance(change, LowRank) and "embedding" not in site.roles
+        }
+        merged = {site: change for site, change in changes.items() if site not in self.low_rank}
+        self.weights = {site: changed_weight(backbone, merged, site) for site in merged}
+        if backbone.tied_to in merged:
+            self.weights.setdefault(backbone.head, self.weights[backbone.tied_to])
+
+    def features(self, ids: Tensor) -> Tensor:
+        """[windows, length] ids to [windows, length, width] inputs of the head."""
+        weights = {f"model.{site.name}": weight for site, weight in self.weights.items()}
+        with ExitStack() as hooks:
+            for site, change in self.low_rank.items():
+                layer = self.backbone.model.get_submodule(site.name.removesuffix(".weight"))
+                hooks.enter_context(layer.register_forward_hook(partial(_add_low_rank, change)))
+            return torch.func.functional_call(self.backbone, weights, (ids,), tie_weights=False)
