@@ -7,6 +7,7 @@ import torch
 from tiny_bases import PLAIN_FAMILIES, RESCALING_FAMILIES, VOCABULARY, tiny_base, tiny_model
 
 import boundlm
+from boundlm.predictors.network.backbone import dense
 from boundlm.predictors.network.layout import Layout
 from boundlm.predictors.network.specs import ROLES, Parameterisation
 from boundlm.predictors.pretrained.backbone import Pretrained, load_pretrained
@@ -92,7 +93,8 @@ def test_low_rank_hooks_equal_merged_weights(family, base):
     draw = torch.Generator().manual_seed(0)
     changes = layout.changes([0.02 * torch.randn(n, generator=draw) for n in layout.sizes])
     before = backbone(IDS)
-    hooked, merged = (Adapted(backbone, changes, merge).features(IDS) for merge in (False, True))
+    whole = {site: dense(change) for site, change in changes.items()}
+    hooked, merged = (Adapted(backbone, x).features(IDS) for x in (changes, whole))
     assert torch.allclose(hooked, merged, atol=1e-4)
     assert (merged - before).abs().max() > 0.05
     assert torch.equal(backbone(IDS), before)

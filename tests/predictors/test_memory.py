@@ -101,19 +101,19 @@ def reference(document, base, base_rows, memory):
             if length:
                 stages.append((orders, known[-1], np.outer([0, 0, 1], np.eye(size)[guess]), match))
             features = np.zeros((orders + 1, 5))
-            for stage, context, counts, earlier in stages:
+            for stage, context, sighted, earlier in stages:
                 followers, sightings = seen[context][0].sum(), seen[context].sum()
                 missed, foreseen = (1 + outcomes[stage, followers > 1, x] for x in (False, True))
                 ratios = [followers, sightings / followers, 1, (i - earlier) ** 0.25]
                 features[stage] = np.log([*ratios, missed / foreseen])
                 features[stage, 2] = stage == len(known) - 1
-                outcomes[stage, followers > 1, counts[:, token].any()] += 1
+                outcomes[stage, followers > 1, sighted[:, token].any()] += 1
             offsets = gate_offsets(memory, [*features.ravel(), *shared], document[i - 1])
-            for stage, _, counts, _ in stages:
+            for stage, _, sighted, _ in stages:
                 exponents = [rows[stage, 0], rows[stage, 2:] @ [1, *features[stage], *shared]]
                 first, escape = np.exp(np.clip(exponents + offsets[stage], -16, 16))
-                escape *= max(1, counts[0].sum())
-                weighted = np.array([first / 2, 1, np.clip(rows[stage, 1], 0, 1024)]) @ counts
+                escape *= max(1, sighted[0].sum())
+                weighted = np.array([first / 2, 1, np.clip(rows[stage, 1], 0, 1024)]) @ sighted
                 weighted *= 1 if stage else tilt
                 p = (weighted + escape * p) / (weighted.sum() + escape)
             hit = length > 0 and guess == token

@@ -5,7 +5,7 @@ import pytest
 import torch
 from handmade import CPU, integers
 
-from boundlm.predictors.network.backbone import dense
+from boundlm.predictors.network.backbone import changed_weight, dense
 from boundlm.predictors.network.layout import Layout
 from boundlm.predictors.network.projection import Projection
 from boundlm.predictors.network.specs import ROLES, Architecture, Parameterisation
@@ -95,7 +95,8 @@ def test_low_rank_changes_act_alike_merged_and_apart(style):
     backbone, ids = tiny(style), torch.tensor([[10, 1, 2, 3]])
     layout = Layout(backbone, Parameterisation(structure="lora", rank=8, roles=ROLES), seed=1)
     changes = layout.changes([numbers(*pair) for pair in enumerate(layout.sizes)])
-    merged, apart = (Adapted(backbone, changes, merge).features(ids) for merge in (True, False))
+    whole = {site: dense(change) for site, change in changes.items()}
+    merged, apart = (Adapted(backbone, x).features(ids) for x in (whole, changes))
     np.testing.assert_allclose(merged, apart, atol=1e-4)
     assert not torch.allclose(merged, backbone(ids), atol=0.1)
 
@@ -103,7 +104,7 @@ def test_low_rank_changes_act_alike_merged_and_apart(style):
 def test_a_tied_head_follows_the_embedding_but_not_the_reverse():
     backbone = tiny()
     embedding, head, ones = backbone.sites[0], backbone.head, torch.ones(11, 8)
-    adapted = Adapted(backbone, {head: 2 * ones, embedding: ones})
+    changes = {head: 2 * ones, embedding: ones}
     start = backbone.parameter(embedding)
-    np.testing.assert_allclose(adapted.weight(embedding), start + 1)
-    np.testing.assert_allclose(adapted.weight(head), start + 3, rtol=1e-6)
+    np.testing.assert_allclose(changed_weight(backbone, changes, embedding), start + 1)
+    np.testing.assert_allclose(changed_weight(backbone, changes, head), start + 3, rtol=1e-6)

@@ -1,6 +1,7 @@
 """A transformers causal language model as a backbone."""
 
 import re
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,8 +15,8 @@ from boundlm.predictors.network.blocks import Block
 from boundlm.predictors.network.specs import MAX_CONTEXT, Role
 from boundlm.predictors.predictor import FAIR_CONTEXT
 from boundlm.predictors.pretrained import families
-from boundlm.predictors.pretrained.files import ModelFiles, loading_of, not_causal
-from boundlm.predictors.pretrained.files import quiet_transformers as quiet_transformers
+from boundlm.predictors.pretrained.files import ModelFiles, not_causal
+from boundlm.predictors.pretrained.library import guarded
 from boundlm.support.errors import InputError
 
 _LINEAR_ROLES: list[tuple[str, tuple[Role, ...]]] = [
@@ -27,6 +28,7 @@ _LINEAR_ROLES: list[tuple[str, tuple[Role, ...]]] = [
     (r"", ("mlp",)),
 ]
 _PROBE_TOKENS = 12
+quiet_transformers = partial(guarded, "transformers failed")
 
 
 def _compiled_keys(files: ModelFiles) -> dict[str, str] | None:
@@ -38,7 +40,7 @@ def _compiled_keys(files: ModelFiles) -> dict[str, str] | None:
 
 def load_model(files: ModelFiles, factory: Any) -> tuple[Any, list[str]]:
     """By one of transformers' auto classes. Also the weights that the files lack."""
-    with loading_of(files.name):
+    with guarded(f"Cannot load {files.name}"):
         model, loading = factory.from_pretrained(
             files.folder,
             config=files.settings,

@@ -5,15 +5,14 @@ code. So only known families and settings are built.
 """
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from boundlm.predictors.network.specs import MAX_CONTEXT, MAX_WEIGHTS
 from boundlm.predictors.pretrained.backbone import Pretrained
-from boundlm.predictors.pretrained.files import count_weights, quiet_transformers
+from boundlm.predictors.pretrained.files import count_weights
+from boundlm.predictors.pretrained.library import guarded
 from boundlm.support.errors import InputError
 
 _SHARED = "vocab_size tie_word_embeddings"
@@ -44,6 +43,7 @@ _ACTIVATIONS = (
     "swish",
 )
 _MAX_BLOCKS = 256
+_REFUSAL = "The checkpoint's configuration is refused"
 
 
 def _names(family: object) -> list[str]:
@@ -90,17 +90,8 @@ def _configuration(description: str) -> Any:
     return config
 
 
-@contextmanager
-def _refusing_bad_settings() -> Iterator[None]:
-    with quiet_transformers(), torch.random.fork_rng(devices=[]):
-        try:
-            yield
-        except Exception as error:  # transformers raises many types for a bad setting
-            raise InputError(f"The checkpoint's configuration is refused: {error}") from None
-
-
 def checkpoint_weights(description: str) -> int:
-    with _refusing_bad_settings():
+    with guarded(_REFUSAL):
         return count_weights(_configuration(description))
 
 
@@ -108,7 +99,7 @@ def empty_checkpoint(description: str) -> Pretrained:
     """The described model with every weight at zero."""
     from transformers import AutoModelForCausalLM
 
-    with _refusing_bad_settings():
+    with guarded(_REFUSAL):
         model = AutoModelForCausalLM.from_config(_configuration(description), dtype=torch.float32)
     backbone = Pretrained(model)
     for weight in backbone.parameters():

@@ -3,8 +3,6 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 import torch
 
 from boundlm.corpus.downloads import download
+from boundlm.predictors.pretrained.library import guarded
 from boundlm.support.errors import InputError
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -23,21 +22,6 @@ _PROVENANCE_KEYS = ("transformers_version", "_name_or_path")
 _REFUSED_KEYS = ("quantization_config", "transformers_weights", "configuration_files")
 
 
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    from transformers.utils import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
-
 def count_weights(config: Any, is_encoder: bool = False) -> int:
     """Without allocating them."""
     from transformers import AutoModel, AutoModelForCausalLM
@@ -46,16 +30,6 @@ def count_weights(config: Any, is_encoder: bool = False) -> int:
     with torch.device("meta"):
         model = factory.from_config(config, trust_remote_code=False)
     return sum(weight.numel() for weight in model.parameters())
-
-
-@contextmanager
-def loading_of(name: str) -> Iterator[None]:
-    try:
-        with quiet_transformers():
-            yield
-    except Exception as error:  # transformers raises many types for a bad setting
-        reason = str(error).partition("\n")[0]
-        raise InputError(f"Cannot load {name}: {reason}") from None
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -176,7 +150,7 @@ class ModelFiles:
         files = cls(full_name, path.parent, config, [], revision)
         if (settings := files.settings).is_encoder_decoder:
             raise not_causal(name)
-        with loading_of(name):
+        with guarded(f"Cannot load {name}"):
             weights = count_weights(settings, files.is_encoder)
         if weights > MAX_BASE_WEIGHTS:
             raise InputError(
@@ -190,7 +164,7 @@ class ModelFiles:
         """`config`, as transformers reads it."""
         from transformers import AutoConfig
 
-        with loading_of(self.name):
+        with guarded(f"Cannot load {self.name}"):
             return AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
 
     @property
