@@ -80,7 +80,7 @@ def test_a_second_decoder_rebuilds_the_weights_and_reaches_the_golden_scores(nam
         else:
             net, weights = rung, second_network.rebuild(rung, 257)
             for site, weight in zip(own.backbone.sites, weights, strict=True):
-                assert np.abs(own.adapted.weight(site).numpy() - weight).max() <= (
+                assert np.abs(own.weight(site).numpy() - weight).max() <= (
                     1e-5 * np.abs(weight).max()
                 )
 

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+from boundlm.predictors.kinds import encode_memory
 from peft import PeftModel
 from tiny_bases import (
     PLAIN_FAMILIES,
@@ -24,7 +25,6 @@ from boundlm.codec.weights import default_halvings
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.legacy.model_files import read_model
 from boundlm.predictors.cache.model import Memory
-from boundlm.predictors.kinds import encode_memory
 from boundlm.predictors.network.specs import ROLES, Architecture
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -131,7 +131,9 @@ def test_equal_and_huge_logits_are_a_uniform_model(power):
 @pytest.mark.parametrize("family", ENFORCED)
 def test_fine_tunes(family, tmp_path):
     files = ModelFiles.find(str(tiny_base(tmp_path, family, vocab_size=5)))
-    builder = Builder(Given(vocabulary=5, base=files.name, base_sha256=files.sha256()), CPU)
+    builder = Builder(
+        Given(vocabulary=5, base="local:b", base_sha256=files.sha256()), CPU, tmp_path
+    )
     spec = NetworkSpec(start="base", context=16, stride=8, parameterisation=EVERYTHING)
     mixes = [MIXES[0], MIXES[1 + ENFORCED.index(family) % 3]]
     check_mixes(builder, spec, mixes=mixes, document=integers(0, 18, 1) + 1)

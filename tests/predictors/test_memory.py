@@ -167,7 +167,7 @@ def test_the_largest_numbers_do_not_overflow_on_a_long_run():
 
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_ranks_are_those_of_the_probabilities(is_sparse, monkeypatch):
-    monkeypatch.setattr(candidates, "_RIVALS_AT_ONCE", 999)
+    monkeypatch.setattr(candidates, "_CANDIDATES_AT_ONCE", 999)
     size = 200
     model = WithMemory(Bigrams.random(size, is_sparse), random_memory(size, 16))
     text = Text(Batch.of([np.array(repetitive(size, 700, seed)) for seed in (0, 1)], size - 1))

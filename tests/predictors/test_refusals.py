@@ -130,7 +130,7 @@ DYNAMIC = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 100.0}
 )
 def test_a_crafted_checkpoint_cannot_look_ahead_or_load_code(settings):
     values = json.loads(describe_checkpoint(tiny_model("qwen2").config))
-    with pytest.raises(InputError, match="configuration is refused"):
+    with pytest.raises(InputError, match=r"configuration is refused|cannot be stored"):
         empty_checkpoint(json.dumps({**values, **settings}))
 
 

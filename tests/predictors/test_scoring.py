@@ -29,6 +29,7 @@ from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.softmax import ALLOWANCE_NATS
 from boundlm.predictors.predictor import Text
+from boundlm.training.network.adapted import Adapted
 
 STYLES = ["gpt2", "rotary"]
 
@@ -64,12 +65,14 @@ def test_windows_agree_with_scoring_token_by_token(style, stride):
     (rung,) = rungs_of([network_section(scratch_spec(style, stride=stride), 11)], 11)
     lengths = (1, context - 1, context, context + 1, 2 * context + 1)
     texts = [integers(length, length - 1, 4) + 4 for length in lengths]
-    matrix, expected = rung.adapted.weight(rung.backbone.head), []
+    matrix, expected = rung.weight(rung.backbone.head), []
     for ids in texts:
         inputs = [10, *ids]
         for place, token in enumerate([*ids, 10]):
             start = next(s for s in range(0, place + 1, stride) if place < s + context)
-            features = rung.adapted.features(torch.tensor([inputs[start : place + 1]]))[0, -1]
+            features = Adapted(rung.backbone, rung.changes).features(
+                torch.tensor([inputs[start : place + 1]])
+            )[0, -1]
             expected.append(float((matrix @ features).log_softmax(0)[token]))
     found, _ = rung.score(Text(Batch.of(texts, 10)), ranked=False)
     np.testing.assert_allclose(found, expected, atol=1e-5)

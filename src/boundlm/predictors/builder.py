@@ -10,7 +10,7 @@ from boundlm.codec.message import Given
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
 from boundlm.predictors.limits import Demand
 from boundlm.support.errors import InputError
-from boundlm.support.local_copies import found, is_local, named
+from boundlm.support.local_copies import is_local, locate, named
 
 if TYPE_CHECKING:
     import torch
@@ -28,24 +28,6 @@ def given_by(tokenizer: Tokenizer, base: "ModelFiles | None", labels: Sequence[s
     fields |= pin("base", base.name, base.sha256(), base.revision) if base else {}
     fields |= {"vocabulary": tokenizer.size, "labels": tuple(labels)}
     return Given.checked(fields, "This cannot go in a model file")
-
-
-def locate(name: str, sha256: str, flag: str) -> str:
-    """What to open for a name that a stranger may have written. It is never opened as a path."""
-    if is_local(name):
-        if (path := found(sha256)) is None:
-            raise InputError(f"This needs {name}, which is not public. Give its copy with {flag}.")
-        return str(path)
-    if os.path.exists(os.path.expanduser(name)):
-        raise InputError(
-            f"{name} is given as a public name, but here that is a local path. "
-            f"Work in another folder or, if you trust that copy, name it with {flag}."
-        )
-    return name
-
-
-def named_by_file(name: str, flag: str) -> str:
-    return name if os.path.isabs(name) else locate(name, "", flag)
 
 
 class Builder:
@@ -137,14 +119,16 @@ class Builder:
         return files
 
     @cached_property
-    def is_the_bases_tokenizer(self) -> bool:
-        """Under another one a base reads ids that mean nothing to it, and anything beats it."""
+    def bases_tokenizer(self) -> Tokenizer | None:
         try:
-            own = load_tokenizer(self.base.name, self.base.revision).numbering()
+            return load_tokenizer(self.base.name, self.base.revision)
         except InputError:
             # Only a model of bytes can do without a tokenizer.
-            own = "" if self.base.config.get("vocab_size") == ByteTokenizer.size else "unknown"
-        return own == self.tokenizer.numbering()
+            return (
+                ByteTokenizer()
+                if self.base.config.get("vocab_size") == ByteTokenizer.size
+                else None
+            )
 
     @cached_property
     def device(self) -> "torch.device":

@@ -37,6 +37,8 @@ class Decoded:
     experts: Experts | None
     has_foreign_tokenizer: bool
     """Whether its unchanged base is read with a tokenizer that is not that base's own."""
+    has_foreign_opening: bool
+    """Whether that base reads another token before a document than its tokenizer puts there."""
 
     @property
     def mixture(self) -> Mixture:
@@ -89,19 +91,18 @@ def decode(file: ModelFile, builder: Builder, coded: CodedModel | None = None) -
     """A file of an older format comes with its sections read."""
     # A file put together in memory has not met the reader's checks, on its weights for one.
     file = file.from_bytes(file.to_bytes())
-    coded = coded or read_blueprints(file)
+    coded = coded or read_sections(file)
     with refusing():
         # A field that changes nothing would be a free way to try other draws.
         if file.given.base is not None and not any(rung.uses_base for rung in coded.rungs):
             raise InputError("its preamble names a base that no rung uses")
     tokenizer, names = builder.tokenizer, [rung.describe()[0] for rung in coded.rungs]
     rungs, experts, classifier = build(file, coded, builder)
-    has_base = "base" in names or any(rung.is_plain_base for rung in rungs)
-    is_foreign = has_base and not builder.is_the_bases_tokenizer
-    return Decoded(file, tokenizer, names, rungs, classifier, experts, is_foreign)
-
-
-def read_blueprints(file: ModelFile) -> CodedModel:
-    from boundlm.legacy.model_files import read_rungs
-
-    return read_rungs(file)
+    bases = [x for x, name in zip(rungs, names, strict=False) if name == "base" or x.is_plain_base]
+    own = builder.bases_tokenizer if bases else None
+    # Under another tokenizer a base reads ids that mean nothing to it, and anything beats it.
+    foreign = bool(bases) and (own is None or own.numbering() != tokenizer.numbering())
+    windows = [x.windowing for x in bases if x.windowing]
+    unlike = [x for x in windows if own and x.opening_token != own.opening[-1]]
+    foreign |= any(x.states_opening for x in unlike)
+    return Decoded(file, tokenizer, names, rungs, classifier, experts, foreign, bool(unlike))

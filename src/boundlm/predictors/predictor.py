@@ -47,6 +47,8 @@ class Windowing(NamedTuple):
     context: int
     stride: int
     opening_token: int
+    states_opening: bool
+    """Whether the message names that token, which is otherwise a base's `bos_token_id`."""
     longest_context: int
     is_enforced: bool
     """Whether a predictor's promises hold by construction, and not on its maker's word."""
@@ -118,10 +120,6 @@ class Predictor(ABC):
     def windowing(self) -> Windowing | None:
         """That of the network that it runs, if any."""
         return None
-
-    @property
-    def networks(self) -> list[Any]:
-        return []
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from boundlm.predictors.loading import build, decode, read_sections
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.network.backbone import Backbone
 from boundlm.predictors.network.layout import factor_count
+from boundlm.predictors.network.model import opened_like
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec, base_spec
 from boundlm.predictors.pretrained.backbone import longest_context
@@ -85,8 +86,9 @@ class Fitting(TrainingJob):
             )
         form = form.changed(dimension=min(form.dimension, total))
         spec = spec.changed(parameterisation=form)
-        _ = self.builder.backbones[spec]  # A base that cannot be tuned is refused here.
-        return spec
+        backbone = self.builder.backbones[spec]  # A base that cannot be tuned is refused here.
+        is_tune = spec.start == "base" and not given.labels
+        return opened_like(spec, backbone, self.builder.tokenizer) if is_tune else spec
 
     @property
     def _has_tables(self) -> bool:
@@ -147,7 +149,8 @@ class Fitting(TrainingJob):
     def _lower_files(self, spec: NetworkSpec | None) -> list[ModelFile]:
         """What the network could sit on, the best last."""
         if spec is not None and spec.start == "base":
-            section = encode_network(base_spec(self.builder.backbones[spec].longest_context))
+            plain = base_spec(self.builder.backbones[spec].longest_context)
+            section = encode_network(plain.changed(opening=spec.opening))
             return [ModelFile(self.builder.given, (section,), default_halvings(1))]
         if not self._has_tables:
             return []

@@ -74,6 +74,8 @@ def read_format1_sections(file: ModelFile) -> CodedModel:
             decoder = RangeDecoder(section.coded)
             if decoder.flag(None):
                 network = networks.read_section(decoder, section, file.given, rungs)
+                if network.spec.opening is not None:
+                    raise InputError("format 1 names no opening token")
                 rungs.append(replace(network, reads_own_opening=False))
                 continue
             if file.given.labels or section.bulk:

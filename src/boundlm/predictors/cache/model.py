@@ -144,10 +144,6 @@ class WithMemory(Predictor):
     def windowing(self) -> Windowing | None:
         return self.base.windowing
 
-    @property
-    def networks(self) -> list:
-        return self.base.networks
-
     def nominal_seconds(self, ranked: bool) -> float:
         base, own = self.base.nominal_seconds(False), 1.5e-7 + 8e-8 * bool(self.memory.gate)
         if not self.base.is_sparse:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Batch, Ints, Windows, chunks, ranges
+from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.predictors.devices import cores, exact_float32, on_all_cores
 from boundlm.predictors.network.backbone import Backbone, Changes, Site, changed_weight
 from boundlm.predictors.network.body import Body
@@ -34,6 +35,18 @@ def opening_token(base: Backbone, vocabulary: int, end_of_text: int) -> int:
     return own if own is not None and 0 <= own < vocabulary else end_of_text
 
 
+def opening_of(spec: NetworkSpec, backbone: Backbone, vocabulary: int, end_of_text: int) -> int:
+    if spec.opening is not None:
+        return spec.opening
+    return opening_token(backbone, vocabulary, end_of_text) if spec.start == "base" else end_of_text
+
+
+def opened_like(spec: NetworkSpec, backbone: Backbone, tokenizer: Tokenizer) -> NetworkSpec:
+    """So that a pretrained network opens documents as its tokenizer does. Saying so costs bits."""
+    usual = opening_of(spec, backbone, tokenizer.size, tokenizer.end_of_text)
+    return spec if usual == tokenizer.opening[-1] else spec.changed(opening=tokenizer.opening[-1])
+
+
 @dataclass(frozen=True, eq=False)
 class Network(Predictor):
     spec: NetworkSpec
@@ -52,7 +65,6 @@ class Network(Predictor):
 
     @property
     def is_enforced(self) -> bool:
-        """Whether a predictor's promises hold by construction, and not on its maker's word."""
         return self.backbone.is_enforced
 
     @property
@@ -73,22 +85,23 @@ class Network(Predictor):
             # GPT-2's last positions can be all but untrained.
             found.append(f"predicts from only the last {stride:,} positions of a later window")
         own = opening_token(self.backbone, self.vocabulary, self.opening_token)
-        if own != self.opening_token:
+        if own != self.opening_token and self.spec.opening is None:
             found.append(f"opens documents with token {self.opening_token}, not its own, {own}")
         return found
 
     @property
     def windowing(self) -> Windowing:
-        read = self.spec.context, self.spec.stride, self.opening_token, self.longest_context
-        return Windowing(*read, self.is_enforced, tuple(self.handicaps))
+        read = (
+            self.spec.context,
+            self.spec.stride,
+            self.opening_token,
+            self.spec.opening is not None,
+        )
+        return Windowing(*read, self.longest_context, self.is_enforced, tuple(self.handicaps))
 
     def weight(self, site: Site) -> Tensor:
         with exact_float32(self.backbone.device):
             return changed_weight(self.backbone, self.changes, site)
-
-    @property
-    def adapted(self) -> "Network":
-        return self
 
     @property
     def _body(self) -> Body:
@@ -204,10 +217,6 @@ class Network(Predictor):
 
         self._each_block(text, distinct, keep)
         return found[order]
-
-    @property
-    def networks(self) -> "list[Network]":
-        return [self]
 
     def nominal_seconds(self, ranked: bool) -> float:
         multiplications = self.backbone.size + 100 * self.vocabulary

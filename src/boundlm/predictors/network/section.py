@@ -13,7 +13,7 @@ from boundlm.predictors.classifier.model import NetworkClassifier
 from boundlm.predictors.devices import exact_float32
 from boundlm.predictors.limits import Demand
 from boundlm.predictors.network.layout import Layout, factor_sizes, tensor_sizes
-from boundlm.predictors.network.model import Network, opening_token
+from boundlm.predictors.network.model import Network, opening_of
 from boundlm.predictors.network.spec_code import code_spec
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.network.transformer import scratch_sites
@@ -41,7 +41,7 @@ class CodedNetwork(CodedRung):
     decoder: RangeDecoder
     """Where the numbers begin."""
     reads_own_opening: bool = True
-    """Whether a base reads its own opening token before a document, or else end-of-text."""
+    """If not, end-of-text opens every document."""
 
     def demands(self) -> dict[Demand, int]:
         spec, shape = self.spec, self.spec.architecture
@@ -96,8 +96,8 @@ class CodedNetwork(CodedRung):
             changes = layout.changes([x.to(builder.device) for x in values[: len(sizes)]])
         tables = [rung for rung in below if not isinstance(rung, Network)]
         opening = builder.end_of_text
-        if spec.start == "base" and self.reads_own_opening:
-            opening = opening_token(backbone, vocabulary, opening)
+        if self.reads_own_opening:
+            opening = opening_of(spec, backbone, vocabulary, opening)
         table = tables[-1] if spec.on_table else None
         network = Network(spec, backbone, changes, vocabulary, opening, table)
         if classes:
@@ -133,4 +133,6 @@ def read_section(
         raise InputError("a network builds on a table that is not there")
     if spec.depth and not (given.labels and spec.start in ("base", "random")):
         raise InputError("only a classifier can drop blocks, and only its base's")
+    if (spec.opening or 0) >= given.vocabulary:
+        raise InputError("its opening token is outside the vocabulary")
     return CodedNetwork(spec, section, given, decoder)

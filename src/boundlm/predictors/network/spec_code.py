@@ -4,11 +4,12 @@ from typing import Any, get_args
 
 from boundlm.codec.arithmetic import Coder
 from boundlm.codec.tensors import code_text
-from boundlm.predictors.network.specs import ROLES, NetworkSpec, Start
+from boundlm.predictors.network.specs import MAX_DEPTH, ROLES, NetworkSpec, Start
 from boundlm.predictors.network.structures import STRUCTURES
 from boundlm.support.errors import InputError
 
 _STARTS = get_args(Start)
+_ESCAPE = MAX_DEPTH + 1
 _STYLES = ("gpt2", "rotary")
 
 
@@ -49,7 +50,12 @@ def code_spec(coder: Coder, spec: NetworkSpec | None) -> NetworkSpec:
         top.values["architecture"] = shape.values
     if start == "checkpoint":
         top.values["config"] = code_text(coder, top.values.get("config", ""))
-    top.natural("depth")
+    # One more than the greatest depth says that an opening token comes first.
+    depth = top.values.get("depth", 0)
+    top.values["depth"] = coder.natural(depth if top.values.get("opening") is None else _ESCAPE)
+    if top.values["depth"] == _ESCAPE:
+        top.natural("opening")
+        top.values["depth"] = coder.natural(depth)
     top.size("context")
     top.size("stride")
     top.natural("seed")

@@ -4,11 +4,11 @@ from typing import Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from boundlm.predictors.predictor import FAIR_CONTEXT as FAIR_CONTEXT
 from boundlm.support.records import Record
 
 MAX_WEIGHTS = 1 << 31
 MAX_CONTEXT = 1 << 14
+MAX_DEPTH = 1024
 _BASE_CONTEXT = 2048
 
 Role = Literal["embedding", "query", "key", "value", "attention", "mlp", "head", "vector"]
@@ -68,8 +68,10 @@ class NetworkSpec(Record):
     """For `scratch`."""
     config: str | None = Field(default=None, max_length=8192)
     """For `checkpoint`: the transformers configuration, as JSON."""
-    depth: int = Field(default=0, ge=0, le=1024)
+    depth: int = Field(default=0, ge=0, le=MAX_DEPTH)
     """For a classifier: if positive, only so many of the base's blocks are used."""
+    opening: int | None = Field(default=None, ge=0)
+    """The token read before a document, where that is not the usual one."""
     context: int = Field(ge=1, le=MAX_CONTEXT)
     stride: int = Field(ge=1)
     seed: int = Field(default=0, ge=0, lt=1 << 32)

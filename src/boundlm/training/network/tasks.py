@@ -18,7 +18,7 @@ from boundlm.corpus.batches import Batch, Ints, chunks
 from boundlm.predictors.devices import has_fast_bfloat16, to_device
 from boundlm.predictors.network.backbone import Backbone, Changes, LowRank, dense
 from boundlm.predictors.network.layout import Layout
-from boundlm.predictors.network.model import Network, opening_token
+from boundlm.predictors.network.model import Network, opening_of
 from boundlm.predictors.network.product import has_onednn
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec
@@ -55,9 +55,9 @@ class Task(ABC):
         self.layout = Layout(backbone, spec.parameterisation, spec.seed)
         self.sizes = list(self.layout.sizes)
         self.device = backbone.device
-        self.opening_token = data.corpus.info.end_of_text
-        if spec.start == "base":
-            self.opening_token = opening_token(backbone, data.vocabulary, self.opening_token)
+        self.opening_token = opening_of(
+            spec, backbone, data.vocabulary, data.corpus.info.end_of_text
+        )
         self.shortlist: Shortlist | None = None
         self.fast_bfloat16 = has_fast_bfloat16(self.device)
 
