@@ -19,7 +19,7 @@ class Head:
     def __init__(
         self, backbone: Backbone, weight: Callable[[Site], Tensor], vocabulary: int
     ) -> None:
-        bias = backbone.head_bias and weight(backbone.head_bias)
+        bias = weight(site) if (site := backbone.head_bias) else None
         self._backbone, self._vocabulary = backbone, vocabulary
         budget = _CPU_LOGITS if backbone.device.type == "cpu" else _GPU_LOGITS
         self.rows = min(1024, max(32, budget >> (vocabulary - 1).bit_length()))
