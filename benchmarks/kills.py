@@ -1,4 +1,4 @@
-"""Kill `run --force` at random moments, and check that a whole result is left and can be resumed.
+"""Kill `run --force` at random moments, and check that what is left is whole, or can be resumed.
 
 Half of the kills wait for publishing to begin, since it is too brief for chance to hit.
 """
@@ -62,7 +62,7 @@ def main() -> None:
             shutil.copytree(home / "old", out)
             return killed_run(corpus, out, after, seconds)
 
-        moments = {"at any moment": None, "while publishing": ".boundlm-[dj]*"}
+        moments = {"at any moment": None, "while publishing": ".boundlm-draft"}
         spans = {name: attempt(after, 600)[1] for name, after in moments.items()}
         whole = {"old": result(home / "old"), "new": result(out)}
         while seen.total() < kills:
@@ -70,13 +70,15 @@ def main() -> None:
             if not attempt(moments[name], draw.uniform(0, spans[name]))[0]:
                 continue
             left = next((age for age in whole if result(out) == whole[age]), "MIXED")
-            is_aside = len(os.listdir(out.parent)) > 1
-            seen[f"{name}: {left}{', beside a twin' * is_aside}"] += 1
-            boundlm.verify(out, corpus)
             can_resume = (out / "unfinished" / "checkpoint.npz").exists()
+            if (out / "certificate.json").exists():
+                boundlm.verify(out, corpus)
+            elif can_resume:
+                left = "unfinished"
+            seen[f"{name}: {left}"] += 1
             run(corpus, out, 100, **{"resume" if can_resume else "force": True})
             assert result(out)["model.blm"] == whole["new"]["model.blm"]
-            assert os.listdir(out.parent) == ["run"] and not any(out.glob(".*"))
+            assert [path.name for path in out.glob(".*")] == [".boundlm-files.json"]
     for outcome, count in sorted(seen.items()):
         print(f"{count:3} killed {outcome}")
     sys.exit(any("MIXED" in outcome for outcome in seen))

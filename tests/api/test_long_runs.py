@@ -78,7 +78,7 @@ def test_a_full_disk_leaves_the_old_run_whole_and_the_new_one_resumable(
         new = boundlm.run(corpus, tmp_path / "elsewhere", seed=1, **options())
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         full = OSError(errno.ENOSPC, "No space left on device")
-        count_calls(patch, files.os, "fsync", len(writes) - 3, full)
+        count_calls(patch, files.os, "fsync", len(writes) - 2, full)
         boundlm.run(corpus, tmp_path, force=True, seed=1, **options())
     assert boundlm.verify(tmp_path, corpus) == old
     assert boundlm.run(corpus, tmp_path, resume=True, seed=1, **options()) == new

@@ -13,14 +13,17 @@ from boundlm.api.options import (
     Device,
     Execution,
     Force,
+    GridClaim,
+    GridHoldout,
+    GridTraining,
     HeldOut,
     ModelCopies,
     Tokenizing,
     Training,
     Unseen,
 )
-from boundlm.cli import evaluation, interop, study
-from boundlm.cli.options import Corpus, Json, Model, flags
+from boundlm.cli import evaluation
+from boundlm.cli.options import Compression, Corpus, Generation, Json, Model, Out, Sweep, flags
 from boundlm.cli.passing import recheck, say, show, source
 from boundlm.core.certificate.question import Question
 from boundlm.core.gate import Gate
@@ -39,41 +42,22 @@ app = App(
 
 @app.command(sort_key=0)
 @flags(Training, Question, Gate, Execution)
-def demo(*, out: Path | None = None, json: Json = False, **options: Any) -> None:
-    """Train and certify on the bundled corpus, offline.
-
-    Parameters
-    ----------
-    out
-        The run's folder (default: runs/demo).
-    """
-    out = out or Path("runs/demo")
+def demo(*, out: Out = Path("runs/demo"), json: Json = False, **options: Any) -> None:
+    """Train and certify on the bundled corpus, offline."""
     show(lambda: boundlm.demo(out, **options), json, recheck(out, ["demo"]))
 
 
 @app.command(sort_key=1)
 @flags(Training, Question, Gate, Reading, Execution)
-def run(*corpus: Corpus, out: Path, json: Json = False, **options: Any) -> None:
-    """Prepare, train, write the model file, certify and report.
-
-    Parameters
-    ----------
-    out
-        The run's folder.
-    """
+def run(*corpus: Corpus, out: Out, json: Json = False, **options: Any) -> None:
+    """Prepare, train, write the model file, certify and report."""
     show(lambda: boundlm.run(source(corpus), out, **options), json, recheck(out, corpus))
 
 
 @app.command(sort_key=2)
 @flags(Tokenizing, Reading, Force)
-def prepare(*corpus: Corpus, out: Path | None = None, json: Json = False, **options: Any) -> None:
-    """Tokenise a corpus once, count it, and say what it can prove.
-
-    Parameters
-    ----------
-    out
-        Keep the store in this folder; every command accepts it as a corpus.
-    """
+def prepare(*corpus: Corpus, out: Out | None = None, json: Json = False, **options: Any) -> None:
+    """Tokenise a corpus once, say what it can prove, and with --out keep it as a store."""
     from boundlm.report import next_steps, terminal
 
     def describe(found: Any) -> str:
@@ -85,14 +69,8 @@ def prepare(*corpus: Corpus, out: Path | None = None, json: Json = False, **opti
 
 @app.command(sort_key=3)
 @flags(Training, Aim, Reading, Execution)
-def train(*corpus: Corpus, out: Path, json: Json = False, **options: Any) -> None:
-    """Train and write the model file, without certifying it.
-
-    Parameters
-    ----------
-    out
-        The run's folder.
-    """
+def train(*corpus: Corpus, out: Out, json: Json = False, **options: Any) -> None:
+    """Train and write the model file, without certifying it."""
     path = boundlm.train(source(corpus), out, **options)
     if is_first_process():
         show(lambda: boundlm.inspect(path), json, f"The model is {path}.")
@@ -101,15 +79,9 @@ def train(*corpus: Corpus, out: Path, json: Json = False, **options: Any) -> Non
 @app.command(sort_key=4)
 @flags(Question, HeldOut, Gate, Reading, Copies, Execution)
 def certify(
-    model: Model, /, *corpus: Corpus, out: Path | None = None, json: Json = False, **options: Any
+    model: Model, /, *corpus: Corpus, out: Out | None = None, json: Json = False, **options: Any
 ) -> None:
-    """Certify any model file on any corpus.
-
-    Parameters
-    ----------
-    out
-        Write the certificate, the scores and the report to this folder.
-    """
+    """Certify any model file on any corpus."""
     show(lambda: boundlm.certify(model, source(corpus), out, **options), json, recheck(out, corpus))
 
 
@@ -144,44 +116,49 @@ def inspect(model: Model, /, *, json: Json = False) -> None:
 
 
 @app.command(sort_key=7)
-@flags(Copies, Device)
-def generate(
-    model: Model,
-    /,
-    *,
-    prompt: str = "",
-    tokens: int = 200,
-    temperature: float = 1.0,
-    seed: int = 0,
-    rung: int | None = None,
-    tier: int | None = None,
-    **options: Any,
-) -> None:
-    """Sample a document from a model file.
-
-    Parameters
-    ----------
-    prompt
-        The start of the document.
-    tokens
-        Stop after so many tokens, if the document has not ended.
-    temperature
-        1 samples the certified mixture; less is tamer, and 0 leaves nothing to chance.
-    seed
-        Another seed gives another sample.
-    rung
-        Use this part of the model alone, such as the one that a top-k bound is about.
-    tier
-        With experts: use each as far as its own part of this number.
-    """
-    writer = boundlm.load(model, rung=rung, tier=tier, **options)
+@flags(Generation, Copies, Device)
+def generate(model: Model, /, **options: Any) -> None:
+    """Sample a document from a model file."""
+    asked = {x: options.pop(x) for x in ("prompt", "tokens", "temperature", "seed") if x in options}
+    writer = boundlm.load(model, **options)
     if not hasattr(writer, "generate"):
         raise InputError("This model is a classifier. Use boundlm.load(...).predict in Python.")
-    say(writer.generate(prompt, tokens=tokens, temperature=temperature, seed=seed))
+    say(writer.generate(**asked))
+
+
+@app.command(sort_key=8)
+@flags(Compression, Reading, Force)
+def compress(
+    checkpoint: str, /, *corpus: Corpus, out: Path, json: Json = False, **options: Any
+) -> None:
+    """Turn a checkpoint or a peft adapter, in a folder or on the Hub, into the model file --out.
+
+    It says how large a corpus the file needs. Name a corpus to have that measured on it.
+    """
+    options["corpus"] = source(corpus) if corpus else None
+    show(lambda: boundlm.compress(checkpoint, out, **options), json, describe=str)
+
+
+@app.command(sort_key=9)
+@flags(Copies, Force)
+def export(model: Model, /, *, out: Out, json: Json = False, **options: Any) -> None:
+    """Write a model as a peft adapter or a transformers folder, with a model card."""
+    show(lambda: boundlm.export(model, out, **options), json, describe=str)
+
+
+@app.command(sort_key=10)
+@flags(Sweep, Reading, Execution)
+@flags(GridTraining, GridClaim, GridHoldout, overriding="In place of the grid's values")
+def study(name: str, /, *corpus: Corpus, out: Out, json: Json = False, **options: Any) -> None:
+    """Run a sweep: methods, size, scale, data, pretraining or structure."""
+    from boundlm.report.terminal import describe_study
+
+    def describe(result: Any) -> str:
+        notes = [*result.notes, f"The page is {out / 'study.html'}."]
+        return describe_study(result.question, result.tables, notes)
+
+    show(lambda: boundlm.study(name, source(corpus), out, **options), json, describe=describe)
 
 
 app.command(evaluation.evaluate, sort_key=0.3)
 app.command(evaluation.compare, sort_key=0.6)
-app.command(interop.compress, sort_key=8)
-app.command(interop.export, sort_key=9)
-app.command(study.study, sort_key=10)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from cyclopts import Parameter
 from pydantic.fields import FieldInfo
@@ -15,13 +15,49 @@ from boundlm.core.certificate.question import Question
 from boundlm.core.gate import Gate
 from boundlm.corpus.reading import Reading
 from boundlm.support.keywords import OptionGroup, show_parameters
+from boundlm.support.records import Record
 
 Command = Callable[..., None]
 Corpus = Annotated[
     str, Parameter(help="Files, folders, globs, a prepared store, `hf:NAME`, or `demo`.")
 ]
 Model = Annotated[Path, Parameter(help="A .blm file, or a run's folder.")]
+Out = Annotated[Path, Parameter(help="The folder to write.")]
 Json = Annotated[bool, Parameter(help="Print JSON in place of text.")]
+
+
+class Generation(Record):
+    prompt: str | None = None
+    """The start of the document."""
+    tokens: int = 200
+    """Stop after so many tokens, if the document has not ended."""
+    temperature: float = 1.0
+    """1 samples the certified mixture; less is tamer, and 0 leaves nothing to chance."""
+    seed: int = 0
+    """Another seed gives another sample."""
+    rung: int | None = None
+    """Use this part of the model alone, such as the one that a top-k bound is about."""
+    tier: int | None = None
+    """With experts: use each as far as its own part of this number."""
+
+
+class Compression(Record):
+    bits: float = 4.0
+    """The mean number of bits per weight."""
+    base: str | None = None
+    """The model that it was tuned from. Only the difference is coded."""
+    tokenizer: str | None = None
+    """bytes, a Hugging Face name or a path (default: the base's, or else the checkpoint's)."""
+    context: int | None = None
+    """The longest window, in tokens (default: as the base is read, or else up to 1024)."""
+
+
+class Sweep(Record):
+    preset: Literal["laptop", "paper"] = "laptop"
+    """`laptop` takes minutes; `paper` needs GPUs."""
+    grid: Path | None = None
+    """A TOML file: your own rows, or changes to the preset."""
+
 
 _TITLES: dict[type, str] = {
     Reading: "Reading the corpus",
