@@ -127,7 +127,7 @@ def test_the_pretraining_preset_compares_two_starts_of_one_base(tmp_path):
 
 def test_methods_gives_the_error_of_the_best_part_and_names_it(tmp_path):
     result = boundlm.study("methods", TEXTS, tmp_path, grid={**GRID, "rows": GRID["rows"][1:]})
-    ((headings, cells, *_),) = result.tables.values()
+    (headings, cells, *_), _ = result.tables.values()
     line = result.rows[0].certificate.bounds["top100_error"]
     figure, part = cells[headings.index("top-100 error")].split("% ")
     assert float(figure) / 100 == pytest.approx(line.best.bound, abs=1e-4)
