@@ -9,8 +9,8 @@ from tiny_bases import tiny_base, word_documents
 
 import boundlm
 from boundlm import InputError
-from boundlm.codec.container import ModelFile
 from boundlm.codec.weights import mixture_weights
+from boundlm.legacy.model_files import read_model
 from boundlm.training import checkpoints
 from boundlm.training.network import loop
 
@@ -46,7 +46,7 @@ def test_tuning_certifies_an_improvement(moved):
 
 def test_a_short_default_run_on_few_documents_still_proves_its_gain(base, tmp_path):
     path = boundlm.train(word_documents(1500), tmp_path, base=base(), steps=120)
-    file = ModelFile.read(path)
+    file = read_model(path)
     assert mixture_weights(file.halvings)[1] >= 1 / 16 and file.size_bits < 1000
     improvement = boundlm.certify(tmp_path, word_documents(1500)).improvement
     assert improvement.bound > 0.45 * improvement.empirical > 0.27

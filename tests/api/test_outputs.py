@@ -61,7 +61,7 @@ def home(tmp_path_factory):
         "scores.csv": "question,correct\n" + "".join(f"{SECRET}{n},{n % 2}\n" for n in range(30)),
         "tables.toml": 'network.use = "never"',
         "gpt2.toml": f'extends = "sublora"\nnetwork.architecture = {shape}',
-        "own.toml": "training.steps = 1",
+        "own.toml": 'extends = "default"\ntraining.steps = 1',
         "grid.toml": '[[rows]]\nname = "mine"\nrecipe.extends = "own.toml"',
     }.items():
         (home / name).write_text(text)

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 import torch
-from boundlm.predictors.kinds import encode_memory
 from peft import PeftModel
 from tiny_bases import (
     PLAIN_FAMILIES,
@@ -26,6 +25,7 @@ from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.legacy.model_files import read_model
 from boundlm.predictors.cache.model import Memory
 from boundlm.predictors.network.specs import ROLES, Architecture
+from boundlm.training.cache.fit import encode_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -11,7 +11,6 @@ from boundlm.codec.weights import REST
 from boundlm.core.certificate.record import CorpusSummary
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
-from boundlm.engines.transformers.library import guarded
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.interop.compressed import Compressed
 from boundlm.interop.differences import fine_tune, in_one_form, whole_checkpoint
@@ -21,6 +20,7 @@ from boundlm.legacy.format2.adapters import adapter_config, merge_adapter
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.loading import decode
 from boundlm.predictors.network.backbone import tensors_of
+from boundlm.predictors.network.model import opened_like
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec, base_spec
 from boundlm.predictors.pretrained.adapter_keys import ADAPTER_WEIGHTS
@@ -33,6 +33,7 @@ from boundlm.predictors.pretrained.files import (
     only_pickled,
     read_json,
 )
+from boundlm.predictors.pretrained.library import guarded
 from boundlm.support.errors import InputError
 from boundlm.support.files import write_atomically
 from boundlm.support.keywords import public
@@ -105,7 +106,7 @@ def _sections(
         )
     if has_base and not model.is_enforced:
         raise cannot_tune(files.name)
-    by_rule = base_spec(model.longest_context)
+    by_rule = opened_like(base_spec(model.longest_context), model, tokenizer)
     if context is None:
         context = by_rule.context if has_base else min(_USUAL_CONTEXT, model.longest_context)
     if not 1 <= context <= model.longest_context:
@@ -128,7 +129,7 @@ def _sections(
     form, coded = in_one_form(changes)
     counted = coded if form.structure == "dense" else changes  # Padding is no weight.
     weights = sum(x.numel() for change in counted.values() for x in tensors_of(change))
-    spec = spec.changed(parameterisation=form)
+    spec = opened_like(spec.changed(parameterisation=form), model, tokenizer)
     spent_bits = header_bits(len(lower) + 1) + sum(section.size_bits for section in lower)
     top = coded_section(spec, model, coded, tokenizer, bits * weights - spent_bits)
     return (*lower, top), spec, weights

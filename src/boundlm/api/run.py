@@ -21,16 +21,18 @@ from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.gate import gated
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import default_holdout, split_by_content
-from boundlm.corpus.store import is_store
-from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.corpus.store import Corpus, is_store
+from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.ingest.sources import DEMO
 from boundlm.interop.provenance import SeenDocuments, refuse_trained_on
 from boundlm.predictors.builder import Builder
-from boundlm.predictors.devices import TorchProcesses, pick_device
+from boundlm.predictors.devices import pick_device
 from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.predictors.threads import join_processes
 from boundlm.support.errors import BoundlmError, InputError
 from boundlm.support.keywords import public
+from boundlm.support.local_copies import locate
 from boundlm.support.output import OutputFolder, check_file, output_folder
 from boundlm.support.ownership import file_sha256
 from boundlm.support.processes import Processes
@@ -54,6 +56,17 @@ def _recipe(training: Training, question: Question, has_labels: bool) -> Recipe:
     return loaded
 
 
+def tokenised(
+    source: Source, name: str | Path | None, reading: Reading
+) -> tuple[Corpus, Tokenizer]:
+    """Without a tokenizer's `name`, a store keeps its own and text becomes bytes."""
+    tokenizer = load_tokenizer(str(name)) if name else None
+    info = (corpus := open_corpus(source, tokenizer, reading)).info
+    if tokenizer is None and info.tokenizer.startswith("local:"):
+        return corpus, load_tokenizer(locate(info.tokenizer, info.tokenizer_sha256, "--tokenizer"))
+    return corpus, tokenizer or load_tokenizer(info.tokenizer)
+
+
 class _Job:
     """Everything is opened and checked here, before anything is written."""
 
@@ -70,16 +83,14 @@ class _Job:
         self.started, self.question = time.monotonic(), question
         self.output, self.folder = output, RunFolder(output.path)
         self.work = SharedWork(processes, output.unfinished)
-        tokenizer_name, base_name, holdout = training.tokenizer, training.base, training.holdout
+        base_name, holdout = training.base, training.holdout
         # A bad recipe is refused before the corpus is read, which alone tells if it has labels.
         _recipe(training, question, reading.label is not None)
         is_raw_file = isinstance(source, str | Path) and not is_store(Path(source))
         encoders = reading.label is not None or not is_raw_file
         base = None if base_name is None else ModelFiles.find(str(base_name), encoders=encoders)
-        tokenizer_name = tokenizer_name or base_name
-        tokenizer = load_tokenizer(str(tokenizer_name)) if tokenizer_name else None
-        self.corpus = corpus = open_corpus(source, tokenizer, reading)
-        tokenizer = tokenizer or load_tokenizer(corpus.info.tokenizer)
+        corpus, tokenizer = tokenised(source, training.tokenizer or base_name, reading)
+        self.corpus = corpus
         self.builder = Builder.of(tokenizer, base, device, corpus.info.labels)
         if base is not None:
             refuse_trained_on(base.folder, corpus)
@@ -171,7 +182,7 @@ class _Job:
 def _job(
     corpus: Source, out: str | Path, execution: Execution, asked: tuple[Training, Question, Reading]
 ) -> Iterator[_Job]:
-    processes = TorchProcesses(device := pick_device(execution.device))
+    processes = join_processes(device := pick_device(execution.device))
     with output_folder(
         out,
         RUN_FILES,

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from boundlm.predictors.network.model import Network
-from boundlm.predictors.pretrained.backbone import Pretrained, quiet_transformers
+from boundlm.predictors.pretrained.backbone import Pretrained
+from boundlm.predictors.pretrained.library import guarded
 
 _GPT2_LAYERS = {
     "ln_1": ["attention_norm"],
@@ -68,7 +69,7 @@ def write_folder(rung: Network, end_of_text: int, folder: Path) -> None:
     config.tie_word_embeddings, config.name_or_path = tied, ""
     if rung.spec.start in ("scratch", "checkpoint"):
         config.bos_token_id = config.eos_token_id = end_of_text
-    with quiet_transformers():
+    with guarded("Cannot write the model"):
         with torch.device("meta"):
             model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
         model.load_state_dict({key: x.contiguous() for key, x in weights.items()}, assign=True)

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from boundlm.predictors.network.backbone import Changes, LowRank, Site
-from boundlm.predictors.pretrained.backbone import Pretrained, quiet_transformers
+from boundlm.predictors.pretrained.backbone import Pretrained
+from boundlm.predictors.pretrained.library import guarded
 
 _TEXTS, _TOKENS = 8, 64
 
@@ -21,7 +22,7 @@ def _own_text(model: Pretrained, vocabulary: int, end_of_text: int) -> Tensor:
         suppress_tokens=list(range(vocabulary, model.head.shape[0])) or None,
     )
     ids = torch.full((_TEXTS, 1), end_of_text)
-    with quiet_transformers(), torch.random.fork_rng(devices=[]):
+    with guarded("Cannot sample from the model"):
         torch.default_generator.manual_seed(0)
         return model.model.generate(ids, attention_mask=torch.ones_like(ids), use_cache=True)
 

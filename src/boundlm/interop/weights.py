@@ -19,7 +19,8 @@ from boundlm.predictors.network.model import Network
 from boundlm.predictors.network.section import CodedNetwork
 from boundlm.predictors.pretrained.adapter_keys import read_tensors
 from boundlm.predictors.pretrained.files import ADAPTER_CONFIG, read_json
-from boundlm.support.errors import VerificationError
+from boundlm.predictors.pretrained.library import guarded
+from boundlm.support.errors import InputError, VerificationError
 from boundlm.support.local_copies import is_local
 
 WEIGHTS = ("adapter_model*", "model*.safetensors*", "pytorch_model*")
@@ -98,7 +99,7 @@ def check_weights(folder: Path, file: ModelFile, builder: Builder) -> list[str]:
     if not isinstance(top := top_network(file), str):
         with tempfile.TemporaryDirectory() as rebuilt, torch.no_grad():
             write_weights(top, builder, Path(rebuilt))
-            with suppress(OSError, ValueError, KeyError):  # Junk, which the libraries refuse.
+            with suppress(InputError), guarded("Junk"):
                 if _are_alike(folder, Path(rebuilt)):
                     return []
     if any((folder / x).is_file() and TAG.encode() in (folder / x).read_bytes() for x in CARDS):

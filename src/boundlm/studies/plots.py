@@ -48,7 +48,7 @@ def bars(figure: SubFigure, rows: Rows) -> None:
     for name, dashes in _BASELINES.items():
         if np.isfinite(values := _values(name, rows)).any():
             axes.vlines(values, places - 0.5, places + 0.5, GUESS, dashes, label=name)
-    axes.set_yticks(places, [one_line(row.label) for row in rows])
+    axes.set_yticks(places, [one_line(row.label) for row in rows], parse_math=False)
     axes.set(xlim=(0, 1.12 * edge), ylim=(len(rows) - 0.5, -0.5))
     figure.legend(loc="outside lower center", ncols=5)
 

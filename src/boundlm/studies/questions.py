@@ -15,7 +15,7 @@ from boundlm.studies import scale
 from boundlm.studies.plots import FIGURES, bars, curves, printed
 from boundlm.studies.results import Rows, TrialResult, grouped
 
-_STYLE = {"axes.spines.top": False, "axes.spines.right": False, "text.parse_math": False}
+_STYLE = {"axes.spines.top": False, "axes.spines.right": False}
 _BASELINES = {
     "token frequencies": "token_entropy",
     "majority class": "majority_class",

@@ -5,13 +5,12 @@ import json
 from pathlib import Path
 
 from boundlm.api.options import Execution, GridClaim, GridHoldout, GridTraining
-from boundlm.api.run import run
+from boundlm.api.run import run, tokenised
 from boundlm.api.run_folder import RUN_FILES, RunFolder
 from boundlm.core.certificate.record import CERTIFICATE, Certificate
 from boundlm.corpus import store
 from boundlm.corpus.checking import store_named
 from boundlm.corpus.reading import Reading, Source
-from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest.prepare import open_corpus
 from boundlm.predictors.builder import given_by
 from boundlm.predictors.pretrained.files import ModelFiles
@@ -121,9 +120,7 @@ def study(
         processes=processes,
     ) as folder:
         base = ModelFiles.find(settings.base) if settings.base else None
-        tokenizer = load_tokenizer(x) if (x := settings.tokenizer or settings.base) else None
-        documents = open_corpus(corpus, tokenizer, reading)
-        tokenizer = tokenizer or load_tokenizer(documents.info.tokenizer)
+        documents, tokenizer = tokenised(corpus, settings.tokenizer or settings.base, reading)
         plan = make_plan(name, settings, documents, given_by(tokenizer, base))
         stale, rows = _stale(out, plan, execution, corpus), []
         processes.meet()

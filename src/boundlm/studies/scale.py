@@ -68,6 +68,7 @@ def plot(figure: SubFigure, rows: Rows) -> None:
         axes.plot(means, color=BOUND, label="mean over seeds")
         places = [place for place, seeds in enumerate(values) for _ in seeds]
         axes.plot(places, np.concatenate(values), "o", color=GUESS, label="one seed")
-        axes.set_xticks(range(len(sizes)), map(one_line, sizes), rotation=20, ha="right")
+        names = [*map(one_line, sizes)]
+        axes.set_xticks(range(len(sizes)), names, rotation=20, ha="right", parse_math=False)
         axes.set_ylabel(label)
         axes.legend(fontsize="small")
