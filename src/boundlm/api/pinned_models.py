@@ -28,6 +28,7 @@ class PinnedModels:
     ) -> None:
         self._stated, self._copies, self._device = stated, copies, device
         self._untied, self._not_given = set[str](), dict[str, str]()
+        self._unchecked: list[str] = []
         served = [i for i, x in enumerate(stated) if x.engine == "server"]
         named = [i for i, x in enumerate(stated) if x.name is not None and i not in served]
         local = [i for i in named if is_local(str(stated[i].name))]
@@ -124,11 +125,16 @@ class PinnedModels:
             subject = subject_of(decode_model(file, builder))
         except UnsoundModelError as error:
             raise VerificationError(str(error)) from None
+        if is_alone and any(path.parent.glob("*config.json")):  # An export.
+            from boundlm.interop.weights import check_weights
+
+            self._unchecked += check_weights(path.parent, file, builder)
         self._untied |= {getattr(file.given, part) for part in builder.untied}
         self._not_given |= {part: getattr(file.given, part) for part in builder.found_copies}
         return subject
 
     def unchecked(self) -> Iterator[str]:
+        yield from self._unchecked
         for name in sorted(x for x in self._untied if not is_local(x)):
             yield (
                 f"That the local copy is the public {name}: it has the hash that the author gave, "
