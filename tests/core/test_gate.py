@@ -161,6 +161,8 @@ def test_a_bound_that_its_own_held_out_documents_refute_is_not_issued(model, tmp
 
 def test_the_manual_lists_every_code():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "src").rglob("*.py"))
-    codes = set(re.findall(r'(?:yield|Warned\(|\.warn\(|\.warned\(|append\(\()\s*"([a-z-]+)",', source))
+    codes = set(
+        re.findall(r'(?:yield|Warned\(|\.warn\(|\.warned\(|append\(\()\s*"([a-z-]+)",', source)
+    )
     listed = set(re.findall(r"`([a-z-]+)`", (ROOT / "docs/warnings.md").read_text("utf-8")))
     assert len(codes) > 25 and codes - listed == set()

@@ -1,4 +1,4 @@
-"""An honest certificate verifies on any processor, and a figure may move only by what is explained."""
+"""An honest certificate verifies on any processor. Its figures may move by what is explained."""
 
 import json
 import os
