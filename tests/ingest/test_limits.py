@@ -38,7 +38,7 @@ def test_a_parquet_dictionary_cannot_expand_without_limit(is_nested, tmp_path, r
 def test_compression_has_a_limit_that_real_text_does_not_meet(save, read, small_allowance):
     with pytest.raises(InputError, match="1,000 times its size"):
         read(save("a.jsonl.xz", lzma.compress(b"\n" * 1_000_000, preset=0)))
-    assert len(read(save("a.jsonl.gz", gzip.compress(b'"again and again"\n' * 2000)))) == 2000
+    assert len(read(save("a.jsonl.gz", gzip.compress(b'"again and again"\n' * 2000)))) == 1
 
 
 def test_values_are_counted_before_they_are_built(save, read, monkeypatch):

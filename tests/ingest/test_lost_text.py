@@ -70,13 +70,13 @@ def test_the_guard_sees_past_the_first_rows(read):
     rows = [{"title": "Sea"}] * 150 + [{"title": "Sea", "lines": [LONG]}] * 20
     with pytest.raises(InputError, match="among 'title', 'lines'"):
         read(rows)
-    assert len(open_corpus(rows, None, rehash=True)) == 170
+    assert len(open_corpus(rows, None, Reading(duplicates="keep"), rehash=True)) == 170
 
 
-def test_what_is_left_unread_is_named(saved, read):
+def test_what_is_left_unread_is_named(saved, read, capsys):
     row = {"system": "Be brief.", "messages": TURNS, "chosen": {"role": "a", "content": LONG}}
-    note = read(saved([{**row, "score": 0.5}])).info.notes[-1]
-    assert note == "not read, with about 63% of the text: 'chosen', 'system'"
+    read(saved([{**row, "score": 0.5}]))
+    assert "Not read, with about 63% of the text: 'chosen', 'system'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -98,9 +98,6 @@ def test_no_part_of_a_turn_vanishes(read, texts_of):
     parts = [{"type": "text", "words": "a"}, {"type": "text", "text": "b", "aside": "c"}]
     corpus = read([{"messages": [{"role": "user", "content": parts}]}])
     assert texts_of(corpus) == ['user: {"type": "text", "words": "a"}\nb']
-    assert any("'aside'" in note for note in corpus.info.notes)
-    assert "Version 0.1" in corpus.info.mended[0]
-    assert not read([{"messages": TURNS}]).info.mended
     with pytest.raises(InputError, match="not valid JSON"):
         read([{"messages": json.dumps(TURNS)[:-5]}])
 
@@ -171,11 +168,11 @@ def test_doubtful_labels_are_asked_about(labels, message, read):
     assert len(read(pairs, doubtful_labels="keep").info.labels) == len(set(labels))
 
 
-def test_classes_are_listed_and_missing_ones_can_be_skipped(read):
-    assert "the classes are '-1' (2), '1' (1)" in read([("a", -1), ("b", 1), ("c", -1)]).info.notes
+def test_classes_are_listed_and_missing_ones_can_be_skipped(read, capsys):
+    read([("a", -1), ("b", 1), ("c", -1)])
+    assert "The classes are '-1' (2), '1' (1)" in capsys.readouterr().err
     corpus = read([("a", "x"), ("b", "N/A"), ("c", "X.")], doubtful_labels="skip")
     assert (corpus.info.labels, corpus.info.bad_rows) == (("X.", "x"), 1)
-    assert "'X.' and 'x' look alike, but are two classes" in corpus.info.notes
 
 
 @pytest.mark.parametrize(
@@ -210,12 +207,12 @@ def test_the_start_of_a_document_is_shown(read, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("blank", [None, ""])
-def test_a_column_that_is_filled_late_is_seen(blank, saved, read):
+def test_a_column_that_is_filled_late_is_seen(blank, saved, read, capsys):
     bodies = [blank] * 300 + [LONG] * 300
     with pytest.raises(InputError, match=r"'title', 'body'|'body', 'title'"):
         read(saved([{"title": "Sea", "body": body} for body in bodies]))
-    notes = read(saved([{"text": "Sea", "body": body} for body in bodies])).info.notes
-    assert notes[-1] == "not read, with about 89% of the text: 'body'"
+    read(saved([{"text": "Sea", "body": body} for body in bodies]))
+    assert "Not read, with about 89% of the text: 'body'" in capsys.readouterr().err
 
 
 def test_a_conversation_is_read_from_a_printed_array_and_with_a_bare_call(read, texts_of):

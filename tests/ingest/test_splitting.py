@@ -44,7 +44,7 @@ def test_an_unclear_layout_asks_for_the_flag(content, save, read):
 
 def test_files_are_documents_only_when_there_are_many(tmp_path, save, read):
     for index in range(10):
-        save(f"{index}.txt", "a\nb\n")
+        save(f"{index}.txt", f"a\n{index}\n")
     assert len(read(tmp_path)) == 10
     with pytest.raises(InputError, match="--split"):
         read(tmp_path / "[01].txt")
@@ -54,7 +54,9 @@ def test_files_are_documents_only_when_there_are_many(tmp_path, save, read):
 def test_sequences_keep_every_token_whatever_the_blocks(length, save, read, texts_of, monkeypatch):
     monkeypatch.setattr(text, "_BLOCK_CHARACTERS", 5)
     content = "abcdefghijklmnopqrstuvw\nx" * 4
-    corpus = read(save("a.txt", content), split="sequence", sequence_length=length)
+    corpus = read(
+        save("a.txt", content), split="sequence", sequence_length=length, duplicates="keep"
+    )
     assert texts_of(corpus) == [content[at : at + length - 1] for at in range(0, 100, length - 1)]
 
 
@@ -159,8 +161,8 @@ def test_vocabularies_above_16_bits(save, word_tokenizer):
 
 def test_a_formula_does_not_start_an_article(save, read):
     content = " \n = Tide = \n \n Let h \n = 2 m and t = \n 6 . \n \n = Moon = \n \n It pulls . \n"
-    corpus = read(save("a.txt", content))
-    assert (len(corpus), len(corpus.info.mended)) == (2, 1)
+    assert len(read(save("a.txt", content))) == 2
+    assert len(open_corpus(save("a.txt", content), None, format=1)) == 3
 
 
 @pytest.mark.parametrize("name", ["a.bin", "a.ds"])
@@ -168,7 +170,6 @@ def test_a_formula_does_not_start_an_article(save, read):
 def test_the_width_of_ids_is_evident(dtype, name, save, read):
     corpus = open_corpus(save(name, flat([97, 98, 256, 99] * 2, dtype)), load_tokenizer("bytes"))
     assert corpus.info.sha256 == read(iter(["ab", "cab", "c"])).info.sha256
-    assert bool(corpus.info.mended) == (dtype != "<u2")
 
 
 def test_a_shard_may_divide_at_the_opening_token(save, chat_tokenizer):

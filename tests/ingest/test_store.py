@@ -37,10 +37,10 @@ def test_the_hash_is_the_documented_one(read):
 
 def test_batch_sizes_change_nothing(read, texts_of, monkeypatch):
     texts = [str(number % 90) * 3 for number in range(100)]
-    whole = read(texts)
+    whole = read(texts, duplicates="keep")
     monkeypatch.setattr(stream, "_BATCH_DOCUMENTS", 7)
     monkeypatch.setattr(store, "_STRETCH_TOKENS", 5)
-    batched = open_corpus(read(texts), None, rehash=True)
+    batched = open_corpus(read(texts, duplicates="keep"), None, rehash=True)
     assert (batched.info, texts_of(batched)) == (whole.info, texts)
     assert whole.info.duplicates == 10
 
@@ -115,13 +115,13 @@ def test_a_damaged_store_is_refused_on_opening(name, damage, folder):
         open_corpus(folder, None)
 
 
-def test_folders_globs_and_lists_agree(tmp_path, save, read, texts_of):
+def test_folders_globs_and_lists_agree(tmp_path, save, read, texts_of, capsys):
     paths = [save("data/a/1.jsonl", '"one"'), save("data/b [x].csv", "text\ntwo")]
     for other in ("README.md", ".hidden.jsonl", "photo.png"):
         save(f"data/{other}", "not data")
     for source in (tmp_path / "data", paths, [*map(str, paths)], f"{tmp_path}/data/**/*.[jc]s*"):
         assert texts_of(read(source)) == ["one", "two"]
-    assert "photo.png" in read(tmp_path / "data").info.notes[0]
+    assert "photo.png" in capsys.readouterr().err
     with pytest.raises(InputError, match="named twice"):
         read([tmp_path / "data", paths[0]])
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from boundlm.corpus.marks import RESTART, SCORED
 from boundlm.corpus.reading import Reading, Source
 from boundlm.corpus.store import Corpus, Ints, is_store, open_store
 from boundlm.corpus.tokenizer import Tokenizer
@@ -68,7 +69,7 @@ def counted(corpus: Corpus, *, counts_duplicates: bool = True) -> dict[str, Any]
         ids.update(np.ascontiguousarray(corpus.tokens[tokens], "<u4").data)
         if corpus.marks is not None:
             marks.update(corpus.marks[tokens].tobytes())
-            scored += int(np.count_nonzero(corpus.marks[tokens]))
+            scored += int(np.count_nonzero(corpus.marks[tokens] == SCORED))
     whole = hashlib.sha256(ids.digest() + _digest(corpus.offsets[1:], "<i8"))
     if corpus.labels is not None:
         whole.update(_digest(corpus.labels, "<i4") + json.dumps(corpus.info.labels).encode())
@@ -171,8 +172,9 @@ def span_ends(
         if not np.array_equal(np.flatnonzero(is_marker) + 1, ends):
             raise _altered("end-of-text does not come exactly at the documents' ends")
         return ends
-    if marks.view(np.uint8).max() > 1:
-        raise _altered("a mark is neither 0 nor 1")
+    if marks.max() > RESTART:
+        raise _altered("a mark is unknown")
+    marks = marks == SCORED
     is_last = marks & ~np.append(marks[1:], False)
     is_last[ends - 1] = True
     if not np.array_equal(marks & is_marker, is_last):
@@ -186,7 +188,7 @@ def _span_bytes(
     ids: np.ndarray, marks: np.ndarray | None, ends: np.ndarray, tokenizer: Tokenizer
 ) -> Iterator[int]:
     if marks is not None:
-        ids, ends = ids[marks], marks.cumsum()[ends - 1]
+        ids, ends = ids[marks == SCORED], (marks == SCORED).cumsum()[ends - 1]
     return (len(text.encode()) + 1 for text in tokenizer.decode_spans(ids, ends))
 
 

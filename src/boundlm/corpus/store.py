@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
+from boundlm.corpus.marks import SCORED
 from boundlm.corpus.reading import Reading
 from boundlm.support.errors import InputError
 from boundlm.support.records import Record
@@ -27,7 +28,7 @@ MANIFEST = "store.json"
 FILES = (MANIFEST, BYTES, IDS, LABELS, MARKS, NAMES, OFFSETS, ORIGINS)
 OFFSET_TYPE = np.dtype("<i8")
 LABEL_TYPE = np.dtype("<i4")
-MARK_TYPE = np.dtype(bool)
+MARK_TYPE = np.dtype(np.uint8)
 BYTES_TYPE = np.dtype([("length", "<u4"), ("decodes_back", bool)])
 PLACE_TYPE = np.dtype([("file", "<i8"), ("row", "<i8"), ("id", "<i8")])
 FOOTER = "A table's last row looks like totals or a remark, and is read as a document."
@@ -140,13 +141,15 @@ class Corpus:
     """Each document's index into `info.labels`."""
     info: CorpusInfo
     marks: np.ndarray | None = None
-    """True for each token that is scored. None if all are."""
+    """For each token, one of the values in `marks`. None if all are scored."""
     measured_bytes: np.ndarray | None = None
     """One `BYTES_TYPE` per document, taken from the raw text."""
     is_prepared: bool = False
     """Whether a store was opened in place of raw files, so that how they were read is hearsay."""
     origins: Origins | None = None
     """None for a store of format 1 or 2."""
+    format: int = 3
+    """Of the store that was opened."""
 
     def __len__(self) -> int:
         return self.info.documents
@@ -165,7 +168,7 @@ class Corpus:
         if (marks := self.marks) is None:
             return np.diff(self.offsets)
         counts = [
-            np.add.reduceat(marks[tokens], self.offsets[documents] - tokens.start, dtype=np.int64)
+            np.add.reduceat(marks[tokens] == SCORED, self.offsets[documents] - tokens.start)
             for documents, tokens in self.stretches()
         ]
         return np.concatenate(counts)
@@ -231,7 +234,8 @@ def open_store(folder: Path, on_damage: type[Exception] = InputError) -> Corpus:
         return np.memmap(folder / name, dtype, mode="r")
 
     try:
-        info = Manifest.checked((folder / MANIFEST).read_bytes(), str(folder / MANIFEST)).corpus
+        manifest = Manifest.checked((folder / MANIFEST).read_bytes(), str(folder / MANIFEST))
+        info = manifest.corpus
         tokens = mapped(IDS, id_type(info.vocabulary), info.tokens)
         offsets = np.asarray(mapped(OFFSETS, OFFSET_TYPE, info.documents + 1))
         labels = np.asarray(mapped(LABELS, LABEL_TYPE, info.documents)) if info.labels else None
@@ -257,5 +261,7 @@ def open_store(folder: Path, on_damage: type[Exception] = InputError) -> Corpus:
     # Format 2 quoted the footer's cell.
     said = (FOOTER if c == "footer" else w for c, w in zip(codes, info.warnings, strict=False))
     name = info.name or folder.resolve().name
-    info = info.changed(warnings=tuple(said), warning_codes=codes, name=name, seen=())
-    return Corpus(tokens, offsets, labels, info, marks, measured, True, origins)
+    info = info.changed(warnings=tuple(said), warning_codes=codes, name=name, seen=(), mended=())
+    if manifest.format < 3:  # Its notes may quote cells.
+        info = info.changed(notes=())
+    return Corpus(tokens, offsets, labels, info, marks, measured, True, origins, manifest.format)

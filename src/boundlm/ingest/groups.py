@@ -12,7 +12,7 @@ from boundlm.support.errors import InputError
 
 _BETWEEN_ROWS = "\n\n"
 _IN_ORDER = """
-    SELECT name, text, label, pieces FROM rows
+    SELECT name, text, label, rest FROM rows
     JOIN (SELECT name, min(rowid) AS first FROM rows GROUP BY name) USING (name)
     ORDER BY first, rows.rowid
 """
@@ -23,26 +23,33 @@ def joined(parts: Iterable[Part], intake: Intake) -> Iterator[Part]:
     # A group's rows can be anywhere in the corpus. A nameless database sorts them on disk.
     with closing(sqlite3.connect("")) as database:
         try:
-            database.execute("CREATE TABLE rows (text TEXT, label TEXT, name TEXT, pieces TEXT)")
+            database.execute("CREATE TABLE rows (text TEXT, label TEXT, name TEXT, rest TEXT)")
             for part in parts:
                 if isinstance(part, Document) and part.group is not None:
-                    values = (*part[:3], json.dumps(part.pieces or []))
+                    _, row, file = (intake.origins.places.pop() for _ in range(3))
+                    values = (*part[:3], json.dumps([part.pieces or [], part.sides, file, row]))
                     database.execute("INSERT INTO rows VALUES (?, ?, ?, ?)", values)
                 else:
                     yield part
             for name, rows in groupby(database.execute(_IN_ORDER), key=lambda row: row[0]):
                 intake.note(f"the rows that share a {intake.reading.group!r} are one document")
-                yield _document(name, rows)
+                yield _document(name, rows, intake)
         except sqlite3.OperationalError as error:
             raise InputError(f"Cannot sort the rows for --group: {error}. Set TMPDIR.") from None
 
 
-def _document(name: str, rows: Iterable[tuple[str, str, str | None, str]]) -> Document:
+def _document(
+    name: str, rows: Iterable[tuple[str, str, str | None, str]], intake: Intake
+) -> Document:
     """Rows that are scored in part follow one another directly, each with its end marker."""
     pieces: list[Piece] = []
-    texts, labels, characters = [], set(), 0
-    for _, text, label, its_pieces in rows:
-        pieces += map(tuple, json.loads(its_pieces))
+    texts, sides, labels, characters = [], [], set(), 0
+    for _, text, label, rest in rows:
+        its_pieces, its_sides, file, row = json.loads(rest)
+        if not texts:
+            intake.origins.add_place(file, row, name)
+        pieces += map(tuple, its_pieces)
+        sides.append(its_sides or ("", ""))
         texts.append(text)
         labels.add(label)
         characters += len(text)
@@ -53,4 +60,6 @@ def _document(name: str, rows: Iterable[tuple[str, str, str | None, str]]) -> Do
             f"The rows of group {name!r} have different labels, but --group makes them one "
             "document. Give each group one label, or keep one row of each."
         )
-    return Document(_BETWEEN_ROWS.join(texts), labels.pop(), None, pieces or None)
+    given, answers = map(_BETWEEN_ROWS.join, zip(*sides, strict=True))
+    document = Document(_BETWEEN_ROWS.join(texts), labels.pop())
+    return document._replace(pieces=pieces, sides=(given, answers)) if pieces else document

@@ -1,6 +1,7 @@
 """The `datasets` library's corpora: `hf:NAME[:CONFIG][@SPLIT]`, streamed, and saved folders."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,15 @@ _MEDIA = ("Audio", "Image", "Video", "Pdf", "Nifti")
 
 
 def read(name: str, intake: Intake) -> Iterator[Part]:
-    return documents_of(enumerate(_rows(name, intake), 1), name, "row", intake)
+    intake.fills_nulls = True
+    yield from documents_of(enumerate(_rows(name, intake), 1), name, "row", intake)
+    intake.fills_nulls = False
+
+
+def shared_name(name: str) -> str:
+    """`datasets` also takes a local folder, whose path stays private."""
+    folder = Path(re.split("[:@]", name.removeprefix(PREFIX))[0])
+    return PREFIX + folder.name if name.startswith(PREFIX) and folder.exists() else name
 
 
 def _rows(name: str, intake: Intake) -> Iterator[Row]:
@@ -54,8 +63,8 @@ def _rows_of(dataset: Any, intake: Intake) -> Iterator[Row]:
         dataset = dataset.remove_columns(media)
     names, label = _class_names(features), folded(intake.reading.label)
     column = next((name for name in names if folded(name) == label), None)
-    if column is not None:
-        intake.mend("Version 0.1 read a dataset's classes as their numbers, and not their names.")
+    if column is not None and not intake.mends(2, "read a dataset's classes as their numbers"):
+        column = None
     return (with_class_name(row, column, names) for row in dataset)
 
 

@@ -17,6 +17,7 @@ import numpy as np
 from boundlm.corpus.limits import MAX_DEPTH, MAX_DOCUMENT_CHARACTERS, MAX_LINE_CHARACTERS
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.ingest.origins import OriginLog
 from boundlm.ingest.tokenizing.sandbox import Sandbox
 from boundlm.ingest.unpacking import unpacked
 from boundlm.support.errors import InputError
@@ -25,7 +26,6 @@ Piece = tuple[str | int, bool]
 """Text that is tokenised by itself, or one token's id; and whether it is scored."""
 
 _MAX_NOTES = 50
-_LINE_STEP_CHARACTERS = 2**22
 _TOO_LONG = (
     f"a document is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters. "
     "Save it as plain text and choose smaller documents with --split."
@@ -38,10 +38,20 @@ class Document(NamedTuple):
     group: str | None = None
     pieces: list[Piece] | None = None
     """If only some of the text is scored. The last is the end marker."""
+    sides: tuple[str, str] | None = None
+    """With `pieces`: what is given and what answers it, spelled alike for every tokenizer."""
 
 
-Part = Document | np.ndarray
-"""What a reader yields: a document, or a stretch of ids in which end-of-text ends documents."""
+class MarkedIds(NamedTuple):
+    """One document, of which only some ids are scored."""
+
+    ids: np.ndarray
+    marks: np.ndarray
+
+
+Part = Document | MarkedIds | np.ndarray
+"""What a reader yields: a document, or a stretch of ids in which end-of-text ends documents.
+The reader also notes in `Intake.origins` where each document came from."""
 
 
 class BadRow(ValueError):
@@ -71,6 +81,12 @@ class Intake:
     name: str | None = None
     columns: dict[str, dict[str, None]] = field(default_factory=dict)
     """The names that were read, in order, by role."""
+    fills_nulls: bool = False
+    """Whether the rows at hand come from a typed table, which gives every object every key."""
+    origins: OriginLog = field(default_factory=OriginLog)
+    cut_texts: list[np.ndarray] = field(default_factory=list)
+    """For each cut of `--split sequence`, the text that it fell in."""
+    sketches: list[np.ndarray] = field(default_factory=list)
     empty_rows: int = 0
     bad_rows: int = 0
     malformed_rows: int = 0
@@ -93,11 +109,22 @@ class Intake:
         return Sandbox()
 
     def note(self, text: str) -> None:
+        """Notes and warnings go into shared files, so they quote no cell and name no path."""
         if text not in self.notes and len(self.notes) < _MAX_NOTES:
             self.notes.append(text)
 
     def warn(self, code: str, text: str) -> None:
         self.warnings.setdefault(code, text)
+
+    def warn_of_cuts(self, how: str) -> None:
+        self.warn(
+            "cut-text",
+            f"{how}. If these are parts of a longer text, they are not independent, and the bound "
+            "need not hold for a new text.",
+        )
+
+    def read_column(self, role: str, name: str) -> None:
+        self.columns.setdefault(role, {})[name] = None
 
     def mend(self, sentence: str) -> None:
         """Replaced by `mends`."""
@@ -158,18 +185,14 @@ class Intake:
         """Open and decompress a file. A preview does not count as progress."""
         try:
             with path.open("rb") as file:
-                if is_preview:
-                    yield unpacked(file, path)
-                    return
-                self._current = file
-                try:
-                    yield unpacked(file, path)
-                finally:
-                    self._current = None
-                self._finished_bytes += path.stat().st_size
+                self._current = None if is_preview else file
+                yield unpacked(file, path)
+                self._finished_bytes += 0 if is_preview else path.stat().st_size
         except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or f"{error}. Is it damaged or cut short?"
             raise InputError(f"Cannot read {path}: {reason}") from None
+        finally:
+            self._current = None
 
     @contextmanager
     def open_text(
@@ -181,20 +204,18 @@ class Intake:
         """
         encoding = codecs.lookup(self.reading.encoding or "utf-8").name
         errors = "surrogateescape" if self.reading.skip_bad_rows and has_rows else "strict"
-        with self.open_bytes(path, is_preview=is_preview) as file:
-            try:
-                with io.TextIOWrapper(
-                    file, "utf-8-sig" if encoding == "utf-8" else encoding, errors
-                ) as text:
-                    yield text
-            except UnicodeError as error:
-                near = ""
-                if isinstance(error, UnicodeDecodeError):
-                    near = f" near {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
-                raise InputError(
-                    f"{path} is not {encoding} text{near}. Name its encoding with --encoding: "
-                    "files from Windows are often cp1252 or utf-16."
-                ) from None
+        unmarked = "utf-8-sig" if encoding == "utf-8" else encoding
+        try:
+            with (
+                self.open_bytes(path, is_preview=is_preview) as file,
+                io.TextIOWrapper(file, unmarked, errors) as text,
+            ):
+                yield text
+        except UnicodeError as error:
+            raise InputError(
+                f"{path} is not {encoding} text ({error}). Name its encoding with --encoding: "
+                "files from Windows are often cp1252 or utf-16."
+            ) from None
 
 
 def check_text(text: str) -> None:
@@ -211,17 +232,9 @@ def check_text(text: str) -> None:
 
 def lines_of(file: TextIO, path: Path) -> Iterator[str]:
     """Like iterating over the file, but one endless line cannot fill the memory."""
-    number = 0
-    while line := file.readline(_LINE_STEP_CHARACTERS):
-        number += 1
-        if len(line) == _LINE_STEP_CHARACTERS:
-            steps = [line]
-            while len(steps[-1]) == _LINE_STEP_CHARACTERS and steps[-1][-1] != "\n":
-                if len(steps) * _LINE_STEP_CHARACTERS >= MAX_LINE_CHARACTERS:
-                    raise too_long(f"{path}, line {number}")
-                steps.append(file.readline(_LINE_STEP_CHARACTERS))
-            line = "".join(steps)
-            del steps
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
+        if len(line) == MAX_LINE_CHARACTERS:
+            raise too_long(f"{path}, line {number}")
         yield line
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from array import array
 from collections.abc import Iterable
 
@@ -13,6 +12,7 @@ from boundlm.corpus.store import LABEL_TYPE
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.rows.cells import listed
 from boundlm.support.errors import InputError
+from boundlm.support.progress import remark
 
 _MISSING = re.compile(
     r"n[/.]?a\.?|<na>|nan|null|\\n|unlabell?ed|\?|--?|[\u2013\u2014]|-(1|100|99+)(\.0+)?"
@@ -56,12 +56,7 @@ class Classes:
         classes += f" and {len(names) - _SHOWN:,} more" * (len(names) > _SHOWN)
         if intake.reading.doubtful_labels != "keep" and not intake.is_recheck:
             _ask_if_doubtful(names, documents, classes)
-        intake.note(f"the classes are {classes}")
-        alike: dict[str, str] = {}
-        for name in names:
-            key = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-            if (other := alike.setdefault(key, name)) != name:
-                intake.note(f"{other[:40]!a} and {name[:40]!a} look alike, but are two classes")
+        remark(f"The classes are {classes}.")
         return names, labels
 
 

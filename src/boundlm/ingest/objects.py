@@ -1,6 +1,6 @@
-"""A corpus given as Python objects: strings, (text, label) pairs, or rows as mappings."""
+"""A corpus given as Python objects: a table, strings, (text, label) pairs, or mappings."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
@@ -14,7 +14,12 @@ from boundlm.support.errors import InputError
 _SOURCE = "The iterable"
 
 
-def read(items: Iterable[Any], intake: Intake) -> Iterator[Part]:
+def read(items: Any, intake: Intake) -> Iterator[Part]:
+    if hasattr(items, "iloc"):  # pandas
+        items = (items if hasattr(items, "columns") else items.to_frame("text")).to_dict("records")
+    elif hasattr(items, "to_arrow") or hasattr(items, "to_pylist"):  # Polars, Arrow
+        items = (items.to_arrow() if hasattr(items, "to_arrow") else items).to_pylist()
+        intake.fills_nulls = True
     items = iter(items)
     head = list(islice(items, 1))
     has_pairs = any(map(_is_pair, head))

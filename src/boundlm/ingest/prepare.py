@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,21 @@ from boundlm.corpus.checking import open_prepared, store_named
 from boundlm.corpus.reading import Paths, Reading, Source
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
-from boundlm.ingest import groups, objects, sources
+from boundlm.ingest import copies, groups, objects, sources
 from boundlm.ingest.intake import Intake, Part
 from boundlm.ingest.stream import TokenBatch, whole_documents
-from boundlm.ingest.summary import describe
+from boundlm.ingest.summary import describe, tell_what_is_unread
 from boundlm.ingest.writer import collected, copy_store
-from boundlm.support import local_copies
 from boundlm.support.errors import InputError
 from boundlm.support.output import output_folder
-from boundlm.support.progress import progress_bar, remark
+from boundlm.support.progress import progress_bar
 
 __all__ = ["Paths", "Source", "open_corpus"]
+
+_OLD_READING = (
+    "Version 0.2 prepared this corpus, and may have tokenised or scored its answers otherwise than "
+    "the model's own library does. Prepare it again."
+)
 
 
 def open_corpus(
@@ -54,6 +59,8 @@ def open_corpus(
             describe(corpus, encoder)
         elif not isinstance(source, Corpus):
             describe(corpus, tokenizer or (None if rehash else _own_tokenizer(corpus.info)))
+        if corpus.format < min(format, 3) and corpus.marks is not None and not rehash:
+            corpus = replace(corpus, info=corpus.info.warned("old-reading", _OLD_READING))
     except OSError as error:
         place = tempfile.gettempdir()
         raise InputError(f"Cannot prepare the corpus in {place}: {error}. Set TMPDIR.") from error
@@ -62,11 +69,9 @@ def open_corpus(
 
 def _own_tokenizer(info: store.CorpusInfo) -> Tokenizer | None:
     """To show a store's text. A store can be counted and copied without it."""
-    is_local = local_copies.is_local(info.tokenizer)
-    if name := local_copies.found(info.tokenizer_sha256) if is_local else info.tokenizer:
-        with suppress(InputError):
-            if (tokenizer := load_tokenizer(str(name))).sha256 == info.tokenizer_sha256:
-                return tokenizer
+    with suppress(InputError):
+        if (tokenizer := load_tokenizer(info.tokenizer)).sha256 == info.tokenizer_sha256:
+            return tokenizer
     return None
 
 
@@ -88,6 +93,6 @@ def _read(source: Any, intake: Intake) -> Corpus:
 
     with progress_bar("Preparing the corpus", size_bytes) as advance:
         corpus = collected(batches(), intake)
-    if intake.first_skipped:
-        remark(f"The first row that was skipped: {intake.first_skipped}")
+        corpus = copies.settled(corpus, intake)
+    tell_what_is_unread(intake)
     return corpus

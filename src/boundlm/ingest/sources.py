@@ -3,8 +3,9 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,10 @@ from boundlm.corpus.store import is_store
 from boundlm.ingest import formats, hub
 from boundlm.ingest.formats import text, token_index
 from boundlm.ingest.intake import Document, Intake, Part
+from boundlm.ingest.rows.cells import listed
 from boundlm.support.errors import InputError
+from boundlm.support.ownership import is_own
+from boundlm.support.progress import remark
 
 __all__ = ["Paths"]
 
@@ -24,20 +28,20 @@ Origin = Path | str
 """A file, or the name of the bundled corpus or of a dataset."""
 
 _FEW = 16
+_PARTS = attrgetter("parts")
 _PATH_LIKE = re.compile(r"\S*[/\\*]\S*|\S*\.[a-z]\w{0,7}")
 _ABOUT_THE_DATA = ("readme", "license", "licence", "dataset_info", "dataset_infos", "dataset_dict")
-_NOT_TEXT = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".npy")
+_NOT_TEXT = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".npz")
 
 
 def names_in(source: Any) -> list[Name] | None:
     """The paths that `source` names, or None if it holds the documents themselves."""
     if isinstance(source, str | os.PathLike):
         return [source]
-    is_table = isinstance(source, Mapping) or hasattr(source, "columns")
-    if is_table or isinstance(source, bytes | Set) or not hasattr(source, "__iter__"):
+    if isinstance(source, Mapping | bytes | Set) or not isinstance(source, Iterable | Sized):
         raise InputError(
-            f"A {type(source).__name__} is not a corpus. Pass a path, or an ordered iterable of "
-            "strings, of (text, label) pairs or of rows as dictionaries."
+            f"A {type(source).__name__} is not a corpus. Pass a path, a table, or an ordered "
+            "iterable of strings, of (text, label) pairs or of rows as dictionaries."
         )
     if not isinstance(source, list | tuple) or not source:
         return None
@@ -76,14 +80,6 @@ def origins_of(names: Iterable[Name], intake: Intake) -> list[Origin]:
         if identity in origins:
             raise InputError(f"{origin} is named twice, which would count its documents twice.")
         origins[identity] = origin
-    files = [origin for origin in origins.values() if isinstance(origin, Path)]
-    plain = [file for file in files if formats.reader_of(file) in (None, text.read)]
-    if 0 < len(plain) < len(files):
-        intake.warn(
-            "mixed-files",
-            f"Plain text, such as {plain[0].name!r}, is read beside files of another format. "
-            "If it only describes them, name those files alone.",
-        )
     return list(origins.values())
 
 
@@ -93,7 +89,7 @@ def _expanded(name: Name, intake: Intake) -> list[Origin]:
     pattern = os.path.expanduser(name)
     is_literal = os.path.exists(pattern) or "\0" in pattern
     matches = [pattern] if is_literal else glob.glob(pattern, recursive=True)
-    paths = sorted((Path(match) for match in matches if os.path.exists(match)), key=_order)
+    paths = sorted((Path(match) for match in matches if os.path.exists(match)), key=_PARTS)
     if not paths:
         raise InputError(
             f"There is no file or folder {pattern[:200]!r}. A corpus is a path, a glob, "
@@ -101,11 +97,13 @@ def _expanded(name: Name, intake: Intake) -> list[Origin]:
         )
     if "**" in pattern and not is_literal:
         paths = [path for path in paths if not path.is_dir()]
+    paths = [path for path in paths if is_literal or not _is_output(path)]
     return [file for path in paths for file in _files_at(path, intake)]
 
 
-def _order(path: Path) -> tuple[str, ...]:
-    return path.parts
+def _is_output(path: Path) -> bool:
+    """A run may have been written into its corpus's folder."""
+    return not is_store(path.parent) and is_own(path)
 
 
 def _files_at(path: Path, intake: Intake) -> list[Path]:
@@ -132,42 +130,34 @@ def _files_in(folder: Path, intake: Intake) -> list[Path]:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}")
 
     files: list[Path] = []
-    others: list[str] = []
-    unread_bytes: dict[Path, int] = {}
+    others: list[Path] = []
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        stores = [name for name in folders if is_store(Path(parent, name))]
-        folders[:] = [name for name in folders if name[0] != "." and name not in stores]
-        others += stores
-        if (saved := hub.saved_files(Path(parent))) is not None:
-            intake.mend("Version 0.1 read a saved dataset's state.json, and not its rows.")
+        entries = [Path(parent, name) for name in (*folders, *names) if name[0] != "."]
+        others += (skipped := {path for path in entries if is_store(path) or _is_output(path)})
+        entries = [path for path in entries if path not in skipped]
+        folders[:] = [path.name for path in entries if path.is_dir()]
+        saved = hub.saved_files(Path(parent))
+        if saved is not None:
+            intake.mends(2, "read a saved dataset's state.json, and not its rows")
             files += saved
             continue
-        for path in (Path(parent, name) for name in names if name[0] != "."):
-            is_about_the_data = path.stem.lower() in _ABOUT_THE_DATA
-            if formats.reader_of(path) and not is_about_the_data:
+        for path in (path for path in entries if not path.is_dir()):
+            if formats.reader_of(path) and path.stem.lower() not in _ABOUT_THE_DATA:
                 files.append(path)
             elif path.suffix not in token_index.SUFFIXES:
-                others.append(path.name)
-                unread_bytes[path] = 0 if is_about_the_data else size_bytes([path]) or 0
+                others.append(path)
+    # Beside other files, NumPy's arrays are more likely embeddings than ids.
+    if not_arrays := [path for path in files if formats.suffix_of(path) != ".npy"]:
+        files, others = not_arrays, [*others, *{*files}.difference(not_arrays)]
     if not files:
         raise InputError(
             f"The folder {folder} holds no file of a known format. To read other files as plain "
             f"text, name them with a glob such as '{folder}/*.py'."
         )
-    if others:
-        examples = ", ".join(map(repr, sorted(others)[:3]))
-        intake.note(f"not read, as they are not corpus files: {examples} ({len(others):,} in all)")
-    if sum(unread_bytes.values()) > (size_bytes(files) or 0):
-        largest = max(sorted(unread_bytes), key=unread_bytes.__getitem__).name
-        intake.warn(
-            "unread-files",
-            f"Most of the folder lies in files that were not read, such as {largest!r}. "
-            "If they hold the text, unpack them or name them.",
-        )
-    files.sort(key=_order)
-    if len(files) > 1:
-        examples = ", ".join(repr(file.relative_to(folder).as_posix()) for file in files[:3])
-        intake.note(f"the folder's files are read as one: {examples} ({len(files):,} in all)")
+    files.sort(key=_PARTS)
+    for said, paths_of in ("Files read", files), ("Not read, as they are no corpus files", others):
+        if paths_of:
+            remark(f"{said}: {listed(sorted(path.name for path in paths_of))}.")
     return files
 
 
@@ -176,7 +166,7 @@ def display_name(names: Sequence[Name], origins: Sequence[Origin]) -> str:
     folder = Path(os.path.expanduser(names[0]))
     if len(names) == 1 and isinstance(origins[0], Path) and folder.is_dir():
         origins = [folder.resolve()]
-    first = [each.name if isinstance(each, Path) else each for each in origins[:2]]
+    first = [each.name if isinstance(each, Path) else hub.shared_name(each) for each in origins[:2]]
     name = " and ".join(first) if len(origins) <= 2 else f"{first[0]} and {len(origins) - 1:,} more"
     return name.encode(errors="replace").decode()
 
@@ -204,4 +194,6 @@ def _read_bundled(intake: Intake) -> Iterator[Document]:
     intake.without_columns("The bundled corpus")
     intake.one_document_per("WordNet entry")
     with intake.open_bytes(BUNDLED) as file:
-        yield from map(Document, file.read().decode().splitlines())
+        for number, line in enumerate(file.read().decode().splitlines(), 1):
+            intake.origins.add(BUNDLED, number)
+            yield Document(line)

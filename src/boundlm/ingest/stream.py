@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
-from boundlm.ingest.intake import Document, Intake, Part
+from boundlm.ingest import sketches
+from boundlm.ingest.intake import Document, Intake, MarkedIds, Part
 from boundlm.ingest.tokenizing.encoding import DocumentEncoder, TokenBatch
-from boundlm.ingest.warnings import Contents
 from boundlm.support.errors import InputError
 
 __all__ = ["TokenBatch", "whole_documents"]
@@ -31,12 +31,15 @@ def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[TokenBatc
             f"The text was cut into sequences of {piece_length:,} tokens. Pieces of one text are "
             "not independent, so the bound need not hold for a new text.",
         )
-    unfinished = np.empty(0, np.uint16)
+    unfinished, texts = np.empty(0, np.uint16), 0
     for batch in _tokenised(parts, intake):
         ids = np.concatenate([unfinished, batch.ids]) if len(unfinished) else batch.ids
-        if piece_length:
-            ids = _cut(ids, piece_length, end_of_text)
         ends = np.flatnonzero(ids == end_of_text) + 1 if batch.ends is None else batch.ends
+        if piece_length:
+            cuts = _cuts(ends, len(ids), piece_length - 1)
+            intake.cut_texts.append(texts + np.searchsorted(ends, cuts))
+            ids, texts = np.insert(ids, cuts, end_of_text), texts + len(ends)
+            ends = np.flatnonzero(ids == end_of_text) + 1
         if np.diff(ends, prepend=0, append=len(ids)).max() > MAX_DOCUMENT_TOKENS:
             raise InputError(
                 f"A document is longer than the limit of {MAX_DOCUMENT_TOKENS:,} tokens. "
@@ -49,21 +52,15 @@ def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[TokenBatc
     assert not len(unfinished), "a reader ends its last document"
 
 
-def _cut(ids: np.ndarray, length: int, end_of_text: int) -> np.ndarray:
-    """Insert end-of-text so that no document has more than `length` tokens, counting it."""
-    stops = np.append(np.flatnonzero(ids == end_of_text), len(ids))
-    starts = np.append(0, stops[:-1] + 1)
-    step = length - 1
-    is_long = stops - starts > step
-    cuts = [
-        np.arange(start + step, stop, step)
-        for start, stop in zip(starts[is_long], stops[is_long], strict=True)
-    ]
-    return np.insert(ids, np.concatenate(cuts), end_of_text) if cuts else ids
+def _cuts(ends: np.ndarray, count: int, step: int) -> np.ndarray:
+    """Where end-of-text must go, for no more than `step` other tokens to come in a row."""
+    starts, stops = np.append(0, ends), np.append(ends - 1, count)
+    long = np.flatnonzero(stops - starts > step)
+    return np.concatenate([ends[:0], *(np.arange(starts[i] + step, stops[i], step) for i in long)])
 
 
 def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[TokenBatch]:
-    encoder, contents = DocumentEncoder(intake), Contents(intake)
+    encoder, sketched = DocumentEncoder(intake), []
     is_watching = not intake.reading.special_tokens and intake.reading.score != "assistant"
     # The tokenizer spreads a batch over all cores, without the GIL. Further batches keep the
     # cores busy while one waits for its longest document, and while this thread reads and writes.
@@ -71,41 +68,39 @@ def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[TokenBatch]:
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[TokenBatch]] = deque()
         for batch in _gathered(parts):
-            if isinstance(batch, np.ndarray):
-                running.append(pool.submit(TokenBatch, batch))
-            else:
-                running.append(pool.submit(encoder.encode, batch))
-                if intake.name is not None:  # A program that passes objects knows what they are.
-                    contents.see([document.text for document in batch])
-                is_watching = is_watching and not _names_a_token(batch, encoder, intake)
+            is_text = isinstance(batch[0], Document)
+            running.append(pool.submit(encoder.encode if is_text else _as_batch, batch))
+            if is_text and not intake.reading.piece_length:
+                sketched.append(pool.submit(sketches.of_documents, batch))
+            if is_text and is_watching:
+                is_watching = not encoder.specials.pattern.search("\n".join(x.text for x in batch))
+                if not is_watching:
+                    intake.note("special tokens' names are read as text (see --special-tokens)")
             # A huge document takes gigabytes to tokenise: never two at once.
-            is_huge = isinstance(batch, list) and len(batch[-1].text) > _BATCH_CHARACTERS
+            is_huge = is_text and len(batch[-1].text) > _BATCH_CHARACTERS
             while len(running) > (0 if is_huge else threads):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
-    contents.tell()
+    intake.sketches += [each.result() for each in sketched]
 
 
-def _names_a_token(documents: list[Document], encoder: DocumentEncoder, intake: Intake) -> bool:
-    found = encoder.specials.pattern.search("\n".join([each.text for each in documents]))
-    if found:
-        intake.note(
-            f"names of special tokens, such as {found[0]!r}, are spelled out as text "
-            "(--special-tokens reads them as those tokens)"
-        )
-    return bool(found)
+def _as_batch(parts: list[Any]) -> TokenBatch:
+    if not isinstance(parts[0], MarkedIds):
+        return TokenBatch(np.concatenate(parts))
+    ids, marks = map(np.concatenate, zip(*parts, strict=True))
+    return TokenBatch(ids, marks=marks, ends=np.cumsum([len(part.ids) for part in parts]))
 
 
-def _gathered(parts: Iterable[Part]) -> Iterator[list[Document] | np.ndarray]:
-    for is_text, run in groupby(parts, lambda part: isinstance(part, Document)):
-        batch: list[Any] = []
-        size = 0
+def _gathered(parts: Iterable[Part]) -> Iterator[list[Any]]:
+    """Parts of one kind."""
+    for _, run in groupby(parts, type):
+        batch, size = [], 0
         for part in run:
             batch.append(part)
-            size += len(part.text if isinstance(part, Document) else part)
+            size += len(part[0] if isinstance(part, tuple) else part)
             if size >= _BATCH_CHARACTERS or len(batch) >= _BATCH_DOCUMENTS:
-                yield batch if is_text else np.concatenate(batch)
+                yield batch
                 batch, size = [], 0
         if batch:
-            yield batch if is_text else np.concatenate(batch)
+            yield batch

@@ -4,6 +4,7 @@ from itertools import groupby, islice
 
 import numpy as np
 
+from boundlm.corpus.marks import SCORED
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.intake import Intake
@@ -14,13 +15,15 @@ _SHOWN_TOKENS = 2000
 _SHOWN_CHARACTERS = 200
 
 
-def unread_note(intake: Intake) -> list[str]:
-    if not (unread := +intake.unread_characters):
-        return []
-    share = unread.total() / (unread.total() + intake.read_characters)
-    amount = f"about {share:.0%}" if share >= 0.01 else "under 1%"
-    names = sorted(unread, key=lambda name: (-unread[name], str(name)))
-    return [f"not read, with {amount} of the text: {listed(names)}"]
+def tell_what_is_unread(intake: Intake) -> None:
+    """On the terminal only, since a field's name or a row's fault may be the user's text."""
+    if unread := +intake.unread_characters:
+        share = unread.total() / (unread.total() + intake.read_characters)
+        amount = f"about {share:.0%}" if share >= 0.01 else "under 1%"
+        names = [name for name, _ in unread.most_common()]
+        remark(f"Not read, with {amount} of the text: {listed(names)}.")
+    if intake.first_skipped:
+        remark(f"The first row that was skipped: {intake.first_skipped}")
 
 
 def describe(corpus: Corpus, tokenizer: Tokenizer | None) -> None:
@@ -30,6 +33,9 @@ def describe(corpus: Corpus, tokenizer: Tokenizer | None) -> None:
         "bad rows skipped": info.bad_rows,
         "documents left out, with nothing to score": info.unscored_documents,
         "documents whose tokens do not spell their text exactly": info.undecodable,
+        "exact or near copies left out (--duplicates keep is for repeats by chance)": (
+            info.copies_left_out
+        ),
         "duplicates kept": info.duplicates,
     }
     read = (f"{role}: {listed(names)}" for role, names in info.columns.items())
@@ -45,7 +51,7 @@ def _start(corpus: Corpus, tokenizer: Tokenizer) -> str:
     if corpus.marks is None:
         label = "" if corpus.labels is None else corpus.info.labels[corpus.labels[0]]
         return _quoted(ids, tokenizer) + f", labelled {label[:40]!r}" * bool(label)
-    runs = groupby(range(len(ids)), corpus.marks.__getitem__)
+    runs = groupby(range(len(ids)), (corpus.marks[: len(ids)] == SCORED).__getitem__)
     return ", ".join(
         f"{'scored' if is_scored else 'given'} {_quoted(ids[list(run)], tokenizer)}"
         for is_scored, run in islice(runs, 2)

@@ -1,7 +1,6 @@
 """A file's content: decompressed within a limit, and not a pointer to the real file."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -15,15 +14,11 @@ from boundlm.support.errors import InputError
 
 _BUFFER_BYTES = 2**18
 _SMALL_FILE_BYTES = 2**17
-_POINTERS = {
-    rb"version https://git-lfs\.github\.com/spec/": ("Git LFS", "git lfs pull"),
-    rb"((\.\./)*\.git)?/annex/objects/": ("git-annex", "git annex get"),
-    rb"outs:\s+- (md5|hash): ": ("DVC", "dvc pull"),
-}
-_CONTAINERS = {
-    b"\x93NUMPY": "NumPy's .npy file. Save its ids as a flat array, with `tofile`",
+_IMPOSTORS = {
+    rb"version https://git-lfs": "a Git LFS pointer. Fetch the file with `git lfs pull`",
+    rb"((\.\./)*\.git)?/annex/objects/": "a git-annex pointer. Fetch the file with `git annex get`",
+    rb"outs:\s+- (md5|hash): ": "a DVC pointer. Fetch the file with `dvc pull`",
     b"PK\x03\x04": "a zip archive, as Excel and torch write. Save it as CSV or as a flat array",
-    b"\x1f\x8b\x08": "compressed. Add .gz to its name",
 }
 
 
@@ -67,18 +62,14 @@ class _Expanding(io.RawIOBase):
 
 
 def unpacked(file: BinaryIO, path: Path) -> BinaryIO:
-    head = file.read(64)
+    head = file.read(64).lstrip(b"\xef\xbb\xbf")
     file.seek(0)
-    for start, (system, command) in _POINTERS.items():
-        if re.match(start, head.removeprefix(codecs.BOM_UTF8)):
-            raise InputError(
-                f"{path} is a {system} pointer, and not the file that it stands for. "
-                f"Fetch that with `{command}`."
-            )
-    if path.suffix.lower() not in DECOMPRESSORS:
-        for start, cause in _CONTAINERS.items():
-            if head.startswith(start):
-                raise InputError(f"{path} is not what its name says, but {cause}.")
+    is_compressed = path.suffix.lower() in DECOMPRESSORS
+    gzipped = {} if is_compressed else {b"\x1f\x8b\x08": "compressed. Add .gz to its name"}
+    for start, cause in (_IMPOSTORS | gzipped).items():
+        if re.match(start, head):
+            raise InputError(f"{path} is not what its name says, but {cause}.")
+    if not is_compressed:
         return file
     if path.stat().st_size < _SMALL_FILE_BYTES:
         # Refuse before parsing, which is a hundred times slower.

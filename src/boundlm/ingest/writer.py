@@ -10,10 +10,10 @@ import numpy as np
 
 from boundlm.corpus import store
 from boundlm.corpus.checking import counted
+from boundlm.corpus.marks import SCORED
 from boundlm.corpus.store import Corpus
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.labels import Classes
-from boundlm.ingest.summary import unread_note
 from boundlm.ingest.tokenizing.encoding import TokenBatch
 from boundlm.support.errors import InputError
 
@@ -30,7 +30,7 @@ def collected(batches: Iterable[TokenBatch], intake: Intake) -> Corpus:
             offsets.append(ends + before)
             ids.write(np.ascontiguousarray(batch.ids, dtype).data)
             # Marks are kept from the first token that is not scored.
-            if batch.marks is not None and not batch.marks.all():
+            if batch.marks is not None and (batch.marks != SCORED).any():
                 marks.write(b"\1" * (before - marks.tell()) + batch.marks.tobytes())
             classes.add(batch.labels)
             if batch.measured_bytes is not None:
@@ -40,7 +40,7 @@ def collected(batches: Iterable[TokenBatch], intake: Intake) -> Corpus:
         if marks.tell():
             marks.write(b"\1" * (int(offsets[-1][-1]) - marks.tell()))
         tokens = np.memmap(ids, dtype, "r")
-        scored = np.memmap(marks, bool, "r") if marks.tell() else None
+        scored = np.memmap(marks, store.MARK_TYPE, "r") if marks.tell() else None
     names, labels = classes.sorted(documents, intake)
     is_measured = len(measured) == documents  # Token files come without their text.
     info = store.CorpusInfo(
@@ -56,7 +56,7 @@ def collected(batches: Iterable[TokenBatch], intake: Intake) -> Corpus:
         labels=names,
         reading=intake.reading,
         columns={role: tuple(read) for role, read in intake.columns.items()},
-        notes=(*intake.notes, *unread_note(intake)),
+        notes=tuple(intake.notes),
         warnings=tuple(intake.warnings.values()),
         warning_codes=tuple(intake.warnings),
         name=intake.name,
@@ -66,7 +66,13 @@ def collected(batches: Iterable[TokenBatch], intake: Intake) -> Corpus:
         mended=tuple(sorted(intake.mended)),
     )
     corpus = Corpus(
-        tokens, np.concatenate(offsets), labels, info, scored, measured if is_measured else None
+        tokens,
+        np.concatenate(offsets),
+        labels,
+        info,
+        scored,
+        measured if is_measured else None,
+        origins=intake.origins.finished(intake.cut_texts),
     )
     return replace(corpus, info=info.changed(**counted(corpus)))
 

@@ -16,7 +16,7 @@ FORMATS: dict[Reader, tuple[str, ...]] = {
     columnar.read_parquet: (".parquet", ".pq"),
     columnar.read_arrow: (".arrow", ".feather"),
     fasta.read: (".fasta", ".fa", ".faa", ".fna", ".fas"),
-    token_files.read: (".bin", ".ds"),
+    token_files.read: (".bin", ".ds", ".npy"),
     text.read: (".txt", ".text", ".md", ".rst", ".raw", ".tokens"),
 }
 

@@ -41,6 +41,7 @@ def _opened(path: Path, kind: str, intake: Intake) -> Iterator[BinaryIO]:
     import pyarrow
 
     with intake.open_bytes(path) as file:
+        intake.fills_nulls = True
         try:
             if path.suffix.lower() not in DECOMPRESSORS:
                 yield file
@@ -52,6 +53,8 @@ def _opened(path: Path, kind: str, intake: Intake) -> Iterator[BinaryIO]:
             raise
         except (pyarrow.ArrowException, *_UNREADABLE) as error:
             raise InputError(f"{path} cannot be read as {kind}: {error}") from None
+        finally:
+            intake.fills_nulls = False
 
 
 class _Parquet:

@@ -2,21 +2,25 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
 from boundlm.corpus.limits import MAX_LINE_CHARACTERS, MAX_VALUES
-from boundlm.ingest.formats.table_layout import Layout, find_layout
+from boundlm.corpus.store import FOOTER
+from boundlm.ingest.formats.table_layout import TableLayout, find_layout
 from boundlm.ingest.intake import Intake, Part, lines_of
 from boundlm.ingest.rows.cells import Row
 from boundlm.ingest.rows.table import documents_of
-from boundlm.ingest.warnings import Footer
 from boundlm.support.errors import InputError
 
 _PREVIEW_CHARACTERS = 2**18
 _REPEATED_HEADER = "repeats of the header are not documents"
 _QUOTED_START = re.compile(r'"(?:[^"]++|"")*+"')
+_ESCAPE = re.compile(r'\\(["\\])')
+_TOTALS = re.compile(r"(?i)\W*((grand |sub)?totals?|sum|summe|gesamt\w*|count|\d+ rows?)[\W\d]*")
 
 
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
@@ -27,14 +31,36 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
         if not head.strip():
             continue
         layout = find_layout(head, path, intake)
-        is_quoted = layout.delimiter != "\t" or _uses_quotes(path, layout, intake)
+        is_escaped = _escapes_quotes(head, layout) and intake.mends(3, 'misread \\" in a table')
+        is_quoted = is_escaped or layout.delimiter != "\t" or _uses_quotes(path, layout, intake)
         with intake.open_text(path) as file:
-            rows, footer = _rows(file, path, layout, is_quoted, intake), Footer()
-            yield from documents_of(rows, path, "line", intake, is_whole=True, footer=footer)
-        footer.tell(path, intake)
+            lines = _lines(file, path, layout.delimiter)
+            if is_escaped:
+                intake.note("a backslash escapes a quote or a backslash")
+                lines = map(_unescaped, lines)
+            rows = _rows(lines, path, layout, is_quoted, intake)
+            yield from documents_of(rows, path, "line", intake, is_whole=True)
 
 
-def _uses_quotes(path: Path, layout: Layout, intake: Intake) -> bool:
+def _unescaped(line: str) -> str:
+    return _ESCAPE.sub(lambda found: '""' if found[1] == '"' else "\\", line)
+
+
+def _escapes_quotes(head: str, layout: TableLayout) -> bool:
+    """As Spark, MySQL and R write them: more of the file parses that way than the usual way."""
+
+    def sound_rows(lines: Iterable[str]) -> int:
+        count = 0
+        with suppress(csv.Error):
+            for cells in csv.reader(lines, delimiter=layout.delimiter, strict=True):
+                count += len(cells) == layout.width
+        return count
+
+    lines = head.split("\n")[layout.skipped_lines :]
+    return '\\"' in head and sound_rows(map(_unescaped, lines)) > sound_rows(lines)
+
+
+def _uses_quotes(path: Path, layout: TableLayout, intake: Intake) -> bool:
     """Whether quotes in a TSV wrap cells, as spreadsheets write, or are text, as in GLUE.
 
     This takes the whole file: one stray quote, read wrongly, would swallow the rows after it.
@@ -70,30 +96,33 @@ def _lines(file: TextIO, path: Path, delimiter: str) -> Iterator[str]:
 
 
 def _rows(
-    file: TextIO, path: Path, layout: Layout, is_quoted: bool, intake: Intake
+    lines: Iterator[str], path: Path, layout: TableLayout, is_quoted: bool, intake: Intake
 ) -> Iterator[tuple[int, Row]]:
-    lines = _lines(file, path, layout.delimiter)
-    for _ in range(layout.skipped_lines):
-        next(lines, None)
+    is_spaced = layout.is_spaced and intake.mends(2, "kept the space after each delimiter")
+    last_line, last_cells = "", [""]
     reader = csv.reader(
-        lines,
+        (last_line := line for line in islice(lines, layout.skipped_lines, None)),
         delimiter=layout.delimiter,
         quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
-        skipinitialspace=layout.is_spaced,
+        skipinitialspace=is_spaced,
         strict=True,
     )
     names, header = layout.names, layout.header
-    if layout.is_spaced:
+    if is_spaced:
         header = [cell.lstrip(" ") for cell in header]
         intake.note("as in the header, spaces after a delimiter are not part of a cell")
-        intake.mend("Version 0.1 kept the space that follows each delimiter.")
     while True:
         number = layout.skipped_lines + reader.line_num + 1
         try:
             cells = next(reader)
         except StopIteration:
-            return
+            break
         except csv.Error as error:
+            if '\\"' in last_line and intake.mends(3, 'left out rows that hold \\"'):
+                raise InputError(
+                    f"{path}, line {number}: a backslash stands before a quote, but the file's "
+                    'start does not escape quotes so. Write each quote within a cell as "".'
+                ) from None
             reason = (
                 f"{path}, line {number}: a quoted cell does not end properly ({error}). "
                 'Close the quote, and write a quote within a cell as "".'
@@ -105,8 +134,8 @@ def _rows(
             continue
         # Files that were joined end to end keep their byte-order marks.
         is_marked = bool(cells) and cells[0].startswith("\ufeff")
-        if is_marked and [cells[0].strip('\ufeff"'), *cells[1:]] == header:
-            intake.mend("Version 0.1 read a header that follows a byte-order mark as a row.")
+        is_header = is_marked and [cells[0].strip('\ufeff"'), *cells[1:]] == header
+        if is_header and intake.mends(2, "read a header that follows a byte-order mark as a row"):
             intake.note(_REPEATED_HEADER)
         elif not any(map(str.strip, cells)):
             yield number, {}
@@ -120,4 +149,7 @@ def _rows(
         else:
             if cells == header:
                 intake.note("a row that repeats the name of the only column is a document")
+            last_cells = cells
             yield number, dict(zip(names, cells, strict=False))
+    if len(names) > 1 and _TOTALS.fullmatch(next(filter(None, last_cells), "")[:100]):
+        intake.warn("footer", FOOTER)

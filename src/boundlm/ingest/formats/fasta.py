@@ -14,21 +14,23 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:
     intake.one_document_per("FASTA sequence")
     for path in paths:
         with intake.open_text(path, has_rows=False) as file:
-            for sequence in _sequences(file, path):
+            for number, name, sequence in _sequences(file, path):
                 if sequence:
+                    intake.origins.add(path, number, name)
                     yield Document(sequence)
                 else:
                     intake.empty_rows += 1
 
 
-def _sequences(file: TextIO, path: Path) -> Iterator[str]:
+def _sequences(file: TextIO, path: Path) -> Iterator[tuple[int, str, str]]:
+    """Each record's line, name and sequence."""
     residues: list[str] | None = None
-    length = 0
+    start, name, length = 0, "", 0
     for number, line in enumerate(map(str.strip, lines_of(file, path)), 1):
         if line.startswith(">"):
             if residues is not None:
-                yield "".join(residues)
-            residues, length = [], 0
+                yield start, name, "".join(residues)
+            residues, start, name, length = [], number, line[1:].strip().partition(" ")[0], 0
         elif line and not line.startswith(";"):
             if residues is None:
                 raise InputError(
@@ -40,4 +42,4 @@ def _sequences(file: TextIO, path: Path) -> Iterator[str]:
             if length > MAX_DOCUMENT_CHARACTERS:
                 raise too_long(f"{path}, line {number}")
     if residues is not None:
-        yield "".join(residues)
+        yield start, name, "".join(residues)

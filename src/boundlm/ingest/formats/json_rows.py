@@ -106,8 +106,8 @@ def _within(file: TextIO, path: Path, intake: Intake) -> Iterator[Any]:
     if texts and len({len(column) for column in lists.values()}) == 1:
         yield from (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
     elif len(lists) == 1:
-        [(key, rows)] = lists.items()
-        intake.note(f"the rows are the list under {key!r}")
+        [rows] = lists.values()
+        intake.note("the rows are the one list in the file's object")
         yield from rows
     else:
         raise InputError(

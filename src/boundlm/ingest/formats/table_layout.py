@@ -20,7 +20,7 @@ _NAME = re.compile(r"[^\W\d][\w.:/-]{0,30}( [\w()-]{1,20})?")
 _COLA_ROW = re.compile(r"[a-z][\w-]{1,7}\t[01]\t[*?]*\t[^\t]+\t*")
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     delimiter: str
     names: list[str]
     header: list[str]
@@ -43,7 +43,7 @@ class _Row(NamedTuple):
     last_line: int
 
 
-def find_layout(head: str, path: Path, intake: Intake) -> Layout:
+def find_layout(head: str, path: Path, intake: Intake) -> TableLayout:
     """`head` is the start of the file."""
     asked = {folded(name) for name in intake.reading.text if not name.isdecimal()}
     is_numbered = bool(intake.reading.text) and not asked
@@ -60,13 +60,13 @@ def find_layout(head: str, path: Path, intake: Intake) -> Layout:
     for lines, its_delimiter in (as_it_comes, "\t"), (saved_again, delimiter):
         if lines and all(map(_COLA_ROW.fullmatch, lines)):
             intake.note(f"the file has CoLA's columns: {', '.join(COLA)}")
-            return Layout(its_delimiter, list(COLA), [])
+            return TableLayout(its_delimiter, list(COLA), [])
     found = _named_header(tables, asked) or _named_header(tables, set(TEXT_NAMES))
     if is_numbered and not {*TEXT_NAMES, *COLA}.intersection(map(folded, rows[0].cells)):
         intake.note("the file has no header, so its first row is a document too")
         width = mode(len(row.cells) for row in rows)
         names = [str(number + 1) for number in range(width)]
-        return Layout(delimiter if width > 1 else _NO_DELIMITER, names, [])
+        return TableLayout(delimiter if width > 1 else _NO_DELIMITER, names, [])
     delimiter, header = found or (delimiter, _plausible_header(rows, path, bool(asked)))
     if header != tables[delimiter][0]:
         intake.note(f"the header is on line {header.last_line}; what is above it is not read")
@@ -79,7 +79,7 @@ def find_layout(head: str, path: Path, intake: Intake) -> Layout:
     names = [name or f"column {number}" for number, name in enumerate(names, 1)]
     if len(header.cells) == 1:
         delimiter = "\t" if ".tsv" in path.name.lower() else _NO_DELIMITER
-    return Layout(delimiter, names, header.cells, header.last_line)
+    return TableLayout(delimiter, names, header.cells, header.last_line)
 
 
 def _parse(head: str, delimiter: str) -> list[_Row]:

@@ -12,7 +12,6 @@ import numpy as np
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.corpus.tokenizer_files import END_NAME
 from boundlm.ingest.intake import BadRow, Document, Intake, Part, check_text, lines_of, too_long
-from boundlm.ingest.warnings import doubt_plain_text
 from boundlm.support.errors import InputError
 
 _BLOCK_CHARACTERS = 2**20
@@ -29,13 +28,12 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
     split = "separator" if reading.separator else reading.split or _evident_split(paths, head)
     separator = reading.separator or END_NAME
     _announce(split, separator, intake)
-    doubt_plain_text(paths[0], head, intake)
     for escape, character in _ESCAPES.items():
         separator = separator.replace(escape, character)
     for path in paths:
         with intake.open_text(path, has_rows=split != "sequence") as file:
             if split == "sequence":
-                yield from _ids(file, intake)
+                yield from _ids(file, path, intake)
                 continue
             for number, text in enumerate(_texts(file, path, split, separator, intake), 1):
                 if not text or text.isspace():
@@ -48,6 +46,7 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
                         f"{path}, {'line' if split == 'line' else 'text'} {number}: {error}"
                     )
                 else:
+                    intake.origins.add(path, number)
                     yield Document(text)
 
 
@@ -95,11 +94,7 @@ def _announce(split: str, separator: str, intake: Intake) -> None:
         intake.note(f"each {split} is a document")
     if split in ("line", "paragraph") or (split == "separator" and separator != END_NAME):
         pieces = f"at every {separator!r}" if split == "separator" else f"into {split}s"
-        intake.warn(
-            "cut-text",
-            f"Plain text was cut {pieces}. If these are parts of a longer text, they are not "
-            "independent, and the bound need not hold for a new text.",
-        )
+        intake.warn_of_cuts(f"Plain text was cut {pieces}")
 
 
 def _texts(file: TextIO, path: Path, split: str, separator: str, intake: Intake) -> Iterable[str]:
@@ -126,8 +121,7 @@ def _with_titles(lines: Iterable[str], intake: Intake) -> Iterator[tuple[str, bo
             if are_set_apart is None:
                 are_set_apart = is_apart
             if are_set_apart and not is_apart:
-                is_title = False
-                intake.mend("Version 0.1 took a formula between '=' signs for an article's title.")
+                is_title = not intake.mends(2, "took a formula between '=' signs for a title")
         yield line, is_title
         before = line
 
@@ -162,13 +156,14 @@ def _between(file: TextIO, path: Path, separator: str) -> Iterator[str]:
         yield text
 
 
-def _ids(file: TextIO, intake: Intake) -> Iterator[np.ndarray]:
+def _ids(file: TextIO, path: Path, intake: Intake) -> Iterator[np.ndarray]:
     """One text of any length, tokenised a block at a time; blocks end at line ends."""
     blocks = iter(lambda: file.read(_BLOCK_CHARACTERS) + file.readline(_BLOCK_CHARACTERS), "")
     block = next(blocks, "")
     if not block.strip() and len(block) < _BLOCK_CHARACTERS:
         intake.empty_rows += 1
         return
+    intake.origins.add(path, 1)
     block = block.lstrip("\n")
     for following in blocks:
         yield intake.tokenizer.encode_documents([block])[:-1]

@@ -1,9 +1,13 @@
-"""Ready-made token ids, as nanoGPT, llm.c, Megatron and datatrove save them."""
+"""Ready-made token ids, as nanoGPT, llm.c, Megatron, datatrove and NumPy save them."""
 
+import io
+import math
 import re
 import struct
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from tokenize import TokenError
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +16,7 @@ from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.corpus.store import id_type
 from boundlm.ingest.formats import token_index
 from boundlm.ingest.intake import Intake
-from boundlm.ingest.warnings import doubt_padding, doubt_vocabulary
+from boundlm.ingest.rows.id_rows import warn_of_padding
 from boundlm.support.errors import InputError
 
 _BLOCK_BYTES = 2**21
@@ -28,7 +32,7 @@ _TEXT = re.compile(rb"[\t\n\r -~]{64}")
 """Ids are never so: the commonest have a small high byte."""
 
 
-class _Layout(NamedTuple):
+class _IdLayout(NamedTuple):
     dtype: np.dtype
     header_bytes: int = 0
     promised_tokens: int | None = None
@@ -56,15 +60,18 @@ def _documents(paths: Sequence[Path], intake: Intake) -> Iterator[np.ndarray]:
     end_of_text = intake.tokenizer.end_of_text
     is_divided = intake.reading.split in ("file", "sequence")
     is_between, count, opening = True, 0, None
-    for ids in (ids for path in paths for ids in _blocks(path, intake)):
+    begun = Counter[Path]()
+    for path, ids in ((each, ids) for each in paths for ids in _blocks(each, intake)):
         if not count:
             opening = _dividing_opening(ids, intake)
-            doubt_vocabulary(ids, intake)
         if opening is not None:
             ids = np.where(ids == opening, ids.dtype.type(end_of_text), ids)
         is_end = ids == end_of_text
         is_repeat = is_end & np.append(is_between, is_end[:-1])
         intake.empty_rows += int(is_repeat[0 if count else 1 :].sum())
+        for _ in range(np.count_nonzero(~is_end & np.append(is_between, is_end[:-1]))):
+            begun[path] += 1
+            intake.origins.add(path, begun[path])
         is_between, count = bool(is_end[-1]), count + len(ids)
         is_divided = is_divided or bool((is_end & ~is_repeat).any())
         if not is_divided and count > MAX_DOCUMENT_TOKENS:
@@ -76,7 +83,7 @@ def _documents(paths: Sequence[Path], intake: Intake) -> Iterator[np.ndarray]:
             "--tokenizer, or cut it into pieces of equal length with --split sequence."
         )
     if not is_between:
-        doubt_padding(ids, intake)
+        warn_of_padding(ids, intake)
         yield np.array([end_of_text], id_type(intake.tokenizer.size))
 
 
@@ -86,14 +93,16 @@ def _dividing_opening(head: np.ndarray, intake: Intake) -> int | None:
     if tokenizer.end_of_text in head or tokenizer.opening_token not in head:
         return None
     intake.note(f"the opening token (id {tokenizer.opening_token}) stands for end-of-text")
-    intake.mend("Version 0.1 did not divide token files at the opening token.")
-    return tokenizer.opening_token
+    is_used = intake.mends(2, "did not divide token files at the opening token")
+    return tokenizer.opening_token if is_used else None
 
 
-def _layout(path: Path, intake: Intake) -> _Layout:
+def _layout(path: Path, intake: Intake) -> _IdLayout:
     tokenizer = intake.tokenizer
     with intake.open_bytes(path, is_preview=True) as file:
         head = file.read(_HEAD_BYTES)
+    if head.startswith(np.lib.format.MAGIC_PREFIX):
+        return _array_layout(io.BytesIO(head), path, intake)
     magic, version, promised = struct.unpack_from("<iii", head.ljust(12))
     if any(magic == known for known, _ in _SHARD_TYPES):
         if (dtype := _SHARD_TYPES.get((magic, version))) is None:
@@ -101,18 +110,37 @@ def _layout(path: Path, intake: Intake) -> _Layout:
         intake.note(f"token files are llm.c shards of {dtype}")
         if version == 1 and tokenizer.end_of_text != _GPT2_END_OF_TEXT:
             intake.note("such shards usually hold GPT-2's ids, and --tokenizer is another")
-        return _Layout(dtype, _HEADER_BYTES, promised)
+        return _IdLayout(dtype, _HEADER_BYTES, promised)
     dtype, ends = token_index.beside(path)
     if dtype is None and _TEXT.match(head):
         raise InputError(f"{path} holds text, and not token ids. If that is meant, name it .txt.")
     dtype = dtype or _evident_type(head, tokenizer.size)
-    if dtype.itemsize != id_type(tokenizer.size).itemsize:
-        intake.mend(f"Version 0.1 read ids of {dtype} as {id_type(tokenizer.size)}.")
+    usual = id_type(tokenizer.size)
+    if dtype.itemsize != usual.itemsize and not intake.mends(2, f"read ids of {dtype} as {usual}"):
+        return _IdLayout(usual)
     intake.note(f"token files are flat arrays of {dtype}")
     if ends is None:
-        return _Layout(dtype)
+        return _IdLayout(dtype)
     intake.note("the index beside a token file says where its documents end")
-    return _Layout(dtype, 0, int(ends[-1]), ends)
+    return _IdLayout(dtype, 0, int(ends[-1]), ends)
+
+
+def _array_layout(head: io.BytesIO, path: Path, intake: Intake) -> _IdLayout:
+    """Of a .npy file. Signed ids are read as unsigned, so a negative one is out of range."""
+    try:
+        is_short = np.lib.format.read_magic(head) == (1, 0)
+        read = (
+            np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
+        )
+        shape, is_by_column, dtype = read(head)
+        if dtype.kind not in "iu" or len(shape) not in (1, 2) or (is_by_column and len(shape) > 1):
+            raise ValueError(f"it holds {dtype} in the shape {shape}")
+        ends = np.arange(1, shape[0] + 1) * shape[1] if len(shape) > 1 and shape[0] > 1 else None
+    except (ValueError, TypeError, SyntaxError, TokenError, MemoryError) as error:
+        raise InputError(f"{path} is no NumPy array of ids, in one row or many: {error}.") from None
+    if ends is not None:
+        intake.warn_of_cuts("An array of ids was cut at the end of each of its rows")
+    return _IdLayout(np.dtype(dtype.str.replace("i", "u")), head.tell(), math.prod(shape), ends)
 
 
 def _evident_type(head: bytes, vocabulary: int) -> np.dtype:
@@ -155,6 +183,6 @@ def _closed(ids: np.ndarray, first: int, ends: np.ndarray, intake: Intake) -> np
     start, stop = np.searchsorted(ends, [first, first + len(ids)], "right")
     within = np.unique(ends[start:stop]) - first
     within = within[ids[within - 1] != intake.tokenizer.end_of_text]
-    if len(within):
-        intake.mend("Version 0.1 ignored the documents' boundaries in a token file's index.")
+    if len(within) and not intake.mends(2, "ignored the boundaries in a token file's index"):
+        return ids
     return np.insert(ids, within, intake.tokenizer.end_of_text)

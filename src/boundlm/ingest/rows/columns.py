@@ -1,12 +1,14 @@
 """Which of a table's columns is which."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 from boundlm.ingest.intake import Intake
-from boundlm.ingest.rows.cells import Row, count_text, folded, is_words, listed
+from boundlm.ingest.rows.cells import Row, count_text, folded, is_ids, is_words, listed
+from boundlm.ingest.rows.id_rows import MASKS
 from boundlm.ingest.tokenizing import chat
 from boundlm.support.errors import InputError
 
@@ -16,6 +18,7 @@ SAMPLE_ROWS = 100
 COLA = ("source", "label", "mark", "sentence")
 _QQP = {"id", "qid1", "qid2", "question1", "question2", "is_duplicate"}
 _ID_NAMES = ("id", "idx", "uid", "uuid", "guid")
+_NAMED_ID = re.compile(r".*([_ ][iI][dD]|[a-z]I[dD])")
 
 
 class Columns(NamedTuple):
@@ -26,13 +29,16 @@ class Columns(NamedTuple):
     group: str | None = None
     prompt: tuple[str, ...] = ()
     beside: tuple[str, ...] = ()
-    """Those that belong to the text: `system` and `tools` in a chat, or a mask of padding."""
+    """Those that belong to the text: `system` and `tools` in a chat, or the masks of ids."""
+    id: str | None = None
     is_guessed: bool = False
     """Whether the text was chosen only for being the one column of words."""
 
     @property
     def read(self) -> list[str]:
-        return [*filter(None, (*self.text, self.label, self.group, *self.prompt, *self.beside))]
+        return [
+            *filter(None, (*self.text, self.label, self.group, *self.prompt, *self.beside, self.id))
+        ]
 
 
 def choose(
@@ -87,13 +93,18 @@ def choose(
     roles = {"prompt": prompt, "text": text, "label": [label], "group": [group]}
     for role, read in roles.items():
         for name in filter(None, read):
-            intake.columns.setdefault(role, {})[name] = None
-    if [*map(folded, text)] == ["input_ids"] and "labels" in known:
-        intake.note("column 'labels' is not read, so every token is scored")
-    wanted = ("system", "tools") if reading.score == "assistant" else ("attention_mask",)
+            intake.read_column(role, name)
+    has_ids = any(is_ids(row.get(text[0])) for row in sample) or folded(text[0]) == "input_ids"
+    wanted = (
+        ("system", "tools") if reading.score == "assistant" else MASKS if has_ids else MASKS[:1]
+    )
     taken = {folded(name) for name in (*text, *prompt)}
     beside = tuple(name for name in wanted if name not in taken)
-    return Columns(text, label, group, prompt, beside, is_guessed)
+    ids = [known[name] for name in _ID_NAMES if name in known][:1]
+    ids = ids or [name for name in names if _NAMED_ID.fullmatch(str(name))]
+    return Columns(
+        text, label, group, prompt, beside, ids[0] if len(ids) == 1 else None, is_guessed
+    )
 
 
 def _overlap(one: str, other: str) -> bool:

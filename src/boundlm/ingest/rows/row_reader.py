@@ -4,20 +4,18 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from boundlm.corpus.store import id_type
 from boundlm.ingest import labels
-from boundlm.ingest.intake import BadRow, Document, Intake, Part, check_text
-from boundlm.ingest.rows import json_values
-from boundlm.ingest.rows.cells import ABSENT, Row, cell_at, folded, is_ids, spelled
+from boundlm.ingest.intake import BadRow, Document, Intake, Part, Piece, check_text
+from boundlm.ingest.rows import id_rows, json_values
+from boundlm.ingest.rows.cells import Row, cell_at, folded, is_ids, spelled
 from boundlm.ingest.rows.columns import Columns
 from boundlm.ingest.tokenizing import chat
 from boundlm.ingest.tokenizing.chat_template import ChatTemplate
-from boundlm.ingest.warnings import doubt_padding
 from boundlm.support.errors import InputError
 
+_ANSWERING = ("assistant", "gpt", "chatgpt", "bot", "model")
 _CHAT_NAMES = ("messages", "conversations", "conversation", "chat", "chosen", "rejected")
+_NESTED = re.compile(r"""(\[\s*)*[\[{]\s*(("[^"]*"|'[^']*')\s*[:,\]]|\d+,)""")
 _WIKITEXT_HEADING = re.compile(r" ?(= )+[^=\n]+( =)+ ?\n?")
 
 
@@ -26,17 +24,23 @@ class RowReader:
         self._chosen, self._intake = chosen, intake
         self.characters = 0
         """How much text has been read."""
+        self.nested = 0
+        """Documents that look like JSON, in a column that the user did not name."""
         self._names_ids = [*map(folded, chosen.text)] == ["input_ids"]
         self._template = ChatTemplate(intake) if intake.reading.score == "assistant" else None
 
     def part(self, cells: list[Any], row: Row) -> Part | None:
         """`cells` are those of the text. None if the row is left out, and counted."""
         chosen, intake = self._chosen, self._intake
-        if self._names_ids and isinstance(cells[0], str) and cells[0].startswith("["):
-            intake.mend("Version 0.1 read a list of ids that is stored as a string as text.")
+        is_spelled = self._names_ids and isinstance(cells[0], str) and cells[0].startswith("[")
+        if is_spelled and intake.mends(2, "read a list of ids that is stored as a string as text"):
             cells = [json_values.parse(cells[0])]
         if len(cells) == 1 and is_ids(cells[0]):
-            return self._ids(cells[0], row)
+            intake.needs_tokenizer(column := f"The column {chosen.text[0]!r}")
+            if chosen.label or chosen.group or chosen.prompt or self._template:
+                raise InputError(f"{column} has no text for --label, --group, --prompt or --score.")
+            self.characters += 4 * len(cells[0])
+            return id_rows.read(cells[0], row, intake)
         document = self._conversation(cells, row) if self._template else self._document(cells, row)
         if document is None:
             return None
@@ -87,16 +91,15 @@ class RowReader:
         check_text(whole)
         if not chosen.prompt:
             if "= " in text[:3] and _WIKITEXT_HEADING.fullmatch(text) and not chosen.group:
-                intake.warn(
-                    "cut-text",
-                    "The rows are the lines of articles, as in WikiText. Lines of one article are "
-                    "not independent, so the bound need not hold for a new text.",
-                )
+                intake.warn_of_cuts("The rows are the lines of articles, as in WikiText")
+            if text[0] in "[{" and not intake.reading.text and _NESTED.match(text):
+                self.nested += 1
             return Document(text)
         if not text:
             intake.note("where the text is empty, only its end is scored")
         end = intake.tokenizer.end_of_text
-        return Document(whole, pieces=[(prompt + "\n", False), (text, True), (end, True)])
+        pieces: list[Piece] = [(prompt + "\n", False), (text, True), (end, True)]
+        return Document(whole, pieces=pieces, sides=(prompt, text))
 
     def _conversation(self, cells: list[Any], row: Row) -> Document | None:
         chosen, intake = self._chosen, self._intake
@@ -133,7 +136,9 @@ class RowReader:
             return None
         intake.note("the assistant's turns are scored, under the tokenizer's chat template")
         check_text(text := "".join(piece for piece, _ in pieces if isinstance(piece, str)))
-        return Document(text, pieces=pieces)
+        answers = [turn for turn in turns[given_turns:] if folded(turn.role) in _ANSWERING]
+        given = chat.render([turn for turn in turns if turn not in answers])
+        return Document(text, pieces=pieces, sides=(given, chat.render(answers)))
 
     def _turns(self, column: str, cell: Any, role: str | None) -> list[chat.Turn]:
         """A cell's conversation, or its text as one turn of `role`."""
@@ -146,41 +151,3 @@ class RowReader:
                 "For questions and answers, name both: --prompt COLUMN --text COLUMN."
             )
         return [chat.Turn(role, text, {})] if text else []
-
-    def _ids(self, cell: list[Any], row: Row) -> np.ndarray | None:
-        chosen, intake = self._chosen, self._intake
-        tokenizer, column = intake.tokenizer, chosen.text[0]
-        intake.needs_tokenizer(f"The column {column!r}")
-        if chosen.label or chosen.group or chosen.prompt or self._template:
-            raise InputError(f"--label, --group, --prompt and --score need text, not {column!r}.")
-        if not all(type(each) is int and 0 <= each < tokenizer.size for each in cell):
-            raise BadRow(
-                f"column {column!r} holds something that is not an id of {tokenizer.name}. "
-                "Name the tokenizer that made it with --tokenizer."
-            )
-        ids = np.array(cell, id_type(tokenizer.size))
-        self.characters += 4 * len(ids)
-        mask = cell_at(row, "attention_mask")
-        if isinstance(mask, str) and mask.startswith("["):
-            mask = json_values.parse(mask.lower())
-        if isinstance(mask, list) and len(mask) == len(ids):
-            ids = ids[[each == 1 for each in mask]]
-        elif mask is not ABSENT and mask:
-            raise BadRow("its 'attention_mask' is not a list with one value for each id.")
-        if len(ids):
-            doubt_padding(ids, intake)
-        is_end = ids == tokenizer.end_of_text
-        # The model supplies the opening token, and end-of-text may have served as padding.
-        is_end[:1] |= ids[:1] == tokenizer.opening_token
-        if is_end.all():
-            intake.empty_rows += 1
-            return None
-        ids, is_end = np.append(ids, ids.dtype.type(tokenizer.end_of_text)), np.append(is_end, True)
-        is_kept = ~(is_end & np.append(True, is_end[:-1]))
-        if np.count_nonzero(is_end & is_kept) > 1:
-            intake.warn(
-                "cut-text",
-                "Rows of ids were cut at each end-of-text within them. If these are parts of a "
-                "longer text, they are not independent, and the bound need not hold for a new one.",
-            )
-        return ids[is_kept]

@@ -1,19 +1,25 @@
 """Reading a table's rows, and keeping count of the text that is left unread."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+import numpy as np
+
+from boundlm.ingest import labels
 from boundlm.ingest.intake import BadRow, Intake, Part
 from boundlm.ingest.rows import columns
 from boundlm.ingest.rows.cells import ABSENT, Row, cell_at, count_text, folded, listed
 from boundlm.ingest.rows.columns import Columns
 from boundlm.ingest.rows.row_reader import RowReader
-from boundlm.ingest.warnings import Footer
 
 _SAMPLE_CHARACTERS = 2**24
 _PATIENCE_ROWS = 100_000
 """A column that none of so many rows has is taken for a misspelling."""
+_QUALTRICS = re.compile(r"""\{["']ImportId["']:""")
+_NUMBER_OR_DATE = re.compile(r"[\d.,:/ +TZ-]*\d[Z ]*")
+_LEAST_TYPED_ROWS = 8
 
 
 def documents_of(
@@ -23,7 +29,6 @@ def documents_of(
     intake: Intake,
     *,
     is_whole: bool = False,
-    footer: Footer | None = None,
 ) -> Iterator[Part]:
     """Read numbered rows. `unit` names what is numbered; `is_whole`, that all have every column."""
     rows = iter(rows)
@@ -39,9 +44,38 @@ def documents_of(
         size += sum(len(cell) for cell in row.values() if isinstance(cell, str | list))
         if size > _SAMPLE_CHARACTERS:
             break
+    sample = _below_the_headers(sample, source, unit, intake, is_whole)
     names = list(dict.fromkeys(name for _, row in sample for name in row))
     chosen = columns.choose(names, [row for _, row in sample], source, intake, is_whole=is_whole)
-    yield from Table(chosen, source, unit, intake).parts(chain(sample, rows), footer)
+    yield from Table(chosen, source, unit, intake).parts(chain(sample, rows))
+
+
+def _below_the_headers(
+    sample: list[tuple[int, Row]], source: object, unit: str, intake: Intake, is_whole: bool
+) -> list[tuple[int, Row]]:
+    """Surveys and instruments put questions, keys or units in further rows under the header."""
+    for index, (_, row) in enumerate(sample[:2]):
+        is_keys = any(isinstance(cell, str) and _QUALTRICS.match(cell) for cell in row.values())
+        if is_keys and intake.mends(3, "read a survey's extra header rows as documents"):
+            intake.note("a Qualtrics survey's extra header rows are not documents")
+            return sample[index + 1 :]
+    (number, first), *others = sample
+    if not is_whole or len(rest := [row for _, row in others if row]) < _LEAST_TYPED_ROWS:
+        return sample
+    typed = [name for name in first if all(_NUMBER_OR_DATE.fullmatch(row[name]) for row in rest)]
+    cells = [first[name].strip() for name in typed]
+    is_odd = not any(re.match(r"\W*\d", cell) or labels.looks_missing(cell) for cell in cells)
+    if (
+        is_odd
+        and (any(cells) or len(cells) > 2)
+        and intake.mends(3, "read a second header as a row")
+    ):
+        intake.reject(
+            f"{source}, {unit} {number}: this looks like a second header row, as it has no number "
+            f"or date in {listed(typed)}, where the rows below have one. Remove or repair it."
+        )
+        return others
+    return sample
 
 
 class Table:
@@ -54,11 +88,9 @@ class Table:
         self.others: Counter[str] = Counter()
         """Characters of text in each field outside the chosen columns."""
 
-    def parts(
-        self, rows: Iterable[tuple[int, Row]], footer: Footer | None = None
-    ) -> Iterator[Part]:
+    def parts(self, rows: Iterable[tuple[int, Row]]) -> Iterator[Part]:
         text = self._chosen.text
-        unseen, names = set(text), dict[str, None]()
+        unseen, names, count = set(text), dict[str, None](), 0
         for count, (number, row) in enumerate(rows):
             try:
                 cells = [
@@ -78,13 +110,24 @@ class Table:
             for name in row:
                 if name not in self._read:
                     count_text(row[name], name, self.others)
-            if footer:
-                footer.see(number, row, part is not None)
             if part is not None:
+                self._trace(part, number, row.get(self._chosen.id) if self._chosen.id else None)
                 yield part
         if unseen and names:
             raise columns.no_such_column(self._source, min(unseen), "text", list(names))
+        if 2 * self._reader.nested > count + 1:
+            said = "Most documents look like JSON, and are read as they are spelled."
+            self._intake.warn(
+                "not-text", f"{said} If that is meant, name their column with --text."
+            )
         self._account()
+
+    def _trace(self, part: Part, number: int, id: object) -> None:
+        is_stream = isinstance(part, np.ndarray)
+        for _ in range(
+            np.count_nonzero(part == self._intake.tokenizer.end_of_text) if is_stream else 1
+        ):
+            self._intake.origins.add(self._source, number, None if id is None else str(id))
 
     def _check_has_no_other_text(self, row: Row) -> None:
         """An absent column is an empty one, unless the row has its text under another name."""
