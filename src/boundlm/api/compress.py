@@ -16,7 +16,6 @@ from boundlm.interop.compressed import Compressed
 from boundlm.interop.differences import fine_tune, in_one_form, whole_checkpoint
 from boundlm.interop.rounding import coded_section
 from boundlm.interop.sample_size import assumed_sizes, measured_size
-from boundlm.legacy.format2.adapters import adapter_config, merge_adapter
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.loading import decode
 from boundlm.predictors.network.backbone import tensors_of
@@ -34,6 +33,7 @@ from boundlm.predictors.pretrained.files import (
     read_json,
 )
 from boundlm.predictors.pretrained.library import guarded
+from boundlm.predictors.pretrained.merging import merge_adapter
 from boundlm.support.errors import InputError
 from boundlm.support.files import write_atomically
 from boundlm.support.keywords import public
@@ -89,7 +89,7 @@ def _tuned(name: str, base: ModelFiles) -> tuple[Pretrained, int]:
         if patterns := settings.get(key):
             settings[key] = {start + x[1:] if x[:1] == "^" else x: patterns[x] for x in patterns}
     with guarded(f"peft cannot load {name}"):
-        merged = merge_adapter(name, adapter_config(name, settings), weights, model)
+        merged = merge_adapter(name, settings, weights, model)
     # A tied head, and a start such as PiSSA's that alters the base, take two products.
     return merged, 2 * max([settings.get("r") or 0, *(settings.get("rank_pattern") or {}).values()])
 

@@ -42,7 +42,7 @@ class PinnedModels:
         """`path` is where its file lies, if it has one."""
         stated = self._stated[index]
         if stated.name is None:
-            return self._file(stated, path)
+            return self._file(stated, path, format)
         model: _Place = stated.name, None
         if stated.engine != "server":
             pin = stated.name, stated.sha256, stated.revision
@@ -105,7 +105,7 @@ class PinnedModels:
         rival = engine.base or open_engine(under, revision=pinned, **settings)
         return EngineSubject(engine, rival)
 
-    def _file(self, stated: ModelSummary, path: Path) -> Subject:
+    def _file(self, stated: ModelSummary, path: Path, format: int) -> Subject:
         from boundlm.legacy.model_files import decode_model, read_model
         from boundlm.predictors.builder import Builder
         from boundlm.predictors.subject import subject_of
@@ -122,7 +122,7 @@ class PinnedModels:
         tokenizer = copies.tokenizer if is_alone or file.given.tokenizer_sha256 else None
         builder = Builder(file.given, self._device, base, tokenizer, unlimited=copies.unlimited)
         try:
-            subject = subject_of(decode_model(file, builder))
+            subject = subject_of(decode_model(file, builder), format)
         except UnsoundModelError as error:
             raise VerificationError(str(error)) from None
         if is_alone and any(path.parent.glob("*config.json")):  # An export.

@@ -9,7 +9,7 @@ from boundlm.bounds.rounding import round_down
 from boundlm.core.certificate.figures import beside_log_losses, rung_losses
 from boundlm.core.certificate.plan import Cost
 from boundlm.core.certificate.precision import FROM_SCRATCH_BITS, PRETRAINED_BITS, token_ties
-from boundlm.core.certificate.record import Bound, Improvement
+from boundlm.core.certificate.record import FORMAT, Bound, Improvement
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Findings, Setting, Subject
 from boundlm.core.claims.asked import Asked, Lines
@@ -118,7 +118,7 @@ class TextSubject(Subject):
 
 
 class FileSubject(TextSubject):
-    def __init__(self, model: Decoded) -> None:
+    def __init__(self, model: Decoded, format: int = FORMAT) -> None:
         file, self.tokenizer = model.file, model.tokenizer
         self.mixture, self.names, self.rung_bits = model.mixture, model.names, file.rung_bits
         self.bits, self.leading_parts = file.charges.flat().rung_bits[-1], model.mixture.parts
@@ -138,14 +138,17 @@ class FileSubject(TextSubject):
         found = [phrase for x in bases if x.windowing for phrase in x.windowing.handicaps]
         found += ["adds its logits to a table's"] * (len(bases) > len(plain))
         found += ["reads tokens that are not its own"] * model.has_foreign_tokenizer
-        self.handicaps = tuple(dict.fromkeys(found))
+        opening = ["opens documents otherwise than its tokenizer does"] * model.has_foreign_opening
+        # Released formats took that for fair, and their figures stand.
+        self.handicaps = tuple(dict.fromkeys(found + opening * (format == FORMAT)))
+        self.misread = tuple(opening * (format < FORMAT))
         self.pins = summaries.pins_of(file) | {"alpha": file.alpha}
         self.pins["windows"] = self.base and summaries.windows_of(self.base)
 
 
-def subject_of(model: Decoded) -> Subject:
+def subject_of(model: Decoded, format: int = FORMAT) -> Subject:
     if model.classifier is None:
-        return FileSubject(model)
+        return FileSubject(model, format)
     from boundlm.predictors.classifier.subject import LabelSubject
 
     return LabelSubject(model)

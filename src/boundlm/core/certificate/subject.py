@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from boundlm.core.certificate.assumptions import Assumed, about_the_model
+from boundlm.core.certificate.assumptions import Assumed, Warned, about_the_model
 from boundlm.core.certificate.plan import Cost
 from boundlm.core.certificate.record import Bound, Improvement, ModelSummary
 from boundlm.core.certificate.sharing import SharedWork
@@ -56,6 +56,8 @@ class Subject(ABC):
     """The earliest format of certificate that can be about it."""
     handicaps: tuple[str, ...] = ()
     """The ways in which its base is read worse than by the fixed rule, each to follow "it"."""
+    misread: tuple[str, ...] = ()
+    """The ways in which a released format reads it otherwise than its own library does."""
     is_enforced: bool = True
     """False if it is causal only on the word of whoever made its base."""
     tolerance_bits: float = 0.0
@@ -67,7 +69,10 @@ class Subject(ABC):
 
     def conditions(self, model: ModelSummary) -> Assumed:
         """What a claim about it takes on trust. `model` is its summary in that claim."""
-        return about_the_model(model, self.is_enforced, self.handicaps)
+        yield from about_the_model(model, self.is_enforced, self.handicaps)
+        if self.misread:
+            said = "The model is not scored as its own library would score it: it"
+            yield Warned("misread", f"{said} {'; it '.join(self.misread)}")
 
     def check_fit(self, corpus: Corpus, asked: Asked) -> None:
         info, own = corpus.info, self.tokenizer

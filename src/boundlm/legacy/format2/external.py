@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from boundlm.core.certificate.assumptions import Assumed, Warned
 from boundlm.core.certificate.plan import Cost
 from boundlm.core.certificate.precision import PRETRAINED_BITS
 from boundlm.core.certificate.record import ModelSummary
@@ -19,7 +18,6 @@ from boundlm.core.claims.scores import Scores, needed
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
-from boundlm.legacy.format2.adapters import adapter_config, merge_adapter
 from boundlm.predictors.devices import pick_device, within_memory
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.network.model import Network, opening_token
@@ -36,6 +34,7 @@ from boundlm.predictors.pretrained.files import (
     read_json,
     sha256_of,
 )
+from boundlm.predictors.pretrained.merging import merge_adapter
 from boundlm.predictors.subject import TextSubject
 from boundlm.predictors.summaries import windows_of
 from boundlm.support.errors import InputError, VerificationError
@@ -82,7 +81,6 @@ def _opened(
         network = _network(name, load_pretrained(files), tokenizer, device)
         return External(network, tokenizer, files.name, files.sha256(), files.revision)
     settings, (name, revision) = read_json(path), located(name, path.parent)
-    config = adapter_config(name, settings)
     if (weights := fetch(name, ADAPTER_WEIGHTS, revision=revision)) is None:
         raise only_pickled(name)
     if base is None:
@@ -91,7 +89,7 @@ def _opened(
     if fetch(name, *_TOKENIZER_FILES, revision=revision):
         tokenizer = load_tokenizer(name, revision, sha256=stated.tokenizer_sha256)
     own = load_pretrained(ModelFiles.find(base.name, base.revision))
-    network = _network(name, merge_adapter(name, config, weights, own), tokenizer, device)
+    network = _network(name, merge_adapter(name, settings, weights, own), tokenizer, device)
     made_for = settings.get("base_model_name_or_path") or None
     return External(network, tokenizer, name, sha256_of(settings, [weights]), revision, made_for)
 
@@ -111,9 +109,9 @@ def open_external(
 def _misread(model: External) -> Iterator[str]:
     network, tokenizer = model.network, model.tokenizer
     if (network.opening_token,) != tokenizer.opening:
-        yield f"opened documents with token {network.opening_token}, not as the tokenizer does"
+        yield f"opens documents with token {network.opening_token}, not as the tokenizer does"
     if network.backbone.known_tokens > tokenizer.size:
-        yield "left the head's spare rows out of the softmax"
+        yield "leaves the head's spare rows out of the softmax"
 
 
 def _losses_alone(predictor: Predictor, batch: Batch) -> np.ndarray:
@@ -126,7 +124,7 @@ class ExternalSubject(TextSubject):
 
     def __init__(self, model: External, base: External | None, is_compared: bool) -> None:
         """An adapter's base is pinned even where the adapter `is_compared` with another model."""
-        self.rung_bits, self._misread = [0], [*_misread(model), *(_misread(base) if base else ())]
+        self.rung_bits, self.misread = [0], (*_misread(model), *(_misread(base) if base else ()))
         self.tokenizer, self.names, self.tolerance_bits = (
             model.tokenizer,
             ["model"],
@@ -160,12 +158,6 @@ class ExternalSubject(TextSubject):
         whole, _ = super().costs(setting, mean_length)
         more = 0 if self.base is None else self.base.nominal_seconds(ranked=False)
         return whole._replace(seconds_per_token=whole.seconds_per_token + more), []
-
-    def conditions(self, model: ModelSummary) -> Assumed:
-        yield from super().conditions(model)
-        if self._misread:
-            said = "Format 2 did not score this model as its own library does: it"
-            yield Warned("misread", f"{said} {'; it '.join(self._misread)}. Evaluate it again")
 
     def token_log2_probs(self, batch: Batch) -> np.ndarray:
         log2_probs = self.mixture.score(Text(batch), ranked=False).log2_probs[:, 1]

@@ -1,7 +1,6 @@
 """A peft adapter, loaded by peft and merged into its base."""
 
 import math
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,14 @@ from torch import Tensor, nn
 
 from boundlm.predictors.devices import exact_float32
 from boundlm.predictors.pretrained.adapter_keys import PREFIX, mended_key, read_tensors
-from boundlm.predictors.pretrained.backbone import Pretrained, quiet_transformers
+from boundlm.predictors.pretrained.backbone import Pretrained
+from boundlm.predictors.pretrained.library import guarded
 from boundlm.support.errors import InputError
 
 _UNMERGEABLE = "Only an adapter that peft can merge into its base's weights can be scored."
 
 
-def adapter_config(name: str, settings: dict[str, Any]) -> Any:
+def _config(name: str, settings: dict[str, Any]) -> Any:
     from peft import PeftConfig
 
     if settings.get("task_type") not in (None, "CAUSAL_LM", "FEATURE_EXTRACTION"):
@@ -24,10 +24,7 @@ def adapter_config(name: str, settings: dict[str, Any]) -> Any:
     # With these, peft would read files or import modules that the adapter names.
     if settings.get("peft_type") == "XLORA" or settings.get("megatron_config"):
         raise InputError(f"{name} needs files or code from elsewhere. {_UNMERGEABLE}")
-    try:
-        config = PeftConfig.from_peft_type(**{**settings, "task_type": None})
-    except (KeyError, TypeError, ValueError, ImportError) as error:
-        raise InputError(f"peft cannot read the configuration of {name}: {error!r}.") from None
+    config = PeftConfig.from_peft_type(**{**settings, "task_type": None})
     if config.is_prompt_learning:
         raise InputError(f"{name} holds a learned prompt ({settings['peft_type']}). {_UNMERGEABLE}")
     # With no name, peft asks the hub nothing about the base.
@@ -87,26 +84,15 @@ def _merged(name: str, config: Any, tensors: dict[str, Tensor], model: Any, ids:
     return merged
 
 
-def merge_adapter(name: str, config: Any, weights: Path, base: Pretrained) -> Pretrained:
+def merge_adapter(
+    name: str, settings: dict[str, Any], weights: Path, base: Pretrained
+) -> Pretrained:
     """It uses up `base`."""
     tensors = {mended_key(key, base.model): x for key, x in read_tensors(weights).items()}
-    with (
-        exact_float32(base.device),
-        quiet_transformers(),
-        warnings.catch_warnings(action="ignore"),
-        torch.random.fork_rng(devices=[]),
-    ):
+    with exact_float32(base.device), guarded(f"peft cannot load {name} on this base and merge it"):
         # Some starts, such as fast PiSSA, alter the base by a randomised method.
         torch.default_generator.manual_seed(0)
-        try:
-            model = _merged(name, config, tensors, base.model, base.probe())
-        except InputError:
-            raise
-        except Exception as error:  # peft raises many types
-            cause = " ".join(str(error).split())[:300]
-            raise InputError(
-                f"peft cannot load {name} on this base and merge it: {cause}"
-            ) from None
+        model = _merged(name, _config(name, settings), tensors, base.model, base.probe())
     merged = Pretrained(model)
     merged.check(name)
     merged.own_opening = base.own_opening
