@@ -143,9 +143,9 @@ def certify(
             and record.format > 1
         )
         held = open_holdout(holdout, documents, builder.tokenizer, unseen)
-        work = SharedWork(processes, folder and folder.unfinished)
+        work = SharedWork(processes, folder.unfinished if folder else None)
         certificate, files = certificate_files(
-            file, builder, work, documents, question, held, folder and "certify"
+            file, builder, work, documents, question, held, "certify" if folder else None
         )
         if folder is not None and files:
             folder.publish(files)

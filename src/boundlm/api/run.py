@@ -103,7 +103,7 @@ class _Job:
         self.data = TrainingData(corpus, certified, question.unit == "token", training.seed)
         task = (
             corpus.info.sha256,
-            hashlib.sha256(certified).hexdigest(),
+            hashlib.sha256(certified.data).hexdigest(),
             self.builder.given,
             self.recipe,
         )

@@ -1,6 +1,7 @@
 """The two kinds of plot that studies share. Each draws the runs of one claim."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 from matplotlib.figure import SubFigure
@@ -11,7 +12,7 @@ from boundlm.studies.results import Rows, TrialResult, grouped
 Reader = Callable[[TrialResult], float | None]
 
 BOUND, GUESS = "#0b62b8", "#5b6675"
-_COLOURS = (BOUND, "#2f9470", "#9bd3bb", "#c2410c")
+_COLOURS = (BOUND, "#2f9470", "#9bd3bb")
 FIGURES: dict[str, Reader] = {
     "training": lambda row: row.line.empirical,
     "held-out": lambda row: row.line.held_out,
@@ -21,7 +22,7 @@ FIGURES: dict[str, Reader] = {
     "majority class": lambda row: row.line.majority_class,
     "random guess": lambda row: row.line.random_guess,
 }
-_BASELINES = {"random guess": "dotted", "token frequencies": "dashed"}
+_BASELINES: dict[str, Literal[":", "--"]] = {"random guess": ":", "token frequencies": "--"}
 
 
 def _values(name: str, rows: Rows) -> np.ndarray:
@@ -41,8 +42,10 @@ def bars(figure: SubFigure, rows: Rows) -> None:
     edge = np.clip(_values("bound", rows).max(), guess, 2 * guess)
     for index, name in enumerate(("bound", "training", "held-out")):
         values = np.nan_to_num(_values(name, rows))
-        style = {"color": _COLOURS[index], "hatch": ["//" * int(x > edge) for x in values]}
-        drawn = axes.barh(places + (index - 1) / 4, values.clip(max=edge), 1 / 4, **style)
+        hatches, centres = ["//" * int(x > edge) for x in values], places + (index - 1) / 4
+        drawn = axes.barh(
+            centres, values.clip(max=edge), 1 / 4, color=_COLOURS[index], hatch=hatches
+        )
         drawn.set_label(name)
         axes.bar_label(drawn, [printed(name, x) for x in rows], padding=3, fontsize="x-small")
     for name, dashes in _BASELINES.items():

@@ -79,7 +79,8 @@ class Study:
         return grouped(sorted(rows, key=self.order), caption)
 
     def tables(self, rows: Rows) -> dict[str, Table]:
-        kinds = [*filter(None, [self.summary]), ("", partial(_table, _cells))]
+        kinds = [self.summary] if self.summary else []
+        kinds.append(("", partial(_table, _cells)))
         groups = self._by_claim(rows).items()
         return {caption + end: table(runs) for end, table in kinds for caption, runs in groups}
 
