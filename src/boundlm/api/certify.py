@@ -1,11 +1,10 @@
 """Certify a model file, and make the files that go with a certificate."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from boundlm.api.options import Copies, Execution, HeldOut
-from boundlm.api.recorded_reading import open_as_recorded
 from boundlm.api.run_folder import LOG, REPORT, RUN_FILES, SCORES, TRAINING, RunFolder
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.core.certificate.issuing import issue
@@ -31,6 +30,7 @@ from boundlm.support.local_copies import named
 from boundlm.support.output import OutputFolder, output_folder
 from boundlm.support.ownership import file_sha256
 from boundlm.support.processes import Processes
+from boundlm.support.progress import remark
 
 HoldoutOption = int | str | Path
 
@@ -112,6 +112,43 @@ def _output(
         yield folder
 
 
+def _recorded(home: RunFolder, file: ModelFile) -> tuple[Reading, str | None]:
+    """How the run beside this model read its corpus, and that corpus's hash."""
+    if (record := home.training_record(file.sha256)) and record.reading is not None:
+        return record.reading, record.corpus_sha256
+    with suppress(InputError):
+        stated = Certificate.read(home.path / CERTIFICATE)
+        if stated.model.sha256 == file.sha256:
+            return stated.corpus.reading, stated.corpus.sha256
+    return Reading(), None
+
+
+def _open_as_recorded(
+    source: Source, tokenizer: Tokenizer, asked: Reading, home: RunFolder, file: ModelFile
+) -> Corpus:
+    """Recorded options fill in those left out: on the run's own corpus, or where none else do."""
+    recorded, sha256 = _recorded(home, file)
+    earlier = {
+        name: value
+        for name, value in recorded
+        if name not in asked.model_fields_set and value != getattr(asked, name)
+    }
+    if not earlier or isinstance(source, Iterator):  # An iterator can be read only once.
+        return open_corpus(source, tokenizer, asked)
+    try:
+        corpus = open_corpus(source, tokenizer, asked.changed(**earlier))
+    except InputError:
+        return open_corpus(source, tokenizer, asked)
+    if corpus.info.sha256 != sha256:
+        with suppress(InputError):
+            plain = open_corpus(source, tokenizer, asked)
+            if bool(plain.info.labels) == bool(file.given.labels):
+                return plain
+    flags = ", ".join(f"--{name.replace('_', '-')}" for name in earlier)
+    remark(f"The corpus is read with the {flags} of the run in {home.path}.")
+    return corpus
+
+
 @gated
 @public
 def certify(
@@ -133,7 +170,7 @@ def certify(
     file, home, processes = read_model(path), RunFolder(path.parent), join_processes(device)
     with _output(out, file, execution, [corpus, held_out.holdout], processes) as folder:
         builder = Builder(file.given, device, **dict(copies))
-        documents = open_as_recorded(corpus, builder.tokenizer, reading, home, file)
+        documents = _open_as_recorded(corpus, builder.tokenizer, reading, home, file)
         if file.given.base is not None:
             refuse_trained_on(builder.base.folder, documents)
         record, holdout = home.training_record(file.sha256), held_out.holdout

@@ -41,12 +41,12 @@ def _refuse_foreign(path: Path, is_claimed: bool = True) -> None:
 
 
 def _refuse_inputs(outputs: Sequence[Path], inputs: Iterable[object]) -> None:
-    for given in inputs:
-        if isinstance(given, list | tuple):
-            _refuse_inputs(outputs, (x for x in given[:10_000] if isinstance(x, str | os.PathLike)))
-        elif isinstance(given, str | os.PathLike):
-            name = os.path.expanduser(given)
-            for path in map(Path, [name] if os.path.exists(name) else glob.glob(name)):
+    for given in inputs if outputs else ():
+        names = given if isinstance(given, list | tuple) else [given]
+        for name in (os.path.expanduser(x) for x in names if isinstance(x, str | os.PathLike)):
+            # A long list holds documents, or paths that the shell has expanded.
+            paths = [name] if os.path.exists(name) else glob.glob(name) if len(names) < 20 else []
+            for path in map(Path, paths):
                 if any(path.resolve().is_relative_to(x.resolve()) for x in outputs):
                     raise InputError(f"{path} is an input, which this would replace. Change --out.")
 
