@@ -21,6 +21,7 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 
+from boundlm.corpus.reading import Reading
 from boundlm.ingest.prepare import open_corpus
 from boundlm.support.errors import InputError
 
@@ -81,9 +82,10 @@ def peak_mb() -> float:
 
 def prepare_capped(path: Path) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
+    open_corpus(iter([SENTENCE]), None)  # Loads the compiled loops.
     start_s, start_mb, outcome = time.process_time(), peak_mb(), "read"
     try:
-        open_corpus(path, None)
+        open_corpus(path, None, Reading(duplicates="keep"))
     except InputError:
         outcome = "refused"
     print(json.dumps([outcome, time.process_time() - start_s, peak_mb() - start_mb]))

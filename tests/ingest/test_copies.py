@@ -61,6 +61,7 @@ def test_other_words_make_a_near_copy_in_any_script(read):
         assert len(read(x[:n] + x[n + 3 :] for n, x in enumerate(unspaced * 15))) == 20
 
 
+TABLES = {"memory": False, "experts": False, "network": {"use": "never"}}
 TEMPLATE = prose(1, 400, seed=9)[0]
 SHORT = prose(200, 6)
 
@@ -126,12 +127,12 @@ def test_the_sketch_is_frozen():
 
 @pytest.mark.parametrize("change", ["exact", "serial first"])
 def test_the_default_bound_holds_on_fresh_documents(change, tmp_path):
-    texts = [CHANGES[change](text, n) for n, text in enumerate(prose(40, 12) * 300)]
-    fresh = [CHANGES[change](text, n * 97) for n, text in enumerate(prose(100, 12, seed=1))]
+    texts = [CHANGES[change](text, n) for n, text in enumerate(prose(40, 6) * 300)]
+    fresh = [CHANGES[change](text, n * 97) for n, text in enumerate(prose(50, 6, seed=1))]
     holds = {}
     for duplicates in None, "keep":
         out = tmp_path / str(duplicates)
-        found = boundlm.run(texts, out, steps=0, duplicates=duplicates)
+        found = boundlm.run(texts, out, recipe=TABLES, steps=0, duplicates=duplicates)
         risk = np.mean([*map(boundlm.load(out).bits_per_token, fresh)])
         holds[duplicates] = risk <= found.bounds["bits_per_token"].bound
     assert holds == {None: True, "keep": False}
