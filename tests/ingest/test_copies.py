@@ -61,7 +61,7 @@ def test_other_words_make_a_near_copy_in_any_script(read):
         assert len(read(x[:n] + x[n + 3 :] for n, x in enumerate(unspaced * 15))) == 20
 
 
-TABLES = {"memory": False, "experts": False, "network": {"use": "never"}}
+TABLES = {"extends": "default", "memory": False, "experts": False, "network": {"use": "never"}}
 TEMPLATE = prose(1, 400, seed=9)[0]
 SHORT = prose(200, 6)
 

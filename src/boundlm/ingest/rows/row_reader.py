@@ -15,7 +15,10 @@ from boundlm.support.errors import InputError
 
 _ANSWERING = ("assistant", "gpt", "chatgpt", "bot", "model")
 _CHAT_NAMES = ("messages", "conversations", "conversation", "chat", "chosen", "rejected")
-_NESTED = re.compile(r"""(\[\s*)*[\[{]\s*(("[^"]*"|'[^']*')\s*[:,\]]|\d+,)""")
+_NO_PROSE = re.compile(
+    r"""(\[\s*)*[\[{]\s*(("[^"]*"|'[^']*')\s*[:,\]]|\d+,)"""  # JSON, or a printed list
+    r"|[\d.,:/ +TZ-]{1,40}$|\w{1,9}://\S+$"
+)
 _WIKITEXT_HEADING = re.compile(r" ?(= )+[^=\n]+( =)+ ?\n?")
 
 
@@ -24,8 +27,8 @@ class RowReader:
         self._chosen, self._intake = chosen, intake
         self.characters = 0
         """How much text has been read."""
-        self.nested = 0
-        """Documents that look like JSON, in a column that the user did not name."""
+        self.no_prose = 0
+        """Documents that look like JSON, dates or links, in a column that the user did not name."""
         self._names_ids = [*map(folded, chosen.text)] == ["input_ids"]
         self._template = ChatTemplate(intake) if intake.reading.score == "assistant" else None
 
@@ -92,8 +95,8 @@ class RowReader:
         if not chosen.prompt:
             if "= " in text[:3] and _WIKITEXT_HEADING.fullmatch(text) and not chosen.group:
                 intake.warn_of_cuts("The rows are the lines of articles, as in WikiText")
-            if text[0] in "[{" and not intake.reading.text and _NESTED.match(text):
-                self.nested += 1
+            if intake.name and not intake.reading.text and _NO_PROSE.match(text):
+                self.no_prose += 1
             return Document(text)
         if not text:
             intake.note("where the text is empty, only its end is scored")

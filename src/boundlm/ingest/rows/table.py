@@ -115,8 +115,10 @@ class Table:
                 yield part
         if unseen and names:
             raise columns.no_such_column(self._source, min(unseen), "text", list(names))
-        if 2 * self._reader.nested > count + 1:
-            said = "Most documents look like JSON, and are read as they are spelled."
+        if 2 * self._reader.no_prose > count + 1:
+            said = (
+                "Most documents look like JSON, numbers, dates or links, and are read as spelled."
+            )
             self._intake.warn(
                 "not-text", f"{said} If that is meant, name their column with --text."
             )
