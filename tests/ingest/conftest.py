@@ -6,8 +6,8 @@ import pytest
 
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.corpus.tokenizer_files import byte_definition
 from boundlm.ingest.prepare import open_corpus
+from boundlm.ingest.tokenizing.byte_level import byte_definition
 
 
 @pytest.fixture

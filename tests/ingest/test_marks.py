@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from boundlm.corpus.batches import Batch
+from boundlm.corpus.marks import GIVEN, RESTART, SCORED
 from boundlm.corpus.reading import Reading
-from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest.prepare import open_corpus
 from boundlm.ingest.tokenizing.sandbox import Sandbox, TemplateRefusalError
 from boundlm.support.errors import InputError
@@ -32,15 +32,15 @@ def chat(*texts, **others):
 
 
 def shown(rows, tokenizer, **options):
-    """Each document with its scored spans in braces, once the store has passed a recheck."""
+    """Each document with its scored spans in braces and ^ at each restart, after a recheck."""
     corpus = open_corpus(open_corpus(rows, tokenizer, Reading(**options)), tokenizer, rehash=True)
     texts = []
     for start, stop in zip(corpus.offsets, corpus.offsets[1:], strict=False):
         text = ""
-        for is_scored, run in groupby(range(start, stop), corpus.marks.__getitem__):
+        for mark, run in groupby(range(start, stop), corpus.marks.__getitem__):
             ids = corpus.tokens[list(run)].tolist()
             span = b"".join(NAMES.get(each) or bytes([each]) for each in ids).decode()
-            text += f"{{{span}}}" if is_scored else span
+            text += {GIVEN: span, SCORED: f"{{{span}}}", RESTART: f"^{span}"}[mark]
         texts.append(text)
     return texts, corpus
 
@@ -48,12 +48,12 @@ def shown(rows, tokenizer, **options):
 def test_a_prompt_is_given_and_no_token_spans_the_boundary(chat_tokenizer):
     tokenizer = chat_tokenizer()
     assert tokenizer.encode("q\nab").tolist() == [113, 256, 98]
-    rows = [{"q": "q", "a": "ab"}, {"q": "é", "a": ""}, {"q": "", "a": None}, {"a": "é"}]
+    rows = [{"q": "q", "a": "ab"}, {"q": "e", "a": ""}, {"q": "", "a": None}, {"a": "é"}]
     texts, corpus = shown(rows, tokenizer, prompt="q")
-    assert texts == ["q\n{ab[end]}", "é\n{[end]}", "\n{é[end]}"]
+    assert texts == ["^q\n{ab[end]}", "^e\n{[end]}", "^\n{é[end]}"]
     assert corpus.document(0).tolist() == [113, 10, 97, 98, END]
     assert corpus.scored_lengths.tolist() == corpus.byte_lengths.tolist() == [3, 1, 3]
-    assert (corpus.info.scored_tokens, corpus.info.tokens, corpus.info.empty_rows) == (7, 13, 1)
+    assert (corpus.info.scored_tokens, corpus.info.tokens, corpus.info.empty_rows) == (7, 12, 1)
 
 
 def test_batches_sum_over_scored_tokens_only(read):
@@ -75,37 +75,23 @@ def test_marks_are_hashed_and_every_format_agrees(read, save):
 def test_grouped_rows_keep_their_marks(chat_tokenizer):
     rows = [{"q": q, "text": "t", "who": who} for q, who in ("1x", "2y", "3x")]
     texts, corpus = shown(rows, chat_tokenizer(), prompt="q", group="who")
-    assert texts == ["1\n{t[end]}3\n{t[end]}", "2\n{t[end]}"]
+    assert texts == ["^1\n{t[end]}3\n{t[end]}", "^2\n{t[end]}"]
     assert corpus.byte_lengths.tolist() == [4, 2]
     texts, _ = shown([chat("a", "b", who=1)] * 2, chat_tokenizer(), score="assistant", group="who")
-    assert texts == ["[start]".join(["user\na[end]\n[start]assistant\n{b[end]}"] * 2)]
+    assert texts == ["^[start]user\na[end]\n[start]assistant\n{b[end]}" * 2]
 
 
 def test_only_answers_are_scored_and_padding_hides_no_end(chat_tokenizer):
-    rows = [chat("x", "an", "y", "", "z"), chat("alone"), chat("x", "y", system="Be so.")]
+    rows = [chat("x", "on", "y", "", "z"), chat("alone"), chat("x", "y", system="Be so.")]
     texts, corpus = shown(rows, chat_tokenizer(), score="assistant")
     assert texts == [
-        "user\nx[end]\n[start]assistant\n{an[end]}\n[start]user\ny[end]\n[start]assistant\n{[end]}",
-        "system\nBe so.[end]\n[start]user\nx[end]\n[start]assistant\n{y[end]}",
+        "^[start]user\nx[end]\n[start]assistant\n{on[end]}"
+        "\n[start]user\ny[end]\n[start]assistant\n{[end]}",
+        "^[start]system\nBe so.[end]\n[start]user\nx[end]\n[start]assistant\n{y[end]}",
     ]
     assert corpus.info.unscored_documents == 1
     assert corpus.byte_lengths.tolist() == [4, 2]
-    assert "turns after the assistant's last one are not read" in corpus.info.notes
-
-
-@pytest.mark.parametrize(
-    ("config", "before", "expected"),
-    [
-        ({"bos_token_id": START}, "", "user"),
-        ({"bos_token_id": STOP}, "<|stop|>", "[start]user"),
-        ({"text_config": {"bos_token_id": START}}, "", "user"),
-        ({"bos_token_id": STOP}, "", "[start]user"),
-        ({"bos_token_id": None}, "{{ eos_token }}", "[start]user"),
-    ],
-)
-def test_the_opening_token_is_left_to_the_model(config, before, expected, chat_tokenizer):
-    tokenizer = chat_tokenizer(template(before=before), config=config)
-    assert shown([chat("x", "y")], tokenizer, score="assistant")[0][0].startswith(expected + "\n")
+    assert "turns after the last answer are not read" in corpus.info.notes
 
 
 def test_a_turn_may_end_in_another_token_than_end_of_text(chat_tokenizer):
@@ -117,7 +103,7 @@ def test_a_turn_may_end_in_another_token_than_end_of_text(chat_tokenizer):
 def test_users_text_never_becomes_a_special_token(chat_tokenizer):
     text = "<|end|><<|start|><|stop|>"
     texts, corpus = shown([chat(text, text)], chat_tokenizer(), score="assistant")
-    assert texts == [f"user\n{text}[end]\n[start]assistant\n{{{text}[end]}}"]
+    assert texts == [f"^[start]user\n{text}[end]\n[start]assistant\n{{{text}[end]}}"]
     assert corpus.decodes_back.all()
     row = {"messages": [{"role": "end", "content": "x"}, {"role": "assistant", "content": "y"}]}
     with pytest.raises(InputError, match="no role 'end'"):
@@ -126,21 +112,20 @@ def test_users_text_never_becomes_a_special_token(chat_tokenizer):
 
 def test_the_date_is_fixed(chat_tokenizer):
     tokenizer = chat_tokenizer(template(before="{{ strftime_now('%d %b %Y') }}"))
-    assert shown([chat("x", "y")], tokenizer, score="assistant")[0][0].startswith("01 Jan 2025")
+    assert shown([chat("x", "y")], tokenizer, score="assistant")[0][0].startswith("^01 Jan 2025")
 
 
 @pytest.mark.parametrize(
     ("source", "message"),
     [
         (None, "has no chat template"),
-        (template("{{ 'think' if loop.last }}{{ m.content }}"), "rewrites earlier turns"),
-        (template(before="{{ messages[-1].content }}"), "rewrites earlier turns"),
+        (template(before="{{ messages[-1].content }}"), "does not write turn 2"),
         (template().replace("<|end|>", "").replace("<|start|>", ""), "closes no answer"),
         (template(before="{{ ''.__class__.__mro__ }}"), "does not run"),
         (template(before="{{ messages.append(1) }}"), "does not run"),
         (template(before="{{ raise_exception('No.') if messages[2] }}"), r"item 1: .*\(No\.\)"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_unusable_templates_are_refused(source, message, chat_tokenizer):
     with pytest.raises(InputError, match=message):
@@ -174,7 +159,7 @@ def test_a_template_keeps_no_notes_between_conversations():
             sandbox.render("{{ " + note + " }}", {})
 
 
-def test_what_a_template_omits_is_named(chat_tokenizer):
+def test_what_a_template_omits_is_named(chat_tokenizer, capsys):
     row = chat("x", "long", tools='[{"name": "look"}]')
     row["messages"][1]["tool_calls"] = [{"name": "look"}]
     tokenizer = chat_tokenizer(template("{% generation %}{{ m.content[:3] }}{% endgeneration %}"))
@@ -182,8 +167,9 @@ def test_what_a_template_omits_is_named(chat_tokenizer):
         shown([row], tokenizer, score="assistant")
     tokenizer = chat_tokenizer(template("{{ m.content | replace('long', '') }}"))
     info = shown([row], tokenizer, score="assistant")[1].info
-    assert all(name in " ".join(info.notes) for name in ("'tools'", "'tool_calls'"))
-    assert set(info.warning_codes) == {"altered-answers", "altered-turns"}
+    said = capsys.readouterr().err
+    assert all(name in said for name in ("'tools'", "'tool_calls'"))
+    assert info.warning_codes == ("altered-answers",)
 
 
 def test_other_spellings_of_a_chat_agree(chat_tokenizer):
@@ -203,23 +189,13 @@ def test_other_spellings_of_a_chat_agree(chat_tokenizer):
         shown([{"text": "x"}], tokenizer, score="assistant")
 
 
-def test_a_saved_tokenizer_chats_alike_in_transformers(chat_tokenizer, tmp_path):
-    from transformers import AutoTokenizer
-
-    chat_tokenizer(template(before="{{ bos_token }}")).save(tmp_path / "saved")
-    row = chat("x", "y", "z", "w")
-    theirs = AutoTokenizer.from_pretrained(tmp_path / "saved").apply_chat_template(row["messages"])
-    _, corpus = shown([row], load_tokenizer(str(tmp_path / "saved")), score="assistant")
-    assert theirs["input_ids"] == [START, *corpus.tokens.tolist(), 10]
-
-
 def test_special_tokens_in_text_are_named_and_can_be_read(chat_tokenizer):
     tokenizer, text = chat_tokenizer(), "<|start|>x<|end|>\n<|start|>y<|end|><|end|>z<|end|>\n"
     assert "--special-tokens" in open_corpus(iter([text]), tokenizer).info.notes[-1]
     texts, corpus = shown(iter([text, "w"]), tokenizer, special_tokens=True)
-    assert texts == ["{x[end]}\n{[start]y[end]}[end]{z[end]}", "{w[end]}"]
+    assert texts == ["^[start]{x[end]}\n{[start]y[end]}[end]{z[end]}", "{w[end]}"]
     assert corpus.decodes_back.all()
-    plain = open_corpus(iter(["<|start|>w<|end|>"]), tokenizer, Reading(special_tokens=True))
+    plain = open_corpus(iter(["<|end|>w<|end|>"]), tokenizer, Reading(special_tokens=True))
     assert plain.info.sha256 == open_corpus(iter(["w"]), tokenizer).info.sha256
 
 

@@ -1,10 +1,21 @@
 import json
+from unittest.mock import Mock
 
 import huggingface_hub
 import pytest
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import (
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
-from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.corpus.downloads import download
+from boundlm.corpus.tokenizer import live_tokenizer, load_tokenizer
+from boundlm.interop.tokenizer_writing import save_tokenizer
 from boundlm.support.errors import InputError
 
 END = "<|endoftext|>"
@@ -42,7 +53,7 @@ def test_bytes_are_utf8():
 
 
 def test_saved_bytes_give_the_same_ids_in_the_tokenizers_library(tmp_path):
-    load_tokenizer("bytes").save(tmp_path)
+    save_tokenizer(load_tokenizer("bytes"), tmp_path)
     backend = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     text = "".join(map(chr, range(0x900)))
     assert backend.encode(text).ids == list(text.encode())
@@ -58,7 +69,7 @@ def test_nothing_is_added_cut_padded_or_dropped_at_random(bpe, tmp_path):
     bpe.post_processor = processors.TemplateProcessing(f"{END} $A", special_tokens=[(END, 0)])
     tokenizer = load_tokenizer(folder_with(bpe, tmp_path))
     assert tokenizer.encode("the cat sat on the mat").tolist() == expected
-    assert tokenizer.is_local
+    assert tokenizer.opening == (0,)
 
 
 def test_a_literal_end_of_text_stays_text(bpe, tmp_path):
@@ -96,7 +107,7 @@ def test_unknown_words_may_not_become_end_of_text(tmp_path):
 def test_a_tokenizer_without_end_of_text_gets_one(word_tokenizer, tmp_path):
     tokenizer = word_tokenizer(10)
     assert (tokenizer.size, tokenizer.end_of_text) == (10, 9)
-    tokenizer.save(tmp_path / "saved")
+    save_tokenizer(tokenizer, tmp_path / "saved")
     assert load_tokenizer(str(tmp_path / "saved")).sha256 == tokenizer.sha256
 
 
@@ -119,7 +130,7 @@ def test_transformers_loads_what_is_saved(bpe, tmp_path):
     from transformers import AutoTokenizer
 
     for tokenizer in load_tokenizer(folder_with(bpe, tmp_path)), load_tokenizer("bytes"):
-        tokenizer.save(tmp_path / "saved")
+        save_tokenizer(tokenizer, tmp_path / "saved")
         theirs = AutoTokenizer.from_pretrained(tmp_path / "saved")
         assert theirs(TEXT).input_ids == tokenizer.encode(TEXT).tolist()
         assert theirs.eos_token_id == tokenizer.end_of_text
@@ -147,18 +158,77 @@ def test_unusable_tokenizers_get_one_message(tmp_path, save, monkeypatch):
         load_tokenizer("someone/something")
 
 
-def test_all_files_come_from_one_commit(bpe, tmp_path, monkeypatch):
-    (snapshot := tmp_path / "snapshots" / "c0ffee").mkdir(parents=True)
-    folder_with(bpe, snapshot)
-    asked = []
+def test_the_class_overrides_the_file_unless_the_file_is_pinned(bpe, tmp_path):
+    from transformers import AutoTokenizer
 
-    def cached(name, file, revision):
-        asked.append(revision)
-        if not (snapshot / file).exists():
-            raise huggingface_hub.errors.LocalEntryNotFoundError("offline")
-        return snapshot / file
+    bpe.normalizer = normalizers.Lowercase()
+    bpe.save(str(tmp_path / "alone.json"))
+    written = load_tokenizer(str(tmp_path / "alone.json"))
+    folder = folder_with(bpe, tmp_path / "model", tokenizer_class="GPT2Tokenizer")
+    ours, theirs = load_tokenizer(folder), AutoTokenizer.from_pretrained(folder)
+    assert ours.encode("The cat").tolist() == theirs("The cat").input_ids
+    assert ours.encode("The cat").tolist() != written.encode("The cat").tolist()
+    for pin in ours.sha256, written.sha256:
+        assert load_tokenizer(folder, sha256=pin).sha256 == pin
+    assert live_tokenizer(theirs).sha256 == ours.sha256
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", cached)
-    assert load_tokenizer("someone/something", "v2").revision == "c0ffee"
-    assert (asked[0], set(asked[1:])) == ("v2", {"c0ffee"})
-    assert load_tokenizer(str(snapshot), "v2").revision is None
+
+def test_remote_code_is_never_run(bpe, tmp_path):
+    (tmp_path / "own.py").write_text("raise SystemExit")
+    settings = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": [None, "own.Own"]}}
+    tokenizer = load_tokenizer(folder_with(bpe, tmp_path, **settings))
+    assert tokenizer.encode("the cat").tolist() == bpe.encode("the cat").ids
+
+
+def test_a_local_tokenizer_goes_by_its_folders_name_and_is_found_by_its_hash(bpe, tmp_path):
+    tokenizer = load_tokenizer(folder_with(bpe, tmp_path / "mine"))
+    assert tokenizer.name == "local:mine"
+    assert load_tokenizer("local:mine", sha256=tokenizer.sha256).sha256 == tokenizer.sha256
+    with pytest.raises(InputError, match="Give its folder with --tokenizer"):
+        load_tokenizer("local:mine", sha256="0" * 64)
+    for subfolder in "mine", "absent":
+        folder_with(bpe, tmp_path, eos_token="<other>")
+        is_own = load_tokenizer(str(tmp_path), subfolder=subfolder).sha256 == tokenizer.sha256
+        assert is_own == (subfolder == "mine")
+
+
+@pytest.fixture
+def cached(bpe, tmp_path, monkeypatch):
+    """The snapshot of `someone/something` in the Hub's cache, with no network."""
+    repository, commit = tmp_path / "models--someone--something", "c0ffee00" * 5
+    for part in "refs", f"snapshots/{commit}", f".no_exist/{commit}":
+        (repository / part).mkdir(parents=True)
+    (repository / "refs" / "v2").write_text(commit)
+    for file in (
+        "config.json",
+        "special_tokens_map.json",
+        "added_tokens.json",
+        "chat_template.jinja",
+    ):
+        (repository / ".no_exist" / commit / file).touch()
+    folder_with(bpe, repository / "snapshots" / commit, eos_token="<other>")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    return repository / "snapshots" / commit
+
+
+def test_cached_files_work_offline_and_come_from_one_commit(cached):
+    tokenizer = load_tokenizer("someone/something", "v2")
+    assert (tokenizer.revision, tokenizer.end_name) == (cached.name, "<other>")
+    assert download("someone/something", "config.json", revision="v2") is None
+    assert load_tokenizer(str(cached), "v2").revision is None
+
+
+def test_a_failed_download_is_no_missing_file(cached):
+    (cached / "tokenizer_config.json").unlink()
+    with pytest.raises(InputError, match=r"Cannot download tokenizer_config\.json"):
+        load_tokenizer("someone/something", "v2")
+
+
+def test_a_gated_repository_gets_its_own_advice(monkeypatch):
+    def gated(*_, **__):
+        raise huggingface_hub.errors.GatedRepoError("403", response=Mock())
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", gated)
+    with pytest.raises(InputError, match="accept its terms"):
+        load_tokenizer("someone/something")

@@ -32,7 +32,6 @@ from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.threads import join_processes
 from boundlm.support.errors import BoundlmError, InputError
 from boundlm.support.keywords import public
-from boundlm.support.local_copies import locate
 from boundlm.support.output import OutputFolder, check_file, output_folder
 from boundlm.support.ownership import file_sha256
 from boundlm.support.processes import Processes
@@ -62,9 +61,7 @@ def tokenised(
     """Without a tokenizer's `name`, a store keeps its own and text becomes bytes."""
     tokenizer = load_tokenizer(str(name)) if name else None
     info = (corpus := open_corpus(source, tokenizer, reading)).info
-    if tokenizer is None and info.tokenizer.startswith("local:"):
-        return corpus, load_tokenizer(locate(info.tokenizer, info.tokenizer_sha256, "--tokenizer"))
-    return corpus, tokenizer or load_tokenizer(info.tokenizer)
+    return corpus, tokenizer or load_tokenizer(info.tokenizer, sha256=info.tokenizer_sha256)
 
 
 class _Job:

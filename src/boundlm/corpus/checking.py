@@ -149,10 +149,12 @@ def check_content(
                 raise _altered(f"the id {ids.max()} is outside the vocabulary")
             spans = span_ends(ids, marks, ends, corpus.end_marker, info.end_of_text)
             if is_thorough and tokenizer and measured is not None:
-                stated = measured[documents]
-                spelled = np.fromiter(_span_bytes(ids, marks, spans, tokenizer), np.int64)
-                sizes = np.diff(spelled.cumsum()[np.searchsorted(spans, ends)], prepend=0)
-                if (stated["decodes_back"] & (stated["length"] != sizes)).any():
+                stated, wrong = measured["length"][documents], measured["decodes_back"][documents]
+                for spelled in _span_bytes(ids, marks, spans, tokenizer):
+                    sizes = np.diff(spelled.cumsum()[np.searchsorted(spans, ends)], prepend=0)
+                    if not (wrong := wrong & (stated != sizes)).any():
+                        break
+                else:
                     raise _altered("a document's length in bytes is not that of its text")
             advance(tokens.stop)
         found = counted(corpus, counts_duplicates=is_thorough)
@@ -186,10 +188,12 @@ def span_ends(
 
 def _span_bytes(
     ids: np.ndarray, marks: np.ndarray | None, ends: np.ndarray, tokenizer: Tokenizer
-) -> Iterator[int]:
+) -> Iterator[Ints]:
+    """Decoded as texts of their own; then, if there may be prompts, as continuations."""
     if marks is not None:
         ids, ends = ids[marks == SCORED], (marks == SCORED).cumsum()[ends - 1]
-    return (len(text.encode()) + 1 for text in tokenizer.decode_spans(ids, ends))
+    for continued in (False,) if marks is None else (False, True):
+        yield np.array([len(x.encode()) + 1 for x in tokenizer.decode_spans(ids, ends, continued)])
 
 
 def _altered(reason: str) -> VerificationError:

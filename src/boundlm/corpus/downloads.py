@@ -5,41 +5,36 @@ from pathlib import Path
 from boundlm.support.errors import InputError
 
 
-class Unreachable(InputError):
-    """Offline, the cache cannot tell a file that is absent from one never fetched."""
-
-
 def download(name: str, *files: str, revision: str | None = None) -> Path | None:
-    """The first of `files` that the repository has."""
-    from huggingface_hub import errors, hf_hub_download
+    """The first of `files` that the repository has. None only if it is known to have none."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-    unreachable = False
+    failure = None
     for file in files:
         try:
             return Path(hf_hub_download(name, file, revision=revision))
         except errors.RemoteEntryNotFoundError:
             continue
         except errors.LocalEntryNotFoundError:
-            # Offline, the cache may still hold a later one.
-            unreachable = True
+            # Offline, the cache may know that the file is absent, or hold a later one.
+            if try_to_load_from_cache(name, file, revision=revision) is None:
+                failure = f"Cannot download {file} of {name!r}: check the name and the network"
+            continue
+        except errors.GatedRepoError:
+            failure = f"{name} is gated: accept its terms on its Hub page and run `hf auth login`"
         except errors.RevisionNotFoundError:
-            raise InputError(
-                f"{name} has no revision {revision} on Hugging Face. "
-                "Give the folder of a local copy."
-            ) from None
+            failure = f"{name} has no revision {revision} on Hugging Face: name another"
         except (errors.RepositoryNotFoundError, errors.HFValidationError):
-            raise InputError(
+            failure = (
                 f"{name!r} is neither a folder nor a model that Hugging Face lets you download. "
-                "Check the name; for a private or gated model, run `hf auth login`."
-            ) from None
+                "Check the name, run `hf auth login` if the model is private"
+            )
         except Exception as error:  # Its HTTP and Xet clients share no narrower type.
-            raise InputError(
-                f"The download of {file} from {name} broke off ({type(error).__name__}). "
-                "Check the network and the free disk space, and try again."
-            ) from None
-    if unreachable:
-        raise Unreachable(
-            f"Cannot download {name!r}: check its name and the network, "
-            "or give the folder of a local copy."
-        )
+            failure = (
+                f"The download of {file} from {name} broke off ({type(error).__name__}): "
+                "check the network and the free disk space"
+            )
+        break
+    if failure:
+        raise InputError(f"{failure}, or give the folder of a local copy.")
     return None

@@ -6,57 +6,70 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain, pairwise
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from boundlm.corpus import tokenizer_files
-from boundlm.corpus.conventions import Conventions
-from boundlm.corpus.tokenizer_files import Definition, TokenizerFiles
+from boundlm.corpus import tokenizer_json
+from boundlm.corpus.tokenizer_files import TokenizerFiles, definition_of, unusable
+from boundlm.corpus.tokenizer_json import END_NAME, UNREACHABLE_NAME
+from boundlm.support import local_copies
 from boundlm.support.errors import InputError
-from boundlm.support.files import write_atomically
+
+_SAVED_BYTES_SHA256 = "32589bca3efdfe10b79314b142c787ae12d67b5eecfc446185f208fa1b595c95"
+
+
+class Conventions(NamedTuple):
+    templates: dict[str, str]
+    """Chat templates by name, such as `default` and `tool_use`."""
+    roles: dict[str, str]
+    """Token names by transformers' keys, such as `bos_token`."""
+    opening: tuple[int, ...]
+    """What the tokenizer itself puts before a text, which may be nothing."""
 
 
 class Tokenizer(ABC):
     """Maps text to ids below `size`, none of which is `end_of_text`."""
 
     name: str
-    """As given; absolute for a local path."""
+    """`bytes`, a name on the Hub, or `local:FOLDER`."""
     sha256: str
-    """Of everything that decides the ids; empty for bytes."""
+    """Of everything that decides a text's ids; empty for bytes."""
     size: int
     """V, end-of-text included."""
     end_of_text: int
-    is_local: bool
+    special_tokens: dict[str, dict[str, Any]]
+    """By name, each with its `id`, as tokenizer.json lists them. Text never turns into one."""
+    conventions: Conventions
+    is_local: bool = False
     revision: str | None = None
     """The Hub commit that it was loaded from."""
     decoder_sha256: str = ""
     """Of the rules that turn ids back into text, which `sha256` leaves out."""
-    end_name: str = tokenizer_files.END_NAME
-
-    @cached_property
-    def special_tokens(self) -> dict[str, dict[str, Any]]:
-        """By name, as tokenizer.json lists them. Text never turns into one."""
-        added = self._definition().get("added_tokens", [])
-        listed = {token["content"]: token for token in added if token["special"]}
-        return {self.end_name: {"id": self.end_of_text}} | listed
-
-    @cached_property
-    def conventions(self) -> Conventions:
-        return Conventions(None, {}, None)
-
-    @property
-    def opening_token(self) -> int:
-        """What a pretrained model with this tokenizer reads before a document."""
-        declared = self.conventions.opening_token
-        return self.end_of_text if declared is None else declared
+    end_name: str = END_NAME
 
     @property
     def opening(self) -> tuple[int, ...]:
         """What a pretrained model reads before a document that does not start at a restart."""
-        return (self.opening_token,)
+        return self.conventions.opening or (self.end_of_text,)
+
+    def name_of(self, special_id: int) -> str:
+        return next(name for name, each in self.special_tokens.items() if each["id"] == special_id)
+
+    def numbering(self, *, with_special: bool = True) -> object:
+        """Equal for tokenizers that give every text the same ids."""
+        return self.sha256
+
+    def shares_ids(self, other: "Tokenizer", *, with_templates: bool = True) -> bool:
+        """Whether `other`'s model can read what this tokenizer gives, the end marker aside."""
+        templates, roles, _ = self.conventions
+        written = " ".join(templates.values()) if with_templates else ""
+        written += " ".join(name for role, name in roles.items() if role in written)
+        return self.numbering(with_special=False) == other.numbering(with_special=False) and all(
+            name not in written or other.special_tokens.get(name, {}).get("id") == token["id"]
+            for name, token in self.special_tokens.items()
+        )
 
     def encode(self, text: str) -> np.ndarray:
         """The ids of `text` alone: no end-of-text, and special tokens' names stay text."""
@@ -66,39 +79,27 @@ class Tokenizer(ABC):
             raise InputError("The text is not valid Unicode: it holds a lone surrogate.") from None
         return self.encode_documents([text])[:-1].astype(np.int64)
 
-    def numbering(self) -> object:
-        """Equal for tokenizers that give every text the same ids."""
-        return self.sha256
+    def encode_after_special(self, texts: Sequence[str]) -> np.ndarray:
+        """As `encode_documents`, for texts that follow a special token."""
+        return self.encode_documents(texts)
 
     def decode(self, ids: ArrayLike) -> str:
         """The text of `ids`, in which end-of-text spells nothing."""
         ids = np.asarray(ids, dtype=np.int64)
         return self._decode([ids[ids != self.end_of_text].tolist()])[0]
 
-    def decode_spans(self, ids: np.ndarray, ends: np.ndarray) -> list[str]:
-        """The text of consecutive spans, each without the end marker that closes it."""
-        flat = ids.tolist()
-        return self._decode([flat[start : end - 1] for start, end in pairwise([0, *ends.tolist()])])
+    def decode_spans(self, ids: np.ndarray, ends: np.ndarray, continued: bool = False) -> list[str]:
+        """The text of consecutive spans, each without the end marker that closes it.
+
+        SentencePiece drops a text's first space, but not that of a span that is `continued`.
+        """
+        flat, before = ids.tolist(), [self.end_of_text] if continued and self.sha256 else []
+        spans = [before + flat[start : end - 1] for start, end in pairwise([0, *ends.tolist()])]
+        lead, *texts = self._decode([before, *spans])
+        return [text.removeprefix(lead) for text in texts]
 
     def token_names(self) -> dict[int, str]:
-        return tokenizer_files.names_by_id(self._definition())
-
-    def save(self, folder: Path | str) -> None:
-        """Write the files that `load_tokenizer` and transformers' `AutoTokenizer` read."""
-        template, roles, _ = self.conventions
-        settings = {
-            "tokenizer_class": "PreTrainedTokenizerFast",
-            **(roles if template else {"bos_token": self.end_name, **roles}),
-            "eos_token": self.end_name,
-            # transformers tokenises what a chat template writes as it does any other text.
-            "split_special_tokens": not template,
-            "clean_up_tokenization_spaces": False,
-            "model_input_names": ["input_ids", "attention_mask"],
-            **({"chat_template": template} if template else {}),
-        }
-        definition = json.dumps(self._definition(), ensure_ascii=False)
-        write_atomically(Path(folder, "tokenizer.json"), definition)
-        write_atomically(Path(folder, "tokenizer_config.json"), json.dumps(settings, indent=2))
+        return {token["id"]: name for name, token in self.special_tokens.items()}
 
     @abstractmethod
     def encode_documents(self, texts: Sequence[str]) -> np.ndarray:
@@ -107,18 +108,13 @@ class Tokenizer(ABC):
     @abstractmethod
     def _decode(self, spans: list[list[int]]) -> list[str]: ...
 
-    @abstractmethod
-    def _definition(self) -> Definition: ...
-
 
 class ByteTokenizer(Tokenizer):
     """UTF-8 bytes."""
 
-    name = "bytes"
-    sha256 = ""
-    size = 257
-    end_of_text = 256
-    is_local = False
+    name, sha256, size, end_of_text = "bytes", "", 257, 256
+    special_tokens = {END_NAME: {"id": 256}}  # noqa: RUF012 (never changed)
+    conventions = Conventions({}, {}, (256,))
 
     def encode_documents(self, texts: Sequence[str]) -> np.ndarray:
         # UTF-8 never uses the byte 0xff, so it can stand in for end-of-text.
@@ -130,34 +126,56 @@ class ByteTokenizer(Tokenizer):
     def _decode(self, spans: list[list[int]]) -> list[str]:
         return [bytes(ids).decode(errors="replace") for ids in spans]
 
-    def _definition(self) -> Definition:
-        return tokenizer_files.byte_definition()
+    def token_names(self) -> dict[int, str]:
+        # Byte-level files spell a printable byte as itself, and the others from U+0100 on.
+        spare = {byte: 256 + i for i, byte in enumerate([*range(0x21), *range(0x7F, 0xA1), 0xAD])}
+        return {byte: chr(spare.get(byte, byte)) for byte in range(256)} | {256: END_NAME}
 
 
 class HuggingFaceTokenizer(Tokenizer):
     """A tokenizer.json, run by the `tokenizers` library."""
 
-    def __init__(self, files: TokenizerFiles) -> None:
+    def __init__(self, files: TokenizerFiles | None, built: Any) -> None:
+        """`built` is a tokenizer of transformers. Without it, tokenizer.json is read as written."""
         import tokenizers
 
-        definition, end_name = tokenizer_files.read(files)
-        self.name, self.is_local, self.revision = files.name, files.is_local, files.revision
-        self._files, self._content, self.end_name = files, definition, end_name
-        self._backend = tokenizers.Tokenizer.from_str(
-            json.dumps(tokenizer_files.out_of_reach(definition, end_name))
-        )
-        self._backend.encode_special_tokens = True
-        vocabulary = self._backend.get_vocab()
-        self.size = max(vocabulary.values()) + 1
-        self.end_of_text = vocabulary[tokenizer_files.UNREACHABLE_NAME]
-        self.sha256 = tokenizer_files.digest(definition, end_name)
-        self.decoder_sha256 = tokenizer_files.decoder_digest(definition)
+        self.files, self._built = files, built
+        self.definition, self.end_name = definition_of(files, built)
+        content = tokenizer_json.out_of_reach(self.definition, self.end_name)
+        self._backend = backend = tokenizers.Tokenizer.from_str(json.dumps(content))
+        self._adding, backend.post_processor = backend.post_processor, None
+        backend.encode_special_tokens = True
+        vocabulary, added = backend.get_vocab(), self.definition["added_tokens"]
+        self.size, self.end_of_text = max(vocabulary.values()) + 1, vocabulary[UNREACHABLE_NAME]
+        self.special_tokens = {self.end_name: {"id": self.end_of_text}}
+        self.special_tokens |= {token["content"]: token for token in added if token["special"]}
+        self.sha256 = tokenizer_json.digest(self.definition, self.end_name)
+        self.decoder_sha256 = tokenizer_json.decoder_digest(self.definition)
 
-    def numbering(self) -> object:
+    @cached_property
+    def conventions(self) -> Conventions:  # type: ignore[override]
+        from tokenizers import Tokenizer, models
+
+        built = self.files.built if self.files else self._built
+        trial = Tokenizer(models.WordLevel({"a": 0}, "a"))
+        trial.post_processor = built.backend_tokenizer.post_processor if built else self._adding
+        opening = tuple((found := trial.encode("a")).ids[: found.sequence_ids.index(0)])
+        templates, roles = (built.chat_template, built.special_tokens_map) if built else ({}, {})
+        templates = {"default": templates} if isinstance(templates, str) else templates or {}
+        # A template could keep notes in anything that is not a string.
+        return Conventions(templates, {k: v for k, v in roles.items() if type(v) is str}, opening)
+
+    def numbering(self, *, with_special: bool = True) -> object:
         # The hash takes added tokens' ids as stated, but the library numbers them in list order.
-        return self.sha256, type(self._backend.model), self._backend.get_vocab()
+        vocabulary, content = self._backend.get_vocab(), self.definition
+        if with_special:
+            return self.sha256, type(self._backend.model), vocabulary
+        added = [token for token in content["added_tokens"] if not token["special"]]
+        ids = [vocabulary.get(token["content"]) for token in added]
+        digest = tokenizer_json.digest({**content, "added_tokens": added}, "")
+        return digest, type(self._backend.model), ids
 
-    def encode_documents(self, texts: Sequence[str]) -> np.ndarray:
+    def encode_documents(self, texts: Sequence[str], skipped: int = 0) -> np.ndarray:
         try:
             encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
         except Exception as error:  # The library raises nothing more specific.
@@ -165,8 +183,8 @@ class HuggingFaceTokenizer(Tokenizer):
                 f"The tokenizer {self.name} cannot encode this text: {error}. "
                 "Choose another --tokenizer."
             ) from None
-        lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
-        each = chain.from_iterable(encoding.ids for encoding in encodings)
+        lengths = np.fromiter(map(len, encodings), np.int64, len(encodings)) - skipped
+        each = chain.from_iterable(x.ids[skipped:] if skipped else x.ids for x in encodings)
         ids = np.fromiter(each, np.uint32, lengths.sum())
         if (ids == self.end_of_text).any():
             raise InputError(
@@ -175,42 +193,55 @@ class HuggingFaceTokenizer(Tokenizer):
             )
         return np.insert(ids, lengths.cumsum(), self.end_of_text)
 
+    def encode_after_special(self, texts: Sequence[str]) -> np.ndarray:
+        return self.encode_documents([UNREACHABLE_NAME + text for text in texts], skipped=1)
+
     def _decode(self, spans: list[list[int]]) -> list[str]:
         return self._backend.decode_batch(spans, skip_special_tokens=False)
 
-    def _definition(self) -> Definition:
-        return self._content
-
-    @cached_property
-    def conventions(self) -> Conventions:
-        ids = {name: token["id"] for name, token in self.special_tokens.items()}
-        try:
-            return Conventions.read(self._files, ids)
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            raise InputError(f"The settings of {self.name} cannot be read: {error!r}.") from None
+    def token_names(self) -> dict[int, str]:
+        return tokenizer_json.names_by_id(self.definition)
 
 
-def load_tokenizer(name: str, revision: str | None = None) -> Tokenizer:
-    """Load "bytes", a local folder or tokenizer.json, or a name on the Hugging Face Hub.
+def load_tokenizer(
+    name: str,
+    revision: str | None = None,
+    *,
+    subfolder: str | None = None,
+    sha256: str | None = None,
+) -> Tokenizer:
+    """Load "bytes", a local folder or tokenizer.json, or a name on the Hub, as transformers does.
 
-    `revision` chooses among the Hub's commits, and does not apply to a local copy.
+    `sha256` is a pin that the caller will check. It finds `local:NAME` again, and chooses
+    tokenizer.json as it is written where that has this hash, as in formats 1 and 2.
     """
     if name == "bytes":
         return ByteTokenizer()
     path = os.path.expanduser(name)
+    if name.startswith("local:") and not (path := str(local_copies.found(sha256 or "") or "")):
+        raise InputError(f"The tokenizer {name} is a local one. Give its folder with --tokenizer.")
     is_local = os.path.exists(path)
-    if is_local:
-        name = os.path.abspath(path)
+    files = TokenizerFiles(path, is_local, None if is_local else revision, subfolder or "")
     try:
-        tokenizer = HuggingFaceTokenizer(
-            TokenizerFiles(name, is_local, None if is_local else revision)
-        )
+        if subfolder and not (files.path("tokenizer.json") or files.path("tokenizer_config.json")):
+            files.subfolder = ""
+        is_written = sha256 and files.path("tokenizer.json")
+        tokenizer = HuggingFaceTokenizer(files, None if is_written else files.built)
+        if is_written and tokenizer.sha256 != sha256:
+            tokenizer = HuggingFaceTokenizer(files, files.built)
     except InputError:
         raise
     except Exception as error:  # `tokenizers` raises a bare Exception for a malformed file.
-        raise InputError(
-            f"{name} is not a usable tokenizer ({type(error).__name__}: {error}). "
-            "--tokenizer takes bytes, a Hub name, or a folder with a tokenizer.json."
-        ) from None
-    saved_bytes = tokenizer_files.digest(tokenizer_files.byte_definition(), ByteTokenizer.end_name)
-    return ByteTokenizer() if tokenizer.sha256 == saved_bytes else tokenizer
+        raise unusable(name, error) from None
+    tokenizer.name = local_copies.named(path, tokenizer.sha256) if is_local else name
+    tokenizer.is_local, tokenizer.revision = is_local, files.revision
+    return ByteTokenizer() if tokenizer.sha256 == _SAVED_BYTES_SHA256 else tokenizer
+
+
+def live_tokenizer(built: Any) -> Tokenizer:
+    """From a tokenizer of transformers, which is left as it is."""
+    if not hasattr(built, "backend_tokenizer"):
+        raise InputError("The tokenizer must be one of transformers that has a tokenizer.json.")
+    tokenizer = HuggingFaceTokenizer(None, built)
+    tokenizer.name, tokenizer.is_local = f"local:{type(built).__name__}", True
+    return ByteTokenizer() if tokenizer.sha256 == _SAVED_BYTES_SHA256 else tokenizer

@@ -126,9 +126,6 @@ class Intake:
     def read_column(self, role: str, name: str) -> None:
         self.columns.setdefault(role, {})[name] = None
 
-    def mend(self, sentence: str) -> None:
-        """Replaced by `mends`."""
-
     def mends(self, since: int, wrong: str) -> bool:
         """Whether to read as formats do `since` that one. If not, `wrong` says what is misread."""
         if self.format < since:

@@ -70,7 +70,8 @@ def open_corpus(
 def _own_tokenizer(info: store.CorpusInfo) -> Tokenizer | None:
     """To show a store's text. A store can be counted and copied without it."""
     with suppress(InputError):
-        if (tokenizer := load_tokenizer(info.tokenizer)).sha256 == info.tokenizer_sha256:
+        tokenizer = load_tokenizer(info.tokenizer, sha256=info.tokenizer_sha256)
+        if tokenizer.sha256 == info.tokenizer_sha256:
             return tokenizer
     return None
 

@@ -12,6 +12,7 @@ from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.interop.adapter_writing import low_rank_layers, write_adapter
 from boundlm.interop.card import CARDS, TAG
 from boundlm.interop.folder_writing import write_folder
+from boundlm.interop.tokenizer_writing import save_tokenizer
 from boundlm.legacy.model_files import read_rungs
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.section import CodedMemory
@@ -54,7 +55,7 @@ def write_weights(top: CodedNetwork, builder: Builder, folder: Path) -> Network:
         write_adapter(rung, name, given.base_sha256, folder)
     else:
         write_adapter(rung, base, given.base_revision, folder)
-    builder.tokenizer.save(folder)
+    save_tokenizer(builder.tokenizer, folder, rung.opening_token)
     return rung
 
 

@@ -93,7 +93,8 @@ class Builder:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        tokenizer, given = load_tokenizer(*self._source("tokenizer")), self.given
+        given = self.given
+        tokenizer = load_tokenizer(*self._source("tokenizer"), sha256=given.tokenizer_sha256)
         if (tokenizer.sha256, tokenizer.size) != (given.tokenizer_sha256, given.vocabulary):
             raise InputError(
                 f"The tokenizer {tokenizer.name} differs from the one that the model file pins, "
@@ -121,7 +122,8 @@ class Builder:
     @cached_property
     def bases_tokenizer(self) -> Tokenizer | None:
         try:
-            return load_tokenizer(self.base.name, self.base.revision)
+            pin = self.given.tokenizer_sha256
+            return load_tokenizer(self.base.name, self.base.revision, sha256=pin)
         except InputError:
             # Only a model of bytes can do without a tokenizer.
             return (

@@ -17,6 +17,7 @@ from boundlm.corpus.store import id_type
 from boundlm.ingest.formats import token_index
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.rows.id_rows import warn_of_padding
+from boundlm.ingest.tokenizing.encoding import opening_token
 from boundlm.support.errors import InputError
 
 _BLOCK_BYTES = 2**21
@@ -89,12 +90,18 @@ def _documents(paths: Sequence[Path], intake: Intake) -> Iterator[np.ndarray]:
 
 def _dividing_opening(head: np.ndarray, intake: Intake) -> int | None:
     """The opening token, if it stands where end-of-text would, as in llm.c's Llama 3 shards."""
-    tokenizer = intake.tokenizer
-    if tokenizer.end_of_text in head or tokenizer.opening_token not in head:
+    tokenizer, candidates = intake.tokenizer, [opening_token(intake)]
+    if intake.format >= 3:  # Qwen's chat models pad with the token that divides their text.
+        names = map(tokenizer.conventions.roles.get, ("bos_token", "pad_token"))
+        candidates += [
+            tokenizer.special_tokens[x]["id"] for x in names if x in tokenizer.special_tokens
+        ]
+    opening = next((each for each in candidates if each in head), None)
+    if opening is None or tokenizer.end_of_text in head:
         return None
-    intake.note(f"the opening token (id {tokenizer.opening_token}) stands for end-of-text")
+    intake.note(f"the opening token (id {opening}) stands for end-of-text")
     is_used = intake.mends(2, "did not divide token files at the opening token")
-    return tokenizer.opening_token if is_used else None
+    return opening if is_used else None
 
 
 def _layout(path: Path, intake: Intake) -> _IdLayout:

@@ -9,6 +9,7 @@ from boundlm.corpus.store import MARK_TYPE, id_type
 from boundlm.ingest.intake import BadRow, Intake, MarkedIds
 from boundlm.ingest.rows import json_values
 from boundlm.ingest.rows.cells import Row, cell_at
+from boundlm.ingest.tokenizing.encoding import opening_token
 
 MASKS = ("attention_mask", "completion_mask", "assistant_masks", "labels")
 _IGNORED_LABEL = -100
@@ -28,7 +29,7 @@ def read(cell: list[Any], row: Row, intake: Intake) -> np.ndarray | MarkedIds | 
     ids, is_scored = ids[is_real], np.logical_and.reduce(others)[is_real]
     is_end = ids == tokenizer.end_of_text
     # The model supplies the opening token, and end-of-text may have served as padding.
-    is_end[:1] |= ids[:1] == tokenizer.opening_token
+    is_end[:1] |= ids[:1] == opening_token(intake)
     if is_end.all():
         intake.empty_rows += 1
         return None

@@ -129,12 +129,8 @@ class RowReader:
         if not any(turn.content or turn.fields for turn in turns):
             intake.empty_rows += 1
             return None
-        tools = cell_at(row, "tools")
-        if isinstance(tools, str):
-            tools = json_values.parse(tools.strip() or "null")
-        tools = chat.plain(tools) if isinstance(tools, list) and tools else None
         assert self._template is not None
-        if not (pieces := self._template.pieces(turns, given_turns, tools)):
+        if not (pieces := self._template.pieces(turns, given_turns, cell_at(row, "tools"))):
             intake.unscored_documents += 1
             return None
         intake.note("the assistant's turns are scored, under the tokenizer's chat template")

@@ -47,12 +47,14 @@ def is_spelled_out(text: str) -> bool:
 
 def turns_of(value: Any, intake: Intake) -> list[Turn] | None:
     """The turns of a cell, or None if it holds no conversation."""
-    if isinstance(value, str):
+    is_parsed = isinstance(value, str)
+    if is_parsed:
         value = _parsed(value) if is_spelled_out(value) else None
         # A turn that only calls a tool has no content.
         if not (is_conversation(value) and any(map(is_turn, value))):
             return None
-        intake.mend("Version 0.1 read a conversation that is stored as a string as raw JSON.")
+        if not intake.mends(2, "read a conversation that is stored as a string as raw JSON"):
+            return None
     elif is_turn(value):
         # The `datasets` library can store a list of turns as one list per field.
         is_by_field = all(isinstance(column, list) for column in value.values())
@@ -62,7 +64,10 @@ def turns_of(value: Any, intake: Intake) -> list[Turn] | None:
             value = [value]
     elif isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = [_parsed(item) if _SPELLED_OUT.match(item) else None for item in value]
-    return [_turn(turn, intake) for turn in value] if is_conversation(value) else None
+        is_parsed = True
+    if not is_conversation(value):
+        return None
+    return [_turn(as_data(turn, intake, is_parsed), intake) for turn in value]
 
 
 def render(turns: list[Turn]) -> str:
@@ -76,14 +81,29 @@ def render(turns: list[Turn]) -> str:
     )
 
 
-def plain(value: Any, depth: int = 0) -> Any:
-    """JSON's types only, and no null fields: Parquet gives every turn every key."""
+def as_data(value: Any, intake: Intake, is_parsed: bool) -> Any:
+    """JSON's types only. A null field is an absent one, since Parquet gives every turn every key.
+
+    But a template writes out the nulls in a tool's arguments, where those are known to be real.
+    """
+    without = _plain(value, (), False)
+    if intake.reading.score == "all" or (intake.fills_nulls and not is_parsed):
+        return without
+    whole = _plain(value, ("arguments", "parameters"), False)
+    return whole if whole != without and intake.mends(3, "dropped null arguments") else without
+
+
+def _plain(value: Any, exact_keys: tuple[str, ...], is_exact: bool, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise BadRow.too_deep()
     if isinstance(value, Mapping):
-        return {str(key): plain(item, depth + 1) for key, item in value.items() if item is not None}
+        return {
+            str(key): _plain(item, exact_keys, is_exact or key in exact_keys, depth + 1)
+            for key, item in value.items()
+            if is_exact or item is not None
+        }
     if isinstance(value, list | tuple):
-        return [plain(item, depth + 1) for item in value]
+        return [_plain(item, exact_keys, is_exact, depth + 1) for item in value]
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
@@ -103,7 +123,7 @@ def _parsed(text: str) -> Any:
 
 
 def _turn(turn: Mapping[str, Any], intake: Intake) -> Turn:
-    fields = {key.lower(): value for key, value in plain(turn).items() if value != []}
+    fields = {key.lower(): value for key, value in turn.items() if value != []}
     role = next((fields.pop(key) for key in _ROLE_KEYS if key in fields), "")
     content = next((fields.pop(key) for key in _CONTENT_KEYS if key in fields), "")
     parts = [_part(part, intake) for part in (content if isinstance(content, list) else [content])]
@@ -116,11 +136,11 @@ def _part(part: Any, intake: Intake) -> str:
     if isinstance(part, dict) and part.get("type") == "text":
         rest = {key: value for key, value in part.items() if key != "type" and value}
         key = next((key for key in _PART_KEYS if key in rest), None)
-        if rest and key != "text":
-            intake.mend("Version 0.1 dropped the parts of a turn whose text is not under 'text'.")
+        if rest and key != "text" and not intake.mends(2, "dropped parts that lack the key 'text'"):
+            return ""
         part = rest.pop(key) if key else part if rest else ""
         if key and rest:
-            intake.note(f"not read: the field {min(rest)[:40]!r} of a turn's text parts")
+            intake.note("not read: the other fields of a turn's text parts")
     if isinstance(part, str):
         return part
     _warn_of_json("A part of a turn is not of the type 'text'", intake)

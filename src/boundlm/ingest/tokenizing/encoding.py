@@ -1,17 +1,21 @@
 """Documents to token ids, with their marks and their lengths in bytes."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from boundlm.corpus import tokenizer_files
 from boundlm.corpus.checking import span_ends
+from boundlm.corpus.marks import SCORED
 from boundlm.corpus.store import BYTES_TYPE
-from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
+from boundlm.corpus.tokenizer import ByteTokenizer, Conventions
 from boundlm.ingest.intake import Document, Intake, Piece
+from boundlm.ingest.tokenizing.byte_level import token_bytes
+from boundlm.ingest.tokenizing.pieces import marked
 from boundlm.ingest.tokenizing.special_tokens import SpecialTokens
+from boundlm.legacy.format2 import tokenizing as format2
 from boundlm.support.errors import InputError, VerificationError
 
 _NOT_UTF8 = b"\xff"
@@ -26,16 +30,28 @@ class TokenBatch(NamedTuple):
     """The position after each document, if end-of-text does not tell."""
 
 
+def conventions_of(intake: Intake) -> Conventions:
+    tokenizer = intake.tokenizer
+    return tokenizer.conventions if intake.format >= 3 else format2.conventions(tokenizer)
+
+
+def opening_token(intake: Intake) -> int:
+    return (*conventions_of(intake).opening, intake.tokenizer.end_of_text)[0]
+
+
 class DocumentEncoder:
     """Several threads may use one at a time."""
 
     def __init__(self, intake: Intake) -> None:
-        self._tokenizer, self._reading = intake.tokenizer, intake.reading
+        self._intake, self._tokenizer, self._reading = intake, intake.tokenizer, intake.reading
         self._is_measured = not (
             intake.reading.piece_length or isinstance(intake.tokenizer, ByteTokenizer)
         )
-        self._token_bytes = _token_bytes(intake.tokenizer) if self._is_measured else None
+        self._token_bytes = token_bytes(intake.tokenizer) if self._is_measured else None
         self.specials = SpecialTokens(intake.tokenizer)
+        if intake.reading.has_marks:
+            with suppress(InputError):  # It may import transformers, which is not for threads.
+                _ = intake.tokenizer.conventions
 
     def encode(self, documents: list[Document]) -> TokenBatch:
         if self._reading.has_marks:
@@ -51,26 +67,20 @@ class DocumentEncoder:
     def _pieces(self, document: Document) -> list[Piece]:
         pieces = document.pieces or [(document.text, True), (self._tokenizer.end_of_text, True)]
         if self._reading.special_tokens:
-            return self.specials.read_in(pieces)
-        if self._reading.score == "assistant":
-            return self.specials.without_opening(pieces)
+            return self.specials.read_in(pieces, conventions_of(self._intake).opening)
         return pieces
 
     def _marked(self, documents: list[list[Piece]]) -> TokenBatch:
-        """Each piece is tokenised by itself: a token across two would show the answer's start."""
-        tokenizer = self._tokenizer
-        pieces = [piece for document in documents for piece in document]
-        distinct = list(dict.fromkeys(piece for piece, _ in pieces if isinstance(piece, str)))
-        encoded = tokenizer.encode_documents(distinct)
-        parts = np.split(encoded, np.flatnonzero(encoded == tokenizer.end_of_text) + 1)
-        known = {text: part[:-1] for text, part in zip(distinct, parts, strict=False)}
-        each = [known[piece] if isinstance(piece, str) else [piece] for piece, _ in pieces]
-        lengths = np.fromiter(map(len, each), np.int64, len(each))
-        ids = np.concatenate(each, dtype=np.uint32, casting="unsafe")
-        marks = np.repeat([is_scored for _, is_scored in pieces], lengths)
-        ends = lengths.cumsum()[np.cumsum([len(document) for document in documents]) - 1]
-        marker = int(ids[-1])
-        texts = self._scored_texts(pieces, marker)
+        tokenizer, intake = self._tokenizer, self._intake
+        rows = (marked if intake.format >= 3 else format2.marked)(documents, tokenizer)
+        if intake.format < 3:
+            with suppress(InputError):  # An old certificate holds without today's reading.
+                for wrong in format2.differences(rows, marked(documents, tokenizer), tokenizer):
+                    intake.mends(3, wrong)
+        ids = np.fromiter(chain.from_iterable(ids for ids, _ in rows), np.uint32)
+        marks = np.fromiter(chain.from_iterable(marks for _, marks in rows), np.uint8)
+        ends, marker = np.cumsum([len(ids) for ids, _ in rows]), int(ids[-1])
+        texts = self._scored_texts(documents, marker)
         try:
             spans = span_ends(ids, marks, ends, marker, tokenizer.end_of_text)
         except VerificationError:
@@ -82,29 +92,32 @@ class DocumentEncoder:
             )
         if not self._is_measured:
             return TokenBatch(ids, marks=marks, ends=ends)
-        by_span = self._measured(texts, ids[marks], marks.cumsum()[spans - 1])
+        scored = ids[marks == SCORED], (marks == SCORED).cumsum()[spans - 1]
+        by_span = self._measured(texts, *scored)
         firsts = np.append(0, np.searchsorted(spans, ends[:-1]) + 1)
         measured = np.empty(len(ends), BYTES_TYPE)
         measured["length"] = np.add.reduceat(by_span["length"], firsts)
         measured["decodes_back"] = np.logical_and.reduceat(by_span["decodes_back"], firsts)
+        if intake.format >= 3 and not measured["decodes_back"].all():
+            continued = self._measured(texts, *scored, continued=True)["decodes_back"]
+            follows_prompt = marks[np.append(0, ends[:-1])] != SCORED
+            measured["decodes_back"] |= np.logical_and.reduceat(continued, firsts) & follows_prompt
         return TokenBatch(ids, (), measured, marks, ends)
 
-    def _scored_texts(self, pieces: list[Piece], marker: int) -> list[str]:
-        texts: list[str] = []
-        span: list[str] = []
-        for piece in (piece for piece, is_scored in pieces if is_scored):
+    def _scored_texts(self, documents: list[list[Piece]], marker: int) -> list[str]:
+        spans: list[list[str]] = [[]]
+        for piece in (piece for piece, is_scored in chain(*documents) if is_scored):
             if piece == marker:
-                texts.append("".join(span))
-                span.clear()
+                spans.append([])
             else:
-                span.append(piece if isinstance(piece, str) else self._names[piece])
-        return texts
+                spans[-1].append(
+                    piece if isinstance(piece, str) else self._tokenizer.name_of(piece)
+                )
+        return list(map("".join, spans[:-1]))
 
-    @cached_property
-    def _names(self) -> dict[int, str]:
-        return {token["id"]: name for name, token in self._tokenizer.special_tokens.items()}
-
-    def _measured(self, texts: list[str], ids: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    def _measured(
+        self, texts: list[str], ids: np.ndarray, ends: np.ndarray, continued: bool = False
+    ) -> np.ndarray:
         encoded = [text.encode() for text in texts]
         measured = np.ones(len(texts), BYTES_TYPE)
         measured["length"] += np.fromiter(map(len, encoded), np.uint32, len(texts))
@@ -113,23 +126,6 @@ class DocumentEncoder:
             spelled[ends - 1] = _NOT_UTF8
             if b"".join(spelled.tolist()) == _NOT_UTF8.join([*encoded, b""]):
                 return measured
-        pairs = zip(texts, self._tokenizer.decode_spans(ids, ends), strict=True)
+        pairs = zip(texts, self._tokenizer.decode_spans(ids, ends, continued), strict=True)
         measured["decodes_back"] = [text == back for text, back in pairs]
         return measured
-
-
-@lru_cache(maxsize=1)
-def _token_bytes(tokenizer: Tokenizer) -> np.ndarray | None:
-    """What each id spells under a byte-level decoder. Joining these is far faster than decoding,
-    and settles the usual case, in which all texts of a batch decode back."""
-    plain = tokenizer_files.byte_definition()
-    if tokenizer.decoder_sha256 != tokenizer_files.decoder_digest(plain):
-        return None
-    byte_of, names = plain["model"]["vocab"], tokenizer.token_names()
-    table = np.full(max(tokenizer.size, max(names) + 1), b"", object)
-    for index, name in names.items():
-        try:
-            table[index] = bytes(map(byte_of.__getitem__, name))
-        except KeyError:  # An added token, such as a run of spaces, spells itself.
-            table[index] = name.encode()
-    return table

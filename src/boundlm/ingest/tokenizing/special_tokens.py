@@ -6,6 +6,9 @@ from typing import Any
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.intake import BadRow, Piece
 
+AFRESH: Piece = (-1, False)
+"""The pieces that follow are all that the model reads: a whole prompt, with its own opening."""
+
 _BREAK = "\U0010fffd"
 """A private-use character, put within a name so that it is not taken for the token."""
 
@@ -54,19 +57,21 @@ class SpecialTokens:
             pieces.append(part.replace(_BREAK, ""))
         return [(piece, is_scored) for piece in pieces if piece != ""]
 
-    def read_in(self, pieces: list[Piece]) -> list[Piece]:
+    def read_in(self, pieces: list[Piece], opening: tuple[int, ...]) -> list[Piece]:
         """For `--special-tokens`. `pieces` ends in end-of-text.
 
         The character after an inner end-of-text tells that the document goes on, so it is given.
+        So is a token that opens the text: `opening`, or any where the tokenizer adds none.
         """
         end = (self._tokenizer.end_of_text, True)
-        found = self.without_opening(
-            [
-                (part, is_scored)
-                for piece, is_scored in pieces
-                for part in (self.split(piece) if isinstance(piece, str) else [piece])
-            ]
-        )
+        found = [
+            (part, is_scored)
+            for piece, is_scored in pieces
+            for part in (self.split(piece) if isinstance(piece, str) else [piece])
+        ]
+        first = found[0][0]
+        if len(found) > 1 and (first in opening[:1] if opening else isinstance(first, int)):
+            found[0] = (first, False)
         tail = len(found)
         while tail and (found[tail - 1] == end or _is_scored_space(found[tail - 1])):
             tail -= 1
@@ -79,11 +84,6 @@ class SpecialTokens:
             else:
                 result += [(piece[:1], False), (piece[1:], True)]
         return result if result[-1] == end else [*result, end]
-
-    def without_opening(self, pieces: list[Piece]) -> list[Piece]:
-        """The model supplies the token that opens a document, which must not be doubled."""
-        is_opened = len(pieces) > 1 and pieces[0][0] == self._tokenizer.opening_token
-        return pieces[1:] if is_opened else pieces
 
 
 def _is_scored_space(piece: Piece) -> bool:
