@@ -12,14 +12,17 @@ from boundlm.support.errors import BoundlmError, InputError, VerificationError
 if TYPE_CHECKING:
     from boundlm.api.certify import certify
     from boundlm.api.certify_scores import certify_scores
+    from boundlm.api.compare import compare
     from boundlm.api.compress import compress
-    from boundlm.api.evaluate import compare, evaluate
+    from boundlm.api.evaluate import evaluate
     from boundlm.api.export import export
     from boundlm.api.load import inspect, load
     from boundlm.api.prepare import prepare
+    from boundlm.api.rank import rank
     from boundlm.api.run import demo, run, train
     from boundlm.api.verify import verify
     from boundlm.core.certificate.comparison import Comparison
+    from boundlm.core.certificate.ranking import Ranking
     from boundlm.core.certificate.record import Certificate
     from boundlm.studies.running import study
 
@@ -28,6 +31,7 @@ __all__ = [
     "Certificate",
     "Comparison",
     "InputError",
+    "Ranking",
     "VerificationError",
     "certify",
     "certify_scores",
@@ -39,6 +43,7 @@ __all__ = [
     "inspect",
     "load",
     "prepare",
+    "rank",
     "run",
     "study",
     "train",
@@ -48,9 +53,10 @@ __all__ = [
 _HOMES = {
     "Certificate": "core.certificate.record",
     "Comparison": "core.certificate.comparison",
+    "Ranking": "core.certificate.ranking",
     "certify": "api.certify",
     "certify_scores": "api.certify_scores",
-    "compare": "api.evaluate",
+    "compare": "api.compare",
     "evaluate": "api.evaluate",
     "compress": "api.compress",
     "demo": "api.run",
@@ -58,6 +64,7 @@ _HOMES = {
     "inspect": "api.load",
     "load": "api.load",
     "prepare": "api.prepare",
+    "rank": "api.rank",
     "run": "api.run",
     "study": "studies.running",
     "train": "api.run",

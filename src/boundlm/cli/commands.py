@@ -162,3 +162,4 @@ def study(name: str, /, *corpus: Corpus, out: Out, json: Json = False, **options
 
 app.command(evaluation.evaluate, sort_key=0.3)
 app.command(evaluation.compare, sort_key=0.6)
+app.command(evaluation.rank, sort_key=0.7)

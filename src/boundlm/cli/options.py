@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
+from boundlm.api.evaluating.options import EngineOptions
 from boundlm.api.options import Copies, HeldOut, ModelCopies, Training, Unseen
 from boundlm.core.certificate.question import Question
 from boundlm.core.gate import Gate
@@ -66,6 +67,7 @@ _TITLES: dict[type, str] = {
     HeldOut: "The claim",
     Gate: "The claim",
     Unseen: "The claim",
+    EngineOptions: "Running the models",
     Copies: "Local copies",
     ModelCopies: "Local copies",
 }

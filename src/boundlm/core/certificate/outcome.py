@@ -70,7 +70,7 @@ class Outcome(Part):
 def typical_of(
     values: Floats, shares: Mapping[str, float], line: str = "typical"
 ) -> Typical | None:
-    if line not in shares or len(values) < 3 or not np.isfinite(values).all():
+    if line not in shares or len(values) < 3:
         return None
     lower, upper, left_out = typical_interval(values, shares[line] / 2, shares[f"{line}_left_out"])
     return Typical(
@@ -134,6 +134,7 @@ def improvement_of(lines: Lines, sample: Sample) -> Improvement | None:
         base_loss=needed(sample.scores.rival_losses)[:, 1].mean(),
         cap=shortfall.cap,
         typical=typical_of(gains, lines.shares),
+        deviation=gains.std(),
     )
 
 

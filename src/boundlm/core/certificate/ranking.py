@@ -1,11 +1,15 @@
 """Several models on the same documents: every pair, and those that none is proved to beat."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
 
 from boundlm.core.certificate.fields import Part, Proved
 from boundlm.core.certificate.outcome import Interval, Verdict
 from boundlm.core.certificate.record import Claim, CorpusSummary, ModelSummary
+
+MOST_MODELS = 26
 
 
 class Pair(Part):
@@ -40,6 +44,12 @@ class Ranking(Claim):
     cap: Proved[float]
     pairs: Proved[tuple[Pair, ...]]
     unbeaten: Proved[tuple[str, ...]]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.format < 3 or not 2 <= len(self.models) == len(self.corpora) <= MOST_MODELS:
+            raise ValueError(f"a ranking is of format 3, on 2 to {MOST_MODELS} models and corpora")
+        return self
 
     def decided(self) -> dict[str, Any]:
         return {"unbeaten": unbeaten_among(self.names, self.pairs)}

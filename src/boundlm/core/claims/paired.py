@@ -12,7 +12,7 @@ from boundlm.core.claims.scores import Scores, needed
 _HUNDREDTHS = {
     "models": {
         **{"shortfall_a": 26, "shortfall_b": 26, "no_win_a": 3, "no_win_b": 3},
-        **{"typical": 28, "typical_left_out": 2, "agreement": 4, "kl": 6, "kl_left_out": 2},
+        **{"typical": 28, "typical_left_out": 2, "agreement": 4, "kl": 4, "kl_left_out": 4},
     },
     "scores": {
         **{"shortfall_a": 40, "shortfall_b": 40, "no_win_a": 3, "no_win_b": 3},
@@ -31,13 +31,15 @@ class Shortfall(BoundedLoss):
     side: int
     cap: float
     guess: float = 0.0
+    rival: int | None = None
+    """Where there are more than two."""
 
     def __post_init__(self) -> None:
         self.least, self.width = -self.cap, 2 * self.cap
 
     def values(self, scores: Scores) -> Floats:
         capped = needed(scores.rival_losses).clip(0, self.cap)
-        return capped[:, self.side] - capped[:, 1 - self.side]
+        return capped[:, self.side] - capped[:, 1 - self.side if self.rival is None else self.rival]
 
 
 @dataclass(eq=False)
@@ -52,6 +54,15 @@ class NoWin(BoundedLoss):
     def values(self, scores: Scores) -> Floats:
         losses = needed(scores.rival_losses)
         return np.logical_not(losses[:, self.side] < losses[:, 1 - self.side]).astype(float)
+
+
+@dataclass(eq=False)
+class Disagreement(BoundedLoss):
+    delta: float
+    bits: int = 0
+
+    def values(self, scores: Scores) -> Floats:
+        return 1 - needed(scores.agreements)
 
 
 def paired_shares(kind: str, delta: float) -> dict[str, float]:

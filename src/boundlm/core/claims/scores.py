@@ -51,8 +51,11 @@ class Scores(_Arrays):
     decodes_back: np.ndarray | None = None
     classes: np.ndarray | None = None
     """The true class, as an index into the corpus's labels."""
-    rival_losses: Floats | None = None  # [n, 2]
-    """The losses of two models that are compared, each by itself."""
+    rival_losses: Floats | None = None  # [n, models]
+    """The losses of the models that are compared, each by itself."""
+    agreements: Floats | None = None
+    divergences: Floats | None = None
+    """The mean KL divergence in bits, with the second model as the reference."""
 
 
 @dataclass(frozen=True)

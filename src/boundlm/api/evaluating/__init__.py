@@ -1,0 +1,1 @@
+"""What `evaluate`, `compare` and `rank` share: their options, inputs and outputs."""

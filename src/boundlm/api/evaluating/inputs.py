@@ -1,0 +1,98 @@
+"""The user's models and corpus as subjects and unseen documents."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from boundlm.api.evaluating.options import EngineOptions
+from boundlm.api.options import Unseen
+from boundlm.core.certificate.engine_subject import EngineSubject
+from boundlm.core.certificate.subject import Subject
+from boundlm.core.comparing.contest import Opener
+from boundlm.corpus.checking import without
+from boundlm.corpus.reading import Reading, Source
+from boundlm.corpus.store import Corpus, Ints
+from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.engines.loading import open_engine
+from boundlm.ingest.copies import seen_in
+from boundlm.ingest.prepare import open_corpus
+from boundlm.interop.provenance import refuse_trained_on
+from boundlm.support.errors import InputError
+from boundlm.support.progress import remark
+
+_TRAINING_SPLIT = re.compile(r"(?<![a-z])train(?![a-z])", re.IGNORECASE)
+
+
+def is_model_file(model: Any) -> bool:
+    """An export holds a model file too, but stands for the weights beside it."""
+    if not isinstance(model, str | Path):
+        return False
+    path = Path(model).expanduser()
+    is_export = any((path / name).exists() for name in ("config.json", "adapter_config.json"))
+    return path.suffix == ".blm" or ((path / "model.blm").is_file() and not is_export)
+
+
+@dataclass
+class Inputs:
+    source: Source
+    reading: Reading
+    unseen: Unseen
+    device: Any
+    unlimited: bool = False
+    files: dict[str, bytes | str] = field(default_factory=dict)
+    """The model files that were opened, by their names in the result's folder."""
+    _seen: Ints | None = None
+
+    def __post_init__(self) -> None:
+        # An iterator could be read in one model's tokens only.
+        self.source = list(self.source) if isinstance(self.source, Iterator) else self.source
+
+    def _seen_in_training(self, corpus: Corpus, tokenizer: Tokenizer) -> Ints:
+        """Found once, in the first model's tokens, so that all models get the same documents."""
+        if self._seen is None:
+            paths, reading = list(map(Path, self.unseen.trained_on)), self.reading
+            training = open_corpus(paths, tokenizer, reading.changed(duplicates="keep"))
+            self._seen = seen_in(corpus, training, tokenizer)
+            if len(self._seen) == len(corpus):
+                raise InputError("Every document is also in --trained-on. Give unseen documents.")
+            remark(f"Left out {len(self._seen):,} documents that are also in --trained-on.")
+        return self._seen
+
+    def documents(self, tokenizer: Tokenizer, uncharged: Any = None) -> Corpus:
+        """Without those known to be seen. `uncharged` is a model that must not have seen any."""
+        corpus = open_corpus(self.source, tokenizer, self.reading)
+        if isinstance(uncharged, str | Path) and (folder := Path(uncharged).expanduser()).is_dir():
+            refuse_trained_on(folder, corpus)
+        if self.unseen.trained_on:
+            return without(corpus, self._seen_in_training(corpus, tokenizer))
+        if uncharged is not None and _TRAINING_SPLIT.search(corpus.info.name or ""):
+            said = (
+                f"The corpus, {corpus.info.name}, is named like training data. If the model saw "
+                "it, the claim is void. To check, give its training data as --trained-on."
+            )
+            return replace(corpus, info=corpus.info.warned("named-train", said))
+        return corpus
+
+    def openers(self, models: Sequence[Any], options: EngineOptions) -> list[Opener]:
+        each = enumerate(zip(models, options.for_each(models), strict=True))
+        return [partial(self._side, index, *given) for index, given in each]
+
+    def _side(self, index: int, model: Any, options: dict[str, Any]) -> tuple[Subject, Corpus]:
+        if not is_model_file(model):
+            engine = open_engine(model, device=self.device, **options)
+            return EngineSubject(engine), self.documents(engine.tokenizer, model)
+        from boundlm.legacy.model_files import decode_model, read_model
+        from boundlm.predictors.builder import Builder
+        from boundlm.predictors.subject import subject_of
+
+        path = Path(model).expanduser()
+        file = read_model(path / "model.blm" if path.is_dir() else path)
+        if file.given.labels:
+            raise InputError(f"{model} is a classifier. Compare its hits with certify_scores.")
+        self.files[f"{chr(ord('a') + index)}.blm"] = file.to_bytes()
+        builder = Builder(file.given, self.device, unlimited=self.unlimited)
+        subject = subject_of(decode_model(file, builder))
+        return subject, self.documents(subject.tokenizer)

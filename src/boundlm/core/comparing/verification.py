@@ -1,0 +1,89 @@
+"""Recompute a comparison or a ranking, compare, and try to refute its draws."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from boundlm.core.certificate.comparison import Comparison
+from boundlm.core.certificate.precision import TOLERANCE, loss_room_bits
+from boundlm.core.certificate.ranking import Ranking
+from boundlm.core.certificate.sharing import SharedWork
+from boundlm.core.certificate.subject import Subject
+from boundlm.core.certificate.verification import (
+    as_certified,
+    check_same,
+    fresh_draws,
+    question_of,
+    refute,
+    wrong,
+)
+from boundlm.core.claims.loss import Loss
+from boundlm.core.claims.paired import Disagreement, NoWin, Shortfall
+from boundlm.core.claims.scores import needed
+from boundlm.core.comparing.contest import Contest, Draws, Opener, compare, rank
+from boundlm.corpus.store import Corpus
+
+
+def _room(found: Contest, place: str) -> float:
+    """How far precision can move a figure. A bound on a share moves more than the share does."""
+    lengths, line = found.scores.lengths, place.split(".")[0]
+    tolerance_bits = sum(sorted(each.tolerance_bits for each in found.entrants)[-2:])
+    if line == "agreement":
+        return TOLERANCE + 3 * found.near_ties
+    if line == "wins":
+        a, b = np.nan_to_num(needed(found.scores.rival_losses)).T
+        rooms = [loss_room_bits(tolerance_bits, length) for length in lengths[:, None]]
+        return TOLERANCE + 3 * float(np.mean(np.abs(a - b) < rooms))
+    is_loss = line in ("difference", "typical", "kl", "losses", "pairs")
+    is_loss &= not place.endswith((".cap", ".left_out"))
+    return TOLERANCE + is_loss * loss_room_bits(tolerance_bits, lengths)
+
+
+def _stated_lines(claim: Comparison | Ranking) -> dict[str, tuple[float, Loss]]:
+    """Each claim about a mean over all documents, as an upper bound on a loss."""
+    lines: dict[str, tuple[float, Loss]] = {}
+    if isinstance(claim, Ranking):
+        leads, cap = {f"pairs.{i}": x.difference for i, x in enumerate(claim.pairs)}, claim.cap
+    else:
+        leads, cap = {"difference": claim.difference}, claim.difference.cap
+        for side, (name, wins) in enumerate(claim.wins.items()):
+            lines[f"wins.{name}"] = 1 - wins.lower, NoWin(0, 0, side)
+        if claim.agreement is not None:
+            lines["agreement"] = 1 - claim.agreement.lower, Disagreement(0)
+    for name, (a, b) in zip(leads, combinations(range(len(claim.models)), 2), strict=True):
+        lines[f"{name}.lower"] = -leads[name].lower, Shortfall(0, 0, a, cap, rival=b)
+        lines[f"{name}.upper"] = leads[name].upper, Shortfall(0, 0, b, cap, rival=a)
+    return lines
+
+
+def recheck_models(
+    stated: Comparison | Ranking,
+    openers: Sequence[Opener],
+    work: SharedWork,
+    fresh: bool = False,
+    samples: int | None = None,
+) -> Comparison | Ranking:
+    """The claim as it comes out here; with `fresh`, a new one on the verifier's draws."""
+    first, unchecked = stated.corpora[0], list[str]()
+    if any((each.reading, each.seen) != (first.reading, first.seen) for each in stated.corpora):
+        raise wrong("the models were given different readings of the corpus")
+
+    def checked(index: int) -> tuple[Subject, Corpus]:
+        subject, corpus = openers[index]()
+        corpus, lines = as_certified(stated.corpora[index], corpus)
+        unchecked.extend(lines)
+        return subject, corpus
+
+    sides = [partial(checked, index) for index in range(len(openers))]
+    again = partial(rank if isinstance(stated, Ranking) else compare, sides, work)
+    draws = Draws(question_of(stated), any(model.name is None for model in stated.models))
+    found = again(draws)
+    unchecked += check_same(stated, found.claim, partial(_room, found))
+    if fresh and stated.subsampled:
+        old = _stated_lines(found.claim)
+        found = again(replace(draws, fresh=fresh_draws(stated, work, samples)))
+        refute(old, found.scores)
+    return found.claim.changed(unchecked=tuple(dict.fromkeys(unchecked)) or None)
