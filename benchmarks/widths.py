@@ -41,7 +41,9 @@ def quantised(unseen: Path) -> None:
     from transformers import AutoModelForCausalLM, AutoTokenizer, TorchAoConfig
 
     scheme = TorchAoConfig(Int8WeightOnlyConfig())
-    small = AutoModelForCausalLM.from_pretrained(BASE, dtype=torch.float32, quantization_config=scheme)
+    small = AutoModelForCausalLM.from_pretrained(
+        BASE, dtype=torch.float32, quantization_config=scheme
+    )
     tokenizer = AutoTokenizer.from_pretrained(BASE)
     found = boundlm.compare(small, BASE, unseen, tokenizer=tokenizer, require="typical>=-0.05")
     leads, typical = found.by_document["difference"].to_numpy(), found.typical

@@ -153,7 +153,7 @@ def test_a_comparison_follows_the_formulas_and_is_antisymmetric(compared, models
     assert ends(found.typical) == close(typical_interval(lead, 0.14 * DELTA, 0.02 * DELTA))
     assert found.wins["A"].lower == close(gaffke_lower_bound(lead > 0, 0, 0.03 * DELTA))
     assert 0 < found.agreement.lower == close(gaffke_lower_bound(agreed, 0, 0.04 * DELTA))
-    assert ends(found.kl) == close(typical_interval(kl, 0.03 * DELTA, 0.02 * DELTA))
+    assert ends(found.kl) == close(typical_interval(kl, 0.02 * DELTA, 0.02 * DELTA))
     assert (found.agreement.empirical, found.kl.empirical) == close((np.mean(agreed), np.mean(kl)))
     assert found.by_document["kl"].to_pylist() == close(kl)
     assert (found.verdict, found.wins_most, found.wins["B"].lower) == ("A", "A", 0)
@@ -238,6 +238,21 @@ def test_end_markers_count_only_where_all_have_the_same(models, bits, tmp_path):
     assert found.wins["A"].empirical == found.wins["B"].empirical == found.kl.upper == 0
     without_end = np.mean([x[:-1].mean() for x in bits[8][:20]])
     assert boundlm.rank([usual, usual, other], TEXTS[:20]).losses == close([without_end] * 3)
+
+
+def test_a_document_that_is_cut_differently_has_no_fidelity(models, tmp_path):
+    def misreading(definition):
+        definition["normalizer"] = {"type": "Replace", "pattern": {"String": "w30"}, "content": ""}
+        return {"eos_token": "<|endoftext|>"}
+
+    other = with_tokenizer_edited(models[8], tmp_path / "other", misreading)
+    found = boundlm.compare(other, models[8], [*TEXTS[:99], "w1 w30 w2"])
+    assert found.difference.unit == "bits_per_token"
+    (last,) = found.by_document.slice(99).to_pylist()
+    assert (last["loss_a"], last["agreement"], last["kl"]) == (math.inf, 0, math.inf)
+    assert (found.agreement.empirical, found.kl.upper) == close((0.99, 0))
+    unread = gaffke_upper_bound(np.arange(100) == 0, 1, 0.01 * 0.05)
+    assert found.kl.left_out == close(typical_interval([0] * 99, 0.1, 0.01 * 0.05)[2] + unread)
 
 
 def test_other_tokens_are_compared_in_bytes_and_a_model_file_brings_its_bits(
@@ -343,7 +358,10 @@ def test_saved_work_serves_only_the_same_models_and_documents(
 
 
 def test_documents_that_the_model_has_seen_are_left_out_and_counted(models, losses, tmp_path):
-    training, out = write_lines(tmp_path / "seen.jsonl", [*sentences(5), *TEXTS[3:7]]), tmp_path / "o"
+    training, out = (
+        write_lines(tmp_path / "seen.jsonl", [*sentences(5), *TEXTS[3:7]]),
+        tmp_path / "o",
+    )
     found = boundlm.compare(models[8], models[0], TEXTS[:20], out, trained_on=str(training))
     assert (found.scored, found.corpora[0].seen) == (16, (3, 4, 5, 6))
     assert found.losses[0] == close(np.delete(losses[8][:20], range(3, 7)).mean())
@@ -401,7 +419,9 @@ def test_an_option_goes_to_the_models_that_it_suits():
 
 
 def test_one_model_in_two_precisions_verifies(models, tmp_path):
-    found = boundlm.compare(models[8], models[8], TEXTS[:40], tmp_path, dtype=["bfloat16", "float32"])
+    found = boundlm.compare(
+        models[8], models[8], TEXTS[:40], tmp_path, dtype=["bfloat16", "float32"]
+    )
     assert [model.dtype for model in found.models] == ["bfloat16", "float32"]
     assert 0 < found.kl.lower < found.kl.upper < 0.01
     assert boundlm.verify(tmp_path, TEXTS[:40]) == found

@@ -14,6 +14,7 @@ from boundlm.core.claims.paired import paired_shares
 from boundlm.core.claims.sample import GaffkeSample
 from boundlm.core.claims.scores import Scores
 from boundlm.core.claims.units import UNITS
+from boundlm.core.comparing.contest import divergence_of
 
 # Each source is its quantile function, on a grid, so that its means are exact.
 GRID = (np.arange(20_000) + 0.5) / 20_000
@@ -104,6 +105,17 @@ def test_all_lines_of_a_comparison_and_an_evaluation_hold_together(name):
             held.append(1 - len(kept) / len(leads) <= typical.left_out)
         misses += [not all(compared), not all(evaluated)]
     assert misses.max() <= delta * trials
+
+
+@pytest.mark.parametrize("infinite", [0.01, 0.1])
+def test_a_divergence_that_is_sometimes_infinite(infinite):
+    source, misses = np.where(1 - infinite > GRID, (1 - GRID) ** -1.5, np.inf), np.zeros(2)
+    for places in np.random.default_rng(0).integers(len(source), size=(60, 50)):
+        found = divergence_of(source[places], {"kl": 0.2, "kl_left_out": 0.2})
+        kept = source[places.min() : places[np.isfinite(source[places])].max() + 1]
+        left_out = 1 - len(kept) / len(source)
+        misses += [not found.lower <= kept.mean() <= found.upper, left_out > found.left_out]
+    assert misses.max() <= 0.2 * 60
 
 
 def test_every_table_of_shares_sums_to_delta():
