@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from boundlm.api.evaluating.inputs import Inputs, is_model_file
+from boundlm.api.evaluating.inputs import Inputs, copy_name, is_model_file
 from boundlm.api.evaluating.options import ByDocument, EngineOptions, Limits
 from boundlm.api.evaluating.outputs import outputs_of, table_of
 from boundlm.api.options import Confidence, Execution, Unseen
@@ -39,8 +39,9 @@ def rank(
     if not (isinstance(models, list | tuple) and 2 <= len(models) <= MOST_MODELS):
         raise InputError(f"A ranking takes a list of 2 to {MOST_MODELS} models: repeat --model.")
     inputs = Inputs(corpus, reading, unseen, execution.device, limits.unlimited)
-    with outputs_of("rank", out, tables, execution, [corpus, models, unseen.trained_on]) as outputs:
-        draws = contest.Draws(question, any(map(is_model_file, models)))
+    copies = [copy_name(index) for index, model in enumerate(models) if is_model_file(model)]
+    given, draws = [corpus, models, unseen.trained_on], contest.Draws(question, bool(copies))
+    with outputs_of("rank", out, tables, execution, given, copies) as outputs:
         found = contest.rank(inputs.openers(models, engine), outputs.work, draws)
         figures = dict(zip(found.claim.names, needed(found.scores.rival_losses).T, strict=True))
         table = table_of(found.entrants[0].corpus, found.scores, figures)

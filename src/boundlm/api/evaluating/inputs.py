@@ -35,6 +35,11 @@ def is_model_file(model: Any) -> bool:
     return path.suffix == ".blm" or ((path / "model.blm").is_file() and not is_export)
 
 
+def copy_name(index: int) -> str:
+    """Of a model file in the result's folder, by its place among the models."""
+    return f"{chr(ord('a') + index)}.blm"
+
+
 @dataclass
 class Inputs:
     source: Source
@@ -92,7 +97,7 @@ class Inputs:
         file = read_model(path / "model.blm" if path.is_dir() else path)
         if file.given.labels:
             raise InputError(f"{model} is a classifier. Compare its hits with certify_scores.")
-        self.files[f"{chr(ord('a') + index)}.blm"] = file.to_bytes()
+        self.files[copy_name(index)] = file.to_bytes()
         builder = Builder(file.given, self.device, unlimited=self.unlimited)
         subject = subject_of(decode_model(file, builder))
         return subject, self.documents(subject.tokenizer)

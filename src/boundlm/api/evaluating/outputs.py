@@ -96,12 +96,13 @@ def outputs_of(
     tables: ByDocument,
     execution: Execution,
     inputs: Iterable[object],
+    copies: Iterable[str] = (),
 ) -> Iterator[Outputs]:
-    """Refuses before any work what it could not write."""
+    """Refuses before any work what it could not write. `copies` names the model files."""
     if path := tables.by_document and tables.by_document.expanduser():
         if path.suffix.lower() not in _WRITERS:
             raise InputError(f"--by-document {path} must end in .csv, .parquet or .jsonl.")
         check_file(path, execution.force or execution.resume)
     processes = join_processes(execution.device)
-    with result_folder(out, execution, inputs, processes) as folder:
+    with result_folder(out, execution, inputs, processes, tuple(copies)) as folder:
         yield Outputs(command, SharedWork(processes, folder and folder.unfinished), folder, path)
