@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from boundlm.api.prepare import prepare
     from boundlm.api.rank import rank
     from boundlm.api.run import demo, run, train
+    from boundlm.api.scores import scores
     from boundlm.api.verify import verify
     from boundlm.core.certificate.comparison import Comparison
     from boundlm.core.certificate.ranking import Ranking
@@ -45,6 +46,7 @@ __all__ = [
     "prepare",
     "rank",
     "run",
+    "scores",
     "study",
     "train",
     "verify",
@@ -66,6 +68,7 @@ _HOMES = {
     "prepare": "api.prepare",
     "rank": "api.rank",
     "run": "api.run",
+    "scores": "api.scores",
     "study": "studies.running",
     "train": "api.run",
     "verify": "api.verify",

@@ -1,29 +1,34 @@
 """`certify_scores`: bounds from the per-example scores of any other system."""
 
 import math
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field, SkipValidation
 
-from boundlm.bounds.betting import Floats, mean_lower_bound
+from boundlm.bounds.betting import Floats
 from boundlm.bounds.checks import check_delta
+from boundlm.bounds.gaffke import gaffke_lower_bound, gaffke_upper_bound
 from boundlm.bounds.rounding import round_down, round_up
-from boundlm.core.certificate.outcome import Difference, Interval, Outcome, Side, Wins, outcome
-from boundlm.core.claims.paired import paired_losses
-from boundlm.core.claims.sample import Sample
-from boundlm.core.claims.scores import Census, Scores
-from boundlm.core.claims.units import UNITS
-from boundlm.report.comparison import outcome_sentences
-from boundlm.report.figures import at_least, at_most, confidence, measured
+from boundlm.core.certificate.outcome import Difference, Interval, Side, Verdict, Wins, outcome_of
+from boundlm.core.certificate.record import Typical
+from boundlm.core.claims.paired import paired_shares
+from boundlm.core.gate import gated
+from boundlm.report.differences import Terms, mean_summary, paired_summary
+from boundlm.report.figures import measured
+from boundlm.report.summary import Summary
+from boundlm.report.terminal import laid_out
 from boundlm.support.errors import InputError
 from boundlm.support.records import Record
 
+FILL_IN = "Give a failure the worst score: to leave it out would bias the rest."
 _ASSUMPTIONS = (
-    "The scores were given to boundlm and cannot be recomputed by it, so `verify` does not apply.",
-    "The examples are independent draws from one source, and the claim is about fresh ones.",
-    "No system saw these examples or was chosen on them, unless delta was divided by the number "
-    "tried. The range of the scores was fixed in advance.",
+    "Assumes that the {} are independent draws from one source, and that their number and the "
+    "range of the scores were fixed in advance.",
+    "Assumes that no system saw them or was chosen on them, unless delta was divided among those.",
+    "Assumes that the scores are right: boundlm cannot recompute them, so `verify` does not apply.",
 )
 
 
@@ -31,33 +36,65 @@ class ScoreBounds(Record):
     """With probability `1 - delta`, all of this holds on fresh examples, under `assumptions`."""
 
     delta: float
+    shares: dict[str, float]
     examples: int
+    """The independent ones: where examples are grouped, the groups."""
     low: float
     high: float
+    means: tuple[float, ...]
+    """Measured, for each system."""
     mean: Interval | None = None
     """Of the one system's score. A pair gets the fields below instead."""
     difference: Difference | None = None
     """Positive when the first system, A, is better."""
+    typical: Typical | None = None
     wins: dict[Side, Wins] | None = None
-    verdict: Side | Literal["undecided"] | None = None
+    verdict: Verdict | None = None
     wins_most: Side | None = None
     documents_needed: int | None = None
-    assumptions: tuple[str, ...] = _ASSUMPTIONS
+    assumptions: tuple[str, ...]
+    summary: SkipValidation[Summary | None] = Field(default=None, exclude=True, repr=False)
 
     def __str__(self) -> str:
-        if (mean := self.mean) is not None:
-            said = [
-                f"With {confidence(self.delta)} confidence, the mean score on fresh examples is "
-                f"from {at_least(mean.lower)} to {at_most(mean.upper)} "
-                f"(measured on {self.examples:,}: {measured(mean.empirical)})."
-            ]
-        else:
-            found = Outcome(**{name: getattr(self, name) for name in Outcome.model_fields})
-            said = outcome_sentences(found, self.delta, {"A": "A", "B": "B"})
-        return "\n".join([*said, *self.assumptions])
+        return laid_out(self.summary) if self.summary else repr(self)
+
+
+def bounds_of(
+    systems: Sequence[Floats], low: float, high: float, is_gain: bool, delta: float, terms: Terms
+) -> ScoreBounds:
+    """From one or two arrays of scores in the range. With `is_gain`, higher is better."""
+    check_delta(delta)
+    first, means = systems[0], [float(x.mean()) for x in systems]
+    here = f"{len(first):,} (measured: {' against '.join(map(measured, means))})"
+    terms = terms._replace(where=f"fresh {terms.things} like these {here}")
+    if len(systems) == 1:
+        shares = {"lower": delta / 2, "upper": delta / 2}
+        lower = round_down(gaffke_lower_bound(first, low, delta / 2))
+        upper = round_up(gaffke_upper_bound(first, high, delta / 2))
+        mean = Interval(lower=lower, upper=upper, empirical=means[0], deviation=first.std())
+        found, summary = dict[str, Any](mean=mean), mean_summary(mean, delta, terms)
+    else:
+        pair, shares = np.column_stack(systems), paired_shares("scores", delta)
+        losses = high - pair if is_gain else pair - low
+        outcome = outcome_of(losses, high - low, "points", delta)
+        # Of right or wrong answers, the most extreme may be all that differ.
+        shown = outcome.changed(typical=None) if np.isin(pair, (low, high)).all() else outcome
+        found, summary = dict(outcome), paired_summary(shown, delta, terms, np.diff(losses)[:, 0])
+    assumptions = tuple(x.format(terms.things) for x in _ASSUMPTIONS)
+    found |= {"assumptions": assumptions, "summary": summary._replace(conditions=assumptions)}
+    return ScoreBounds(
+        delta=delta, shares=shares, examples=len(first), low=low, high=high, means=means, **found
+    )
+
+
+def check_range(low: float, high: float) -> None:
+    if not (math.isfinite(high - low) and low < high):
+        raise InputError("`low` and `high` must be finite numbers, with `low` the smaller.")
 
 
 def _checked(name: str, scores: ArrayLike, low: float, high: float) -> Floats:
+    if np.ma.is_masked(scores):
+        raise InputError(f"`{name}` has masked entries. {FILL_IN}")
     try:
         values = np.asarray(scores, dtype=np.float64)
     except (TypeError, ValueError):
@@ -73,6 +110,7 @@ def _checked(name: str, scores: ArrayLike, low: float, high: float) -> Floats:
     return values
 
 
+@gated
 def certify_scores(
     scores: ArrayLike,
     other: ArrayLike | None = None,
@@ -86,27 +124,13 @@ def certify_scores(
 
     Every score that an example could get must lie from `low` to `high`.
     """
-    check_delta(delta)
-    if not (math.isfinite(high - low) and low < high):
-        raise InputError("`low` and `high` must be finite numbers, with `low` the smaller.")
-    first = _checked("scores", scores, low, high)
-    asked = ScoreBounds(delta=delta, examples=len(first), low=low, high=high)
-    if other is None:
-        # The shifts suit values of about 1.
-        width, shares = high - low, (first - low) / (high - low)
-        lower = low + width * mean_lower_bound(shares, delta=delta / 2)
-        upper = high - width * mean_lower_bound(1 - shares, delta=delta / 2)
-        mean = Interval(lower=round_down(lower), upper=round_up(upper), empirical=first.mean())
-        return asked.changed(mean=mean)
-    second = _checked("other", other, low, high)
-    if len(first) != len(second):
+    check_range(low, high)
+    systems = [_checked("scores", scores, low, high)]
+    systems += [] if other is None else [_checked("other", other, low, high)]
+    if len(systems[0]) != len(systems[-1]):
         raise InputError(
-            f"`scores` has {len(first):,} examples and `other` {len(second):,}. "
+            f"`scores` has {len(systems[0]):,} examples and `other` {len(systems[-1]):,}. "
             "Give both systems' scores on the same examples, in the same order."
         )
-    pair = np.column_stack([first, second])
-    losses = Scores(
-        np.ones(len(pair)), rival_losses=high - pair if higher_is_better else pair - low
-    )
-    sample = Sample(losses, Census(), UNITS["document"], len(pair))
-    return asked.changed(**outcome(paired_losses(delta, 0, high - low), sample, "points"))
+    terms = Terms(("", ""), "mean score", things="examples")
+    return bounds_of(systems, low, high, higher_is_better, delta, terms)

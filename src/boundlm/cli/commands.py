@@ -22,7 +22,7 @@ from boundlm.api.options import (
     Training,
     Unseen,
 )
-from boundlm.cli import evaluation
+from boundlm.cli import evaluation, scores
 from boundlm.cli.options import Compression, Corpus, Generation, Json, Model, Out, Sweep, flags
 from boundlm.cli.passing import recheck, say, show, source
 from boundlm.core.certificate.question import Question
@@ -160,6 +160,7 @@ def study(name: str, /, *corpus: Corpus, out: Out, json: Json = False, **options
     show(lambda: boundlm.study(name, source(corpus), out, **options), json, describe=describe)
 
 
+app.command(scores.scores, sort_key=0.9)
 app.command(evaluation.evaluate, sort_key=0.3)
 app.command(evaluation.compare, sort_key=0.6)
 app.command(evaluation.rank, sort_key=0.7)

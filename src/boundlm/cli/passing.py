@@ -12,7 +12,7 @@ from boundlm.support.progress import encodable, is_first_process, printable
 
 
 def source(corpus: tuple[str, ...]) -> Any:
-    from boundlm.ingest.sources import Paths
+    from boundlm.corpus.reading import Paths
 
     if not corpus:
         raise InputError("Name a corpus: files, a folder, a prepared store, or `demo`.")
@@ -27,16 +27,6 @@ def say(text: str) -> None:
             print(encodable(printable(text), encoding), flush=True)
 
 
-def say_json(record: Any) -> None:
-    say(record.model_dump_json(indent=2, ensure_ascii=True))
-
-
-def _described(record: Any) -> str:
-    from boundlm.report.terminal import describe
-
-    return describe(record)
-
-
 def recheck(out: Path | None, corpus: Sequence[str]) -> str:
     from boundlm.report.next_steps import how_to_recheck
 
@@ -47,7 +37,7 @@ def show(
     work: Callable[[], Any],
     json: bool,
     after: str = "",
-    describe: Callable[[Any], str] = _described,
+    describe: Callable[[Any], str] | None = None,
 ) -> None:
     """Do the work and print its result, also when that falls short of `--require`."""
     unmet = None
@@ -56,8 +46,12 @@ def show(
     except UnmetRequirementError as error:
         result, unmet = error.result, error
     if json:
-        say_json(result)
+        say(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        say("\n\n".join(filter(None, [describe(result), after])))
+        from boundlm.report import terminal
+
+        wanted = unmet.requirements if unmet else ()
+        text = describe(result) if describe else terminal.describe(result, wanted)
+        say(terminal.paragraphs(text, after))
     if unmet is not None:
         raise unmet

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from boundlm.core.certificate.record import Certificate
 from boundlm.report.explanation import Explanation
 from boundlm.report.figures import at_most, confidence, title
-from boundlm.report.wording import fresh_documents, scored_part
+from boundlm.report.wording import fresh_documents
 from boundlm.support.progress import printable
 
 CARDS, TAG = ("README.md", "CERTIFIED.md"), "generalization-bound"
@@ -34,7 +34,7 @@ def _of_the_top_rung(certificate: Certificate) -> list[str]:
     ]
     claim = "No bound is proved of these weights alone."
     if errors and certificate.model.rungs[-1].name != "memory":
-        subject = fresh_documents(certificate.corpus) + scored_part(certificate.corpus)
+        subject = fresh_documents(certificate.corpus)
         if certificate.unit == "token":
             subject = "a fresh next token of the corpus (not on fresh documents)"
         sure = confidence(certificate.delta)

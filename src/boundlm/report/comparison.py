@@ -1,111 +1,86 @@
-"""A comparison in plain words."""
+"""What a comparison or a ranking says, in words."""
 
-from typing import TYPE_CHECKING
+from string import ascii_uppercase
 
-from boundlm.core.certificate.outcome import Outcome, Side
+from boundlm.core.certificate.comparison import Comparison
+from boundlm.core.certificate.outcome import Interval
+from boundlm.core.certificate.ranking import Ranking
 from boundlm.report import wording
-from boundlm.report.figures import at_least, at_most, confidence, least_share, measured, title
-from boundlm.report.summary import Bar, Picture, Section, Summary
-
-if TYPE_CHECKING:
-    from boundlm.core.certificate.comparison import Comparison
-
-_OTHER: dict[Side, Side] = {"A": "B", "B": "A"}
+from boundlm.report.differences import Terms, histogram, interval, on_typical, paired_summary
+from boundlm.report.figures import at_most, confidence, least_share, measured, title
+from boundlm.report.forecast import TRY_AGAIN
+from boundlm.report.summary import Picture, Summary
 
 
-def _verdict(found: Outcome, delta: float, names: dict[Side, str], unit: str, where: str) -> str:
-    gap, start = found.difference, f"With {confidence(delta)} confidence"
-    if found.verdict == "undecided":
-        return (
-            f"Undecided: neither {names['A']} nor {names['B']} is proved better on average. "
-            f"{start}, A's lead is from {at_least(gap.lower)} to {at_most(gap.upper)} {unit} "
-            f"(measured: {measured(gap.empirical)}) on {where}."
-        )
-    sign = 1 if found.verdict == "A" else -1
-    least, most = sorted([sign * gap.lower, sign * gap.upper])
-    return (
-        f"{start}, {names[found.verdict]} is better than {names[_OTHER[found.verdict]]} by "
-        f"{at_least(least)} to {at_most(most)} {unit} "
-        f"(measured: {measured(sign * gap.empirical)}) on {where}."
-    )
-
-
-def _forecast(found: Outcome, things: str) -> list[str]:
-    if found.verdict != "undecided":
-        return []
-    if found.documents_needed is None:
-        return [f"They are level on these {things}, so no number of such would decide it."]
-    return [f"About {found.documents_needed:,} {things} like these would decide it."]
-
-
-def _wins(found: Outcome, things: str) -> str:
-    first, second = (
-        f"{least_share(won.lower)} (measured: {measured(won.empirical, 'error')})"
-        for won in (found.wins["A"], found.wins["B"])
-    )
-    most = f" So {found.wins_most} is proved better on most {things}." * bool(found.wins_most)
-    return f"Of fresh {things}, A wins at least {first}, and B at least {second}.{most}"
-
-
-def outcome_sentences(found: Outcome, delta: float, names: dict[Side, str]) -> list[str]:
-    """For the scores of any two systems."""
-    verdict = _verdict(found, delta, names, found.difference.unit, "fresh examples")
-    return [verdict, *_forecast(found, "examples"), _wins(found, "examples")]
-
-
-def _premise(comparison: "Comparison") -> str:
-    unseen = [side for side, x in zip("AB", comparison.models, strict=True) if x.name]
-    return f"This assumes that {' and '.join(unseen)} never saw these documents. " * bool(unseen)
-
-
-def _pictures(comparison: "Comparison", unit: str) -> list[Picture]:
-    gap, span = comparison.difference, comparison.difference.upper
-    lead = [
-        Bar("proved", f"{at_least(gap.lower)} to {at_most(span)}", "proved", span, gap.lower),
-        Bar("measured here", measured(gap.empirical), "measured", gap.empirical),
-    ]
-    wins = []
-    for side, won in comparison.wins.items():
-        share = measured(won.empirical, "error")
-        wins.append(Bar(f"{side}, proved: at least", least_share(won.lower), "proved", won.lower))
-        wins.append(Bar(f"{side}, measured here", share, "measured", won.empirical))
-    return [
-        Picture(f"A's lead in {unit}; above 0, A is better", lead),
-        Picture("Documents on which each is the better", wins, is_share=True),
-    ]
-
-
-def _advice(comparison: "Comparison") -> Section:
-    points = ["More documents narrow the interval."]
-    if comparison.subsampled:
-        points.insert(0, "Only some documents were scored. Raise --samples, or give --samples all.")
-    for side, model in zip("AB", comparison.models, strict=True):
-        if model.bits:
-            points.append(
-                f"{side} may have been fitted to these documents, so its {model.bits:,} bits are "
-                "charged, which widens the interval."
-            )
-    return Section("What would tighten it", points=points)
-
-
-def comparison_summary(comparison: "Comparison") -> Summary:
-    (first, second), corpus = comparison.models, comparison.corpora[0]
-    a, b = (x.name or f"the model file {x.sha256[:8]}" for x in (first, second))
-    unit = "bits per byte" if wording.reads_bytes(first) else title(comparison.difference.unit)
-    where = wording.fresh_documents(corpus) + wording.scored_part(corpus)
-    names: dict[Side, str] = {"A": f"A ({a})", "B": f"B ({b})"}
-    losses = " and ".join(map(measured, comparison.losses))
+def _shared(
+    result: Comparison | Ranking, unit: str, cap: float
+) -> tuple[Terms, list[str], list[str]]:
+    """The terms, advice and conditions of a result about several models."""
+    corpus, models = result.corpora[0], result.models
+    where, is_bytes = wording.fresh_documents(corpus), wording.reads_bytes(models[0])
+    if unseen := [ascii_uppercase[place] for place, x in enumerate(models) if x.name]:
+        where += f", if {wording.listed(unseen)} never saw these"
+    unit = " bits per byte" if is_bytes else f" {title(unit)}"
+    terms = Terms([*map(wording.name_of, models)], "capped loss", where, unit)
+    advice = ["Only some documents were scored: --samples all narrows this."] * result.subsampled
+    if bits := sum(x.bits for x in models):
+        advice.append(f"A model file's bits ({bits:,} here) are charged, which widens intervals.")
     capped = (
-        f"Each document's loss is capped at {measured(comparison.difference.cap)}, which is random "
-        f"guessing. Measured without the cap, and not proved, A and B lose {losses} {unit}."
+        f"Each document's loss is capped at random guessing's, {measured(cap)}. Without the cap, "
+        f"the models measured {wording.listed(map(measured, result.losses))}{terms.unit}."
     )
-    if first.tokenizer_sha256 != second.tokenizer_sha256:
-        capped += " Their tokens differ, so they are compared in bytes."
-    basis = [wording.counts(comparison, corpus), capped, *wording.assumptions_of(comparison)]
-    return Summary(
-        _premise(comparison) + _verdict(comparison, comparison.delta, names, unit, where),
-        [*_forecast(comparison, "documents"), _wins(comparison, "documents")],
-        wording.warnings_of(comparison),
-        _pictures(comparison, unit),
-        [Section("What it rests on", points=basis), _advice(comparison)],
+    return terms, advice, [*result.assumptions, capped, wording.counts(result, corpus)]
+
+
+def comparison_summary(result: Comparison) -> Summary:
+    gap, (own_a, own_b), table = result.difference, result.losses, result.by_document
+    terms, advice, conditions = _shared(result, gap.unit, gap.cap)
+    told = paired_summary(result, result.delta, terms, table and table["difference"].to_numpy())
+    answer, findings = told.answer, [*told.findings]
+    if abs(own_b - own_a - gap.empirical) > 5e-4:
+        answer = f"{answer[:-1]} (uncapped, A measured {measured(own_a)} and B {measured(own_b)})."
+    if result.agreement and result.agreement.lower >= 0.01:
+        share = least_share(result.agreement.lower)
+        findings.append(f"On average, both rank the same token first at least {share} of the time.")
+    if result.kl:
+        kl = f"the KL divergence from B to A is at most {at_most(result.kl.upper)} bits per token"
+        findings += on_typical(result.kl, kl)
+    return told._replace(
+        answer=answer, advice=[*told.advice, *advice], findings=findings, conditions=conditions
     )
+
+
+def ranking_summary(result: Ranking) -> Summary:
+    terms, advice, conditions = _shared(result, result.unit, result.cap)
+    letters = dict(zip(result.names, ascii_uppercase, strict=False))
+    full = {x: f"{letters[x]} ({name})" for x, name in zip(letters, terms.names, strict=True)}
+    # By name, how far each other model lies behind that one.
+    leads = {name: dict[str, Interval]() for name in letters}
+    for pair in result.pairs:
+        gap = leads[pair.a][pair.b] = pair.difference
+        leads[pair.b][pair.a] = gap.changed(
+            lower=-gap.upper, upper=-gap.lower, empirical=-gap.empirical
+        )
+    first = max(leads, key=lambda name: min(x.empirical for x in leads[name].values()))
+    behind = sorted(leads[first].items(), key=lambda pair: pair[1].empirical)
+    best, second = wording.listed((letters[x] for x in result.unbeaten), "or"), behind[0][0]
+    named = wording.listed((full[x] for x in result.unbeaten), "or")
+    answer = f"With {confidence(result.delta)} confidence, the best of {len(letters)} models is"
+    answer += f" {named}, in {terms.quantity}, on {terms.where}."
+    said = [f"Choose {best}."]
+    if len(result.unbeaten) > 1:
+        most = at_most(max(x.upper for name, x in behind if name in result.unbeaten))
+        said = [f"Choose {letters[first]}. Any other of those loses at most {most}{terms.unit}."]
+        said += [f"More documents, or `boundlm compare` on two, may decide. {TRY_AGAIN}"]
+    caption = f"How far each is proved to lie behind {full[first]}, in{terms.unit}"
+    pictures = [Picture(caption, [interval(full[name], gap) for name, gap in behind])]
+    if (table := result.by_document) is not None:
+        own, other = (table[x].to_numpy().clip(0, result.cap) for x in (first, second))
+        pictures.append(histogram(other - own, (letters[first], letters[second])))
+    findings = [
+        f"{letters[name]} is better than {wording.listed(beaten)}."
+        for name in [first, *dict(behind)]
+        if (beaten := [letters[x] for x, gap in leads[name].items() if gap.lower > 0])
+    ]
+    heading = f"The best is {best}" if len(result.unbeaten) < len(letters) else "Undecided"
+    return Summary(heading, answer, [*said, *advice], pictures, findings, conditions)

@@ -25,6 +25,11 @@ def _perplexity(value: float, rounding: str) -> str:
     return format(Context(prec=digits, rounding=rounding).plus(exact), ",f" if is_short else "e")
 
 
+def _decimals(value: float) -> int:
+    """Three, or enough for two digits of a small figure."""
+    return min(max(3, 1 - Decimal(value).adjusted()), 6)
+
+
 def measured(value: float | None, line: str = "bits_per_token") -> str:
     if value is None:
         return "-"
@@ -32,19 +37,17 @@ def measured(value: float | None, line: str = "bits_per_token") -> str:
         return _perplexity(value, ROUND_HALF_EVEN)
     if line.endswith("error") and 0.9999 < value < 1:
         value = 0.9999  # 100.00% would say that nothing is ever right.
-    return f"{100 * value:z.2f}%" if line.endswith("error") else f"{value:z.3f}"
+    return f"{100 * value:z.2f}%" if line.endswith("error") else f"{value:z.{_decimals(value)}f}"
 
 
 def at_most(value: float, line: str = "bits_per_token") -> str:
     if line == "perplexity":
         return _perplexity(value, ROUND_CEILING)
-    return measured(round_up(value, 4 if line.endswith("error") else 3), line)
+    return measured(round_up(value, 4 if line.endswith("error") else _decimals(value)), line)
 
 
 def at_least(value: float) -> str:
-    """A gain too small for three decimals still shows as positive."""
-    decimals = 6 if 0 < value < 1e-3 else 3
-    return f"{round_down(value, decimals):.{decimals}f}"
+    return measured(round_down(value, _decimals(value)))
 
 
 def least_share(value: float) -> str:

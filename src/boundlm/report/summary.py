@@ -1,41 +1,43 @@
-"""A result as its reader meets it. The terminal, the page and the notebook only lay this out."""
+"""A result as its reader meets it. The terminal and the page only lay this out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from boundlm.report.figures import Table
+
+Ink = Literal["proved", "measured", "worse", "baseline"]
 
 
 class Bar(NamedTuple):
     label: str
     figure: str
-    kind: Literal["proved", "measured", "baseline"]
+    kind: Ink
     end: float
     start: float = 0.0
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     caption: str
     bars: Sequence[Bar]
-    is_share: bool = False
+
+    def place(self, value: float) -> float:
+        """From 0 to 1, on a scale that holds zero and every bar."""
+        ends = [0.0, *(x for bar in self.bars for x in (bar.start, bar.end))]
+        return (value - min(ends)) / (max(ends) - min(ends) or 1)
 
 
-@dataclass(frozen=True)
-class Section:
-    """Its parts are shown in this order."""
-
+class Topic(NamedTuple):
     heading: str
-    text: str = ""
-    table: Table | None = None
     points: Sequence[str] = ()
+    table: Table | None = None
 
 
-@dataclass(frozen=True)
-class Summary:
-    claim: str
-    findings: Sequence[str]
-    warnings: Sequence[str]
+class Summary(NamedTuple):
+    title: str
+    answer: str
+    advice: Sequence[str]
     pictures: Sequence[Picture]
-    sections: Sequence[Section]
+    findings: Sequence[str]
+    conditions: Sequence[str]
+    """Warnings among them are shown beside the answer."""
+    details: Sequence[Topic] = ()

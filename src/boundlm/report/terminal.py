@@ -1,23 +1,31 @@
 """Records as plain text for a terminal. All that is ours is ASCII, which any pipe can carry."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
-from boundlm.core.certificate.record import Claim, CorpusSummary
-from boundlm.report.figures import Table, aligned, one_line, size, wrapped
-from boundlm.report.results import summary_of
-from boundlm.report.sample_size import prospects
-from boundlm.report.summary import Picture, Section, Summary
-from boundlm.report.wording import spelled
+from boundlm.core.certificate.assumptions import Warned
+from boundlm.core.certificate.comparison import Comparison
+from boundlm.core.certificate.ranking import Ranking
+from boundlm.core.certificate.record import Certificate, CorpusSummary
+from boundlm.core.gate import Requirement
+from boundlm.report.comparison import comparison_summary, ranking_summary
+from boundlm.report.explanation import Explanation
+from boundlm.report.figures import Table, aligned, size, wrapped
+from boundlm.report.forecast import provable_with, to_meet
+from boundlm.report.lines import spelled
+from boundlm.report.summary import Picture, Summary, Topic
+from boundlm.report.wording import is_warning
 
-if TYPE_CHECKING:
-    from boundlm.api.load import Contents
-    from boundlm.core.certificate.comparison import Comparison
-    from boundlm.core.certificate.record import Certificate
-
+Result = Certificate | Comparison | Ranking
 _LISTED_LABELS = 12
-_BAR_CELLS = 50
-_INK = {"proved": "#", "measured": "=", "baseline": "."}
+_BAR_CELLS = 40
+_INK = {"proved": "#", "measured": "=", "worse": "-", "baseline": "."}
+
+
+def summary_of(result: Result) -> Summary:
+    if isinstance(result, Certificate):
+        return Explanation(result).summary
+    return ranking_summary(result) if isinstance(result, Ranking) else comparison_summary(result)
 
 
 def paragraphs(*parts: str) -> str:
@@ -28,44 +36,31 @@ def _lines(sentences: Iterable[str], bullet: str = "") -> str:
     return "\n".join(wrapped(sentence, bullet) for sentence in sentences)
 
 
-def drawn(picture: Picture) -> str:
+def _drawn(picture: Picture) -> str:
     """Bars to one scale, with an upright stroke at 0."""
-    ends = [0.0, *(x for bar in picture.bars for x in (bar.start, bar.end))]
-    low, high = min(ends), max(*ends, float(picture.is_share))
-
-    def cell(value: float) -> int:
-        return round(_BAR_CELLS * (value - low) / (high - low or 1))
-
-    rows = []
+    rows, zero = [], round(_BAR_CELLS * picture.place(0))
     for bar in picture.bars:
-        first, last = sorted([cell(bar.start), cell(bar.end)])
-        ink = (" " * first + _INK[bar.kind] * max(last - first, bar.start != 0)).ljust(_BAR_CELLS)
-        rows.append([f"  {bar.label}", bar.figure, f"{ink[: cell(0)]}|{ink[cell(0) :]}"])
-    return f"{picture.caption}\n{aligned(rows, left=(0, 2))}"
+        first, last = sorted(round(_BAR_CELLS * picture.place(x)) for x in (bar.start, bar.end))
+        ink = (" " * first + _INK[bar.kind] * max(last - first, bar.end != 0)).ljust(_BAR_CELLS)
+        rows.append([f"  {bar.label}", bar.figure, f"{ink[:zero]}|{ink[zero:]}"])
+    return f"{wrapped(picture.caption)}\n{aligned(rows, left=(0, 2))}"
 
 
-def written(section: Section) -> str:
-    parts = [
-        f"{section.heading}:",
-        wrapped(section.text),
-        aligned(section.table or []),
-        _lines(section.points, "- "),
-    ]
-    return "\n".join(filter(None, parts))
+def written(topic: Topic) -> str:
+    body = "\n".join(filter(None, [aligned(topic.table or []), _lines(topic.points, "- ")]))
+    return body and f"{topic.heading}:\n{body}"
 
 
 def laid_out(summary: Summary) -> str:
     return paragraphs(
-        _lines([summary.claim, *summary.findings]),
-        _lines(summary.warnings, "! "),
-        *map(drawn, summary.pictures),
-        *map(written, summary.sections),
+        wrapped(summary.answer),
+        _lines(filter(is_warning, summary.conditions), "! "),
+        written(Topic("What to do", summary.advice)),
+        *map(_drawn, summary.pictures),
+        written(Topic("Also proved", summary.findings)),
+        written(Topic("Conditions", [x for x in summary.conditions if not is_warning(x)])),
+        *map(written, summary.details),
     )
-
-
-def commands(heading: str, lines: Sequence[str]) -> str:
-    """Unbroken, so that they can be pasted."""
-    return "\n".join([f"{heading}:", *(f"  {one_line(line)}" for line in lines)])
 
 
 def _labels(labels: tuple[str, ...]) -> list[str]:
@@ -82,6 +77,7 @@ def _corpus(corpus: CorpusSummary) -> str:
         "tokens that are scored": corpus.scored_tokens if is_marked else None,
         "vocabulary": corpus.vocabulary,
         "duplicates (kept)": corpus.duplicates,
+        "copies (left out)": corpus.copies_left_out,
         "empty rows (skipped)": corpus.empty_rows,
         "malformed rows (skipped)": corpus.bad_rows or None,
         "nothing to score (skipped)": corpus.unscored_documents or None,
@@ -89,12 +85,12 @@ def _corpus(corpus: CorpusSummary) -> str:
     return paragraphs(
         aligned([[name, f"{count:,}"] for name, count in counts.items() if count is not None]),
         _lines(_labels(corpus.labels)),
-        _lines([f"Warning: {warning}" for warning in corpus.warnings], "! "),
-        written(prospects(corpus)),
+        _lines(map(str, map(Warned, corpus.warning_codes or (), corpus.warnings)), "! "),
+        written(provable_with(corpus)),
     )
 
 
-def _contents(contents: "Contents") -> str:
+def _contents(contents: Any) -> str:
     parts = sorted(filter(None, [*contents.rungs, contents.experts]), key=lambda part: part.bits)
     table = [["part", "own bits", "bits so far", "weight"]]
     table += [
@@ -119,10 +115,16 @@ def _contents(contents: "Contents") -> str:
     )
 
 
-def describe(record: "Certificate | Comparison | CorpusSummary | Contents") -> str:
-    if isinstance(record, Claim):
-        return laid_out(summary_of(record))
-    return _corpus(record) if isinstance(record, CorpusSummary) else _contents(record)
+def describe(record: Any, requirements: Sequence[Requirement] = ()) -> str:
+    """A result, a corpus or a model file's contents. Unmet `requirements` set the advice."""
+    if isinstance(record, CorpusSummary):
+        return _corpus(record)
+    if not hasattr(record, "delta"):
+        return _contents(record)
+    summary = summary_of(record) if isinstance(record, Result) else record.summary
+    text = laid_out(summary._replace(advice=to_meet(record, requirements) or summary.advice))
+    words = isinstance(record, Certificate) and record.model.words
+    return paragraphs(text, written(spelled(words)) if words else "")
 
 
 def describe_study(question: str, tables: Mapping[str, Table], notes: Iterable[str]) -> str:

@@ -1,80 +1,58 @@
 """What `verify` says. Every figure that it presents as found was computed by the verifier."""
 
-from boundlm.core.certificate.comparison import Comparison
+from boundlm.core.certificate.ranking import Ranking
 from boundlm.core.certificate.record import Certificate
 from boundlm.report.figures import aligned, at_least, at_most, least_share, wrapped
-from boundlm.report.lines import line_title, shown_lines
-from boundlm.report.results import summary_of
-from boundlm.report.summary import Section
-from boundlm.report.terminal import laid_out, paragraphs, written
+from boundlm.report.lines import line_title, part_of, shown_lines
+from boundlm.report.summary import Topic
+from boundlm.report.terminal import Result, laid_out, paragraphs, summary_of, written
 
 
-def _claims(claim: Certificate | Comparison) -> dict[str, tuple[float, str]]:
-    """Each proved figure, signed so that lower is tighter, and as it is printed."""
-    if isinstance(claim, Comparison):
-        lower, upper = claim.difference.lower, claim.difference.upper
-        return {
-            "A's lead, at least": (-lower, at_least(lower)),
-            "A's lead, at most": (upper, at_most(upper)),
-            **{f"{x} wins": (-won.lower, least_share(won.lower)) for x, won in claim.wins.items()},
-        }
+def _claims(claim: Result) -> dict[str, tuple[float, str]]:
+    """Each proved mean, signed so that lower is tighter, and as it is printed."""
     found = {}
-    for name, line in shown_lines(claim).items():
-        label = line_title(name, claim.model)
-        found[label] = line.bound, at_most(line.bound, name)
-        if (best := line.best) is not None:
+    if isinstance(claim, Certificate):
+        for name, line in shown_lines(claim).items():
+            label = line_title(name, claim.model)
+            bounds = {label: line.bound}
             # A bound on one part confirms nothing about another.
-            part = f"--rung {best.rung}" + f" --tier {best.tier}" * (best.tier is not None)
-            found[f"{label}, {part}"] = best.bound, at_most(best.bound, name)
-        for kind, own in (line.by_class or {}).items():
-            found[f"{label} on {kind!r}"] = own.bound, at_most(own.bound, name)
-    if claim.improvement is not None:
-        found["improvement"] = -claim.improvement.bound, at_least(claim.improvement.bound)
+            bounds |= {f"{label}, {part_of(line.best)}": line.best.bound} if line.best else {}
+            bounds |= {f"{label} on {kind!r}": x.bound for kind, x in (line.by_class or {}).items()}
+            found |= {key: (bound, at_most(bound, name)) for key, bound in bounds.items()}
+        gain = claim.improvement
+        return found | ({"improvement": (-gain.bound, at_least(gain.bound))} if gain else {})
+    if isinstance(claim, Ranking):
+        leads = {f"{x.a!r} over {x.b!r}": x.difference for x in claim.pairs}
+    else:
+        leads = {"A's lead": claim.difference}
+        found = {f"{x} wins": (-won.lower, least_share(won.lower)) for x, won in claim.wins.items()}
+    for name, gap in leads.items():
+        found[f"{name}, at least"] = -gap.lower, at_least(gap.lower)
+        found[f"{name}, at most"] = gap.upper, at_most(gap.upper)
     return found
 
 
-def _fresh_bounds(stated: Certificate | Comparison, found: Certificate | Comparison) -> str:
-    table, new = [["", "stated", "fresh", ""]], _claims(found)
+def _fresh_bounds(stated: Result, found: Result) -> str:
+    table, new = [["", "author's", "fresh", ""]], _claims(found)
     for name, (value, text) in _claims(stated).items():
         fresh, shown = new.get(name, (float("inf"), "-"))
         outcome = "confirmed" if fresh <= value else "not confirmed, not refuted"
         table.append([name, text, shown, outcome])
-    opening = (
-        f"These bounds are new, on {found.scored:,} fresh draws that the author could not have "
-        "chosen. Only one that is at least as tight confirms the stated one."
-    )
-    return f"{wrapped(opening)}\n\n{aligned(table, left=(0, 3))}"
+    return f"A fresh bound confirms one that is no tighter:\n{aligned(table, left=(0, 3))}"
 
 
-def _draws(stated: Certificate | Comparison, found: Certificate | Comparison) -> str:
-    if found.fresh:
-        return _fresh_bounds(stated, found)
-    if not found.subsampled:
-        return ""
-    return wrapped(
-        f"This rests on a subsample of {found.scored:,} draws that follow from the model's hash. "
-        "An author who tried many files could have picked lucky ones. To rule that out, run "
-        "`boundlm verify --fresh`, which draws its own."
-    )
-
-
-def _without_held_out(found: Certificate | Comparison) -> Certificate | Comparison:
-    """That those documents were left out of training is the author's word."""
-    if isinstance(found, Comparison):
-        return found
-    return found.changed(
-        bounds={name: x.changed(held_out=None) for name, x in found.bounds.items()}
-    )
-
-
-def verdict(stated: Certificate | Comparison, found: Certificate | Comparison) -> str:
+def verdict(stated: Result, found: Result) -> str:
     """What to say once `verify` has accepted `stated` and returned `found`."""
-    summary, opening = summary_of(_without_held_out(found)), "this result."
+    if isinstance(found, Certificate):  # Only the author knows that these were not trained on.
+        found = found.changed(bounds={k: x.changed(held_out=None) for k, x in found.bounds.items()})
+    opening, advice = "this result.", []
     if found.fresh:
-        opening = "the stated result. This one is new, on fresh draws."
+        opening = f"the stated result. This one is new, on {found.scored:,} fresh draws."
+    elif found.subsampled:
+        advice = ["An author who tried often could have had lucky draws: `--fresh` makes its own."]
     return paragraphs(
-        f"Verified: the model and the corpus give {opening}",
-        laid_out(summary),
-        _draws(stated, found),
-        written(Section("Not checked", points=found.unchecked)) if found.unchecked else "",
+        wrapped(f"Verified: the model and the corpus give {opening}"),
+        laid_out(summary_of(found)._replace(advice=advice)),
+        _fresh_bounds(stated, found) if found.fresh else "",
+        written(Topic("Not checked", found.unchecked or ())),
     )

@@ -264,7 +264,7 @@ class Claim(Part):
 
     def _repr_html_(self) -> str:
         """How a notebook shows it. The report lies above this layer, and loads on first use."""
-        return str(import_module("boundlm.report.notebook").as_table(self))
+        return str(import_module("boundlm.report.page").in_notebook(self))
 
 
 class Certificate(Claim):
