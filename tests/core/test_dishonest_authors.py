@@ -28,12 +28,13 @@ from boundlm.legacy.format2.external import load_external
 from boundlm.predictors.builder import given_by
 from boundlm.predictors.cache.interpolation import COLUMNS, Memory
 from boundlm.predictors.cache.zipf import Zipf, bands_of
-from boundlm.predictors.kinds import encode_memory, encode_network
 from boundlm.predictors.network.body import Body
+from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import base_spec
 from boundlm.predictors.pretrained.backbone import Pretrained
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.report.explanation import Explanation
+from boundlm.training.cache.fit import encode_memory
 
 TEXTS = sentences(40)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from boundlm.api.options import Copies, ModelCopies
 from boundlm.core.certificate.assumptions import Warned, called
-from boundlm.core.certificate.record import FORMAT, ModelSummary
+from boundlm.core.certificate.record import FORMAT, Certificate, ModelSummary
 from boundlm.core.certificate.subject import Subject
 from boundlm.corpus.downloads import download
 from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
@@ -23,9 +23,11 @@ _Place = tuple[str, str | None]
 class PinnedModels:
     """It notes what it could not confirm, and what the verifier did not vouch for."""
 
-    def __init__(
-        self, stated: Sequence[ModelSummary], copies: Copies, given: ModelCopies, device: Any
-    ) -> None:
+    def __init__(self, claim: Any, copies: Copies, given: ModelCopies, device: Any) -> None:
+        is_single = isinstance(claim, Certificate)
+        stated: Sequence[ModelSummary] = [claim.model] if is_single else claim.models
+        self._format = claim.format
+        self._is_templated = is_single and claim.corpus.reading.score == "assistant"
         self._stated, self._copies, self._device = stated, copies, device
         self._untied, self._not_given = set[str](), dict[str, str]()
         self._unchecked: list[str] = []
@@ -38,11 +40,11 @@ class PinnedModels:
         addresses = given.server * len(served) if len(given.server) == 1 else given.server
         self._servers = dict(zip(served, addresses, strict=False))
 
-    def open(self, index: int, path: Path, format: int) -> Subject:
+    def open(self, index: int, path: Path) -> Subject:
         """`path` is where its file lies, if it has one."""
-        stated = self._stated[index]
+        stated, format = self._stated[index], self._format
         if stated.name is None:
-            return self._file(stated, path, format)
+            return self._file(stated, path)
         model: _Place = stated.name, None
         if stated.engine != "server":
             pin = stated.name, stated.sha256, stated.revision
@@ -103,9 +105,9 @@ class PinnedModels:
         if len(self._stated) > 1 or under is None:
             return EngineSubject(engine)
         rival = engine.base or open_engine(under, revision=pinned, **settings)
-        return EngineSubject(engine, rival)
+        return EngineSubject(engine, rival, self._is_templated)
 
-    def _file(self, stated: ModelSummary, path: Path, format: int) -> Subject:
+    def _file(self, stated: ModelSummary, path: Path) -> Subject:
         from boundlm.legacy.model_files import decode_model, read_model
         from boundlm.predictors.builder import Builder
         from boundlm.predictors.subject import subject_of
@@ -122,7 +124,7 @@ class PinnedModels:
         tokenizer = copies.tokenizer if is_alone or file.given.tokenizer_sha256 else None
         builder = Builder(file.given, self._device, base, tokenizer, unlimited=copies.unlimited)
         try:
-            subject = subject_of(decode_model(file, builder), format)
+            subject = subject_of(decode_model(file, builder), self._format)
         except UnsoundModelError as error:
             raise VerificationError(str(error)) from None
         if is_alone and any(path.parent.glob("*config.json")):  # An export.

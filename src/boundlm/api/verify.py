@@ -1,7 +1,7 @@
 """`verify`: open what a certificate names, and hand it to the trusted path."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,6 @@ from boundlm.support.errors import InputError, VerificationError
 from boundlm.support.keywords import Only, public
 from boundlm.support.progress import remark
 
-COMPARED_FILES = ("a.blm", "b.blm")
 _BESIDE_THE_CLAIM = ("report.html", "scores.npz", "training.json", "training.jsonl")
 
 
@@ -59,6 +58,7 @@ class _Corpora:
 
     def __init__(self, format: int, unseen: Unseen) -> None:
         self._format, self._trained_on = format, list(map(Path, unseen.trained_on))
+        self._seen: set[int] | None = None
         self.warnings: list[Warned] = []
 
     def read(self, source: Source, tokenizer: Tokenizer, stated: CorpusSummary) -> Corpus:
@@ -69,19 +69,20 @@ class _Corpora:
         return open_corpus(source, tokenizer, stated.reading, rehash=True, format=self._format)
 
     def certified(self, source: Source, tokenizer: Tokenizer, stated: CorpusSummary) -> Corpus:
-        corpus, left_out, seen = self.read(source, tokenizer, stated), stated.seen or (), set[int]()
+        corpus, left_out = self.read(source, tokenizer, stated), stated.seen or ()
         if left_out and not (min(left_out) >= 0 and max(*left_out, len(left_out)) < len(corpus)):
             raise wrong("it leaves out documents that this corpus lacks")
-        if self._trained_on:
-            seen_in = __import__("boundlm.ingest.copies").ingest.copies.seen_in
+        if self._seen is None and self._trained_on:  # Once, in the first model's tokens.
+            from boundlm.ingest.copies import seen_in
 
             whole = stated.changed(reading=stated.reading.changed(duplicates="keep"))
-            seen = set(seen_in(corpus, self.read(self._trained_on, tokenizer, whole), tokenizer))
-        if count := len(seen - set(left_out)):
+            training = self.read(self._trained_on, tokenizer, whole)
+            self._seen = set(seen_in(corpus, training, tokenizer))
+        if count := len((seen := self._seen or set()) - set(left_out)):
             self.warnings.append(Warned("seen", f"{count:,} documents are in --trained-on"))
         if count := len(set(left_out) - seen):
-            said = f"The author left out {count:,} documents as seen in training, or as too hard"
-            self.warnings.append(Warned("left-out", f"{said}. To check, give --trained-on"))
+            said = f"The author left out {count:,} documents as seen in training"
+            self.warnings.append(Warned("left-out", f"{said}. To check that, give --trained-on"))
         return without(corpus, left_out) if left_out else corpus
 
     def held_out(self, stated: Certificate, tokenizer: Tokenizer, given: Any) -> Corpus | None:
@@ -119,16 +120,19 @@ def verify(
         raise InputError("Here --samples is a number of fresh draws, and goes with --fresh.")
     (folder, stated), afresh = read_claim(run), (fresh, draws.samples)
     is_single, work = isinstance(stated, Certificate), SharedWork(join_processes(execution.device))
-    pinned = PinnedModels(
-        [stated.model] if is_single else stated.models, copies, models, execution.device
-    )
-    corpora, check = _Corpora(stated.format, unseen), recheck
+    pinned = PinnedModels(stated, copies, models, execution.device)
+    corpora = _Corpora(stated.format, unseen)
+    check: Callable[..., Any] = recheck
     if stated.format < FORMAT:
         from boundlm.legacy.certificates import recheck_of
 
         check = recheck_of(stated)
+    elif not is_single:
+        from boundlm.core.comparing.verification import recheck_models
+
+        check = recheck_models
     if is_single:
-        subject = pinned.open(0, folder / "model.blm", stated.format)
+        subject = pinned.open(0, folder / "model.blm")
         documents = corpora.certified(corpus, subject.tokenizer, stated.corpus)
         held_out = corpora.held_out(stated, subject.tokenizer, models.holdout)
         found = check(stated, subject, work, documents, held_out, *afresh)
@@ -136,7 +140,7 @@ def verify(
         source = read_twice(corpus)
 
         def side(index: int) -> Any:
-            subject = pinned.open(index, folder / f"{chr(ord('a') + index)}.blm", stated.format)
+            subject = pinned.open(index, folder / f"{chr(ord('a') + index)}.blm")
             return subject, corpora.certified(source, subject.tokenizer, stated.corpora[index])
 
         found = check(stated, [partial(side, i) for i in range(len(stated.models))], work, *afresh)

@@ -152,6 +152,3 @@ def subject_of(model: Decoded, format: int = FORMAT) -> Subject:
     from boundlm.predictors.classifier.subject import LabelSubject
 
     return LabelSubject(model)
-
-
-ExternalSubject = None

@@ -33,14 +33,17 @@ class EngineSubject(Subject):
 
     first_format, sample = 3, GaffkeSample
 
-    def __init__(self, engine: Engine, base: Engine | None = None) -> None:
+    def __init__(
+        self, engine: Engine, base: Engine | None = None, is_templated: bool = True
+    ) -> None:
         pinned = base or engine.base
         if pinned is not None and pinned.base is not None:
             # The model under that adapter would be pinned by no hash.
             name = pinned.pins["name"]
             raise InputError(f"{name} is an adapter, so it cannot be a base. Use `compare`.")
         self.engine, self.tokenizer = engine, engine.tokenizer
-        self.base = base if base and self.tokenizer.shares_ids(base.tokenizer) else None
+        is_alike = base and self.tokenizer.shares_ids(base.tokenizer, with_templates=is_templated)
+        self.base = base if is_alike else None
         self.tolerance_bits = max(each.tolerance_bits for each in (engine, base or engine))
         self._gaps_bits: list[float] = []
         self.pins = engine.pins | {

@@ -205,9 +205,3 @@ def recheck(
         refute(old, issued.sample.scores)
     told = rules.as_told(issued.certificate, subject, issued.sample)
     return told.changed(unchecked=tuple(unchecked) or None)
-
-
-def subject_of(model: object) -> Subject:
-    from boundlm.predictors import subject
-
-    return subject.subject_of(model)

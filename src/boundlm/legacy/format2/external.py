@@ -185,6 +185,3 @@ class ExternalSubject(TextSubject):
             "base_loss": float(sample.mean(needed(sample.scores.rival_losses)[:, 1])),
             "cap": lines.over_base.cap,
         }
-
-
-load_external = None

@@ -1,1 +1,0 @@
-from boundlm.core.certificate.rules import also_in as also_in
