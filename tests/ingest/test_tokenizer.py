@@ -232,3 +232,14 @@ def test_a_gated_repository_gets_its_own_advice(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", gated)
     with pytest.raises(InputError, match="accept its terms"):
         load_tokenizer("someone/something")
+
+
+def test_a_mirrors_bare_404_is_a_missing_file_and_its_503_is_not(monkeypatch):
+    def mirror(name, file, revision):
+        cause = huggingface_hub.errors.HfHubHTTPError("", response=Mock(status_code=int(file)))
+        raise huggingface_hub.errors.LocalEntryNotFoundError("") from cause
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", mirror)
+    assert download("someone/something", "404") is None
+    with pytest.raises(InputError, match="Cannot download 503"):
+        download("someone/something", "404", "503")

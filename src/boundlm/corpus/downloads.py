@@ -1,5 +1,6 @@
 """A tokenizer's or a model's files from the Hugging Face Hub."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from boundlm.support.errors import InputError
@@ -7,7 +8,7 @@ from boundlm.support.errors import InputError
 
 def download(name: str, *files: str, revision: str | None = None) -> Path | None:
     """The first of `files` that the repository has. None only if it is known to have none."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import errors, hf_hub_download
 
     failure = None
     for file in files:
@@ -15,11 +16,10 @@ def download(name: str, *files: str, revision: str | None = None) -> Path | None
             return Path(hf_hub_download(name, file, revision=revision))
         except errors.RemoteEntryNotFoundError:
             continue
-        except errors.LocalEntryNotFoundError:
-            # Offline, the cache may know that the file is absent, or hold a later one.
-            if try_to_load_from_cache(name, file, revision=revision) is None:
+        except errors.LocalEntryNotFoundError as error:
+            if not _is_absent(name, file, revision, error):
                 failure = f"Cannot download {file} of {name!r}: check the name and the network"
-            continue
+            continue  # Offline, the cache may hold a later one.
         except errors.GatedRepoError:
             failure = f"{name} is gated: accept its terms on its Hub page and run `hf auth login`"
         except errors.RevisionNotFoundError:
@@ -38,3 +38,17 @@ def download(name: str, *files: str, revision: str | None = None) -> Path | None
     if failure:
         raise InputError(f"{failure}, or give the folder of a local copy.")
     return None
+
+
+def _is_absent(name: str, file: str, revision: str | None, error: Exception) -> bool:
+    """A mirror says so by a bare 404. Offline, the cache may know it."""
+    from huggingface_hub import errors, get_cached_repo_tree, try_to_load_from_cache
+
+    if (
+        isinstance(cause := error.__cause__, errors.HfHubHTTPError)
+        and cause.response.status_code == 404
+    ):
+        return True
+    with suppress(errors.CachedRepoTreeNotFoundError):
+        return all(each.path != file for each in get_cached_repo_tree(name, revision=revision))
+    return try_to_load_from_cache(name, file, revision=revision) is not None

@@ -1,6 +1,7 @@
 """How formats 1 and 2 tokenised prompts and conversations, and where that was wrong."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 
 from boundlm.corpus.marks import GIVEN, RESTART, SCORED
@@ -58,15 +59,10 @@ def differences(old: list[_Marked], new: list[_Marked], tokenizer: Tokenizer) ->
             yield _OTHER_OPENING if is_text_alike else "tokenised answers apart from their prompts"
 
 
-def misread(tokenizer: Tokenizer, has_marks: bool) -> list[str]:
-    """What a pretrained model read wrongly whatever the files. Each follows "Version 0.2"."""
-    is_other = not has_marks and conventions(tokenizer).opening != tokenizer.opening
-    found = [_OTHER_OPENING] if is_other else []
+def is_rebuilt(tokenizer: Tokenizer) -> bool:
+    """Whether transformers changes the tokenizer.json that these formats ran as it is written."""
     files = tokenizer.files if isinstance(tokenizer, HuggingFaceTokenizer) else None
-    if (
-        files
-        and files.built
-        and HuggingFaceTokenizer(files, files.built).sha256 != tokenizer.sha256
-    ):
-        found.append("ran tokenizer.json as it is written, where transformers changes it")
-    return found
+    with suppress(InputError):
+        if files and files.built:
+            return HuggingFaceTokenizer(files, files.built).sha256 != tokenizer.sha256
+    return False
