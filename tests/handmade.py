@@ -14,7 +14,6 @@ from boundlm.core.certificate.issuing import issue
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import Holdout
 from boundlm.core.certificate.sharing import SharedWork, pack
-from boundlm.core.certificate.verification import subject_of
 from boundlm.core.claims.charges import Charges
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.reading import Reading
@@ -35,6 +34,7 @@ from boundlm.predictors.ngram.context_tree import tree_of
 from boundlm.predictors.ngram.section import Heading, table_under
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import Text
+from boundlm.predictors.subject import subject_of
 from boundlm.training.ngram.tables import encode_table
 
 CPU = torch.device("cpu")

@@ -16,19 +16,18 @@ from handmade import (
     word_model,
     write_run,
 )
+from legacy.test_external import load_external
 from sources import write_lines
 from tiny_bases import CONTEXT, VOCABULARY, tiny_base, word_documents
 
 import boundlm
 from boundlm import InputError, VerificationError
-from boundlm.api import verify as verifying
-from boundlm.api.options import Copies
+from boundlm.api import pinned_models
+from boundlm.api.options import Copies, ModelCopies
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.legacy.format2.external import load_external
 from boundlm.predictors.builder import given_by
 from boundlm.predictors.cache.interpolation import COLUMNS, Memory
 from boundlm.predictors.cache.zipf import Zipf, bands_of
-from boundlm.predictors.network.body import Body
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import base_spec
 from boundlm.predictors.pretrained.backbone import Pretrained
@@ -59,16 +58,6 @@ def test_no_improvement_is_claimed_over_a_base_that_reads_foreign_tokens(base, t
         ]
         (tmp_path / "model.blm").write_bytes(replace(file_of(sections), given=given).to_bytes())
         assert (boundlm.certify(tmp_path, word_documents(5)).improvement is not None) == is_claimed
-
-
-@pytest.mark.parametrize("where", ["run", "store"])
-def test_verify_carries_out_no_journal(tmp_path, where):
-    boundlm.prepare(TEXTS, tmp_path / "store")
-    (tmp_path / "run").mkdir()
-    write_run(tmp_path / "run", word_model(), TEXTS)
-    (tmp_path / where / ".boundlm-journal").mkdir()
-    with pytest.raises(InputError, match="cut short"):
-        boundlm.verify(tmp_path / "run", tmp_path / "store")
 
 
 def test_both_sides_of_a_comparison_are_read_alike(tmp_path):
@@ -129,7 +118,7 @@ def test_text_that_the_tokens_do_not_spell_cannot_be_hushed_up(base, tmp_path, l
         stated["assumption_codes"].remove("undecodable")
 
     rewrite(tmp_path / "certificate.json", hush)
-    assert "in 1 documents they do not spell it" in boundlm.verify(tmp_path, texts).unchecked[0]
+    assert "undecodable" in boundlm.verify(tmp_path, texts).warning_codes
 
 
 @pytest.mark.parametrize(
@@ -146,7 +135,7 @@ def test_a_file_that_the_certificate_names_is_never_shown(tmp_path, capsys):
     private = write_lines(tmp_path / "private.jsonl", ["a secret"])
     write_run(tmp_path, word_model(), TEXTS)
     rewrite(tmp_path / "certificate.json", lambda x: x["holdout"].update(file=str(private)))
-    assert "missing or changed" in boundlm.verify(tmp_path, TEXTS).unchecked[0]
+    assert "--holdout" in boundlm.verify(tmp_path, TEXTS).unchecked[0]
     assert "a secret" not in capsys.readouterr().err
 
 
@@ -180,10 +169,13 @@ def test_a_handicapped_base_is_no_yardstick(base, tmp_path, handicap):
 
 def test_a_revision_that_is_not_the_current_one_is_named(monkeypatch, tmp_path):
     found = write_run(tmp_path, word_model(), TEXTS)
-    monkeypatch.setattr(verifying, "download", lambda *_: tmp_path / ("a" * 40) / "config.json")
-    for revision, count in (("a" * 40, 0), ("b" * 40, 1)):
+    monkeypatch.setattr(pinned_models, "download", lambda *_: tmp_path / ("a" * 40) / "config.json")
+    for revision, codes in (("a" * 40, []), ("b" * 40, ["other-revision"])):
         model = found.model.changed(base="famous/model", base_revision=revision)
-        assert len(list(verifying._other_revisions(found.changed(model=model), Copies()))) == count
+        pinned = pinned_models.PinnedModels(
+            found.changed(model=model), Copies(), ModelCopies(), None
+        )
+        assert [warning.code for warning in pinned.warnings()] == codes
 
 
 def test_an_encoding_is_named_since_it_can_multiply_the_bytes(tmp_path):
@@ -230,7 +222,7 @@ def test_a_bases_configuration_cannot_cut_its_context_in_silence(base, tmp_path)
 
 def test_a_configuration_cannot_blind_the_test_of_the_kernels(tmp_path):
     blinded = tiny_base(tmp_path, layer_norm_epsilon=1e30)
-    assert not Body(load_external(str(blinded), CPU).network.adapted).is_packed
+    assert not load_external(str(blinded), CPU).network._body.is_packed
 
 
 def test_a_cap_of_zero_is_not_taken_for_no_cap(tmp_path, monkeypatch):

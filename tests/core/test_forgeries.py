@@ -57,7 +57,7 @@ def test_labels_that_never_occur_are_no_baseline(said):
 
 
 def test_a_grouping_that_never_happened_is_named(said):
-    assert "Not checked: - --group 'patient_id'" in said("group", "group/corpus.csv")
+    assert "claims --group 'patient_id'" in said("group", "group/corpus.csv")
 
 
 def test_a_store_cannot_vouch_for_how_it_was_cut(said):

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import oracle
@@ -34,6 +35,7 @@ from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
 from boundlm.core.claims.units import UNITS
 from boundlm.corpus.batches import Batch
+from boundlm.corpus.splits import split_by_content
 from boundlm.corpus.store import BYTES_TYPE, Corpus, CorpusInfo
 from boundlm.predictors.devices import TorchProcesses
 from boundlm.predictors.subject import TextSubject
@@ -54,7 +56,6 @@ def written():
 
 DOCUMENTS = [written() for _ in range(1200)]
 MARKS = [np.arange(len(ids)) >= min(1, len(ids) - 1) for ids in DOCUMENTS]
-KEPT = [index for index in range(1200) if index % 12 != 11]
 FOUND = [by_definition(TABLES, *pair) for pair in zip(DOCUMENTS, MARKS, strict=True)]
 LENGTHS = np.array([found["length"] for found in FOUND])
 BYTES = np.array(
@@ -72,21 +73,16 @@ INFO = CorpusInfo(
     bytes_sha256="ef",
 )
 CORPUS = Corpus(np.concatenate(DOCUMENTS), OFFSETS, None, INFO, np.concatenate(MARKS), BYTES)
+KEPT, HELD_OUT = (part.tolist() for part in split_by_content(CORPUS, 100))
 RANKING_BITS = [24, 32, TRUNK_BITS + 8 + 8 + 16, TRUNK_BITS + 8 + 24 + 32, 136]
 
 
 class Handmade(TextSubject):
-    sha256, tokenizer, tokenizer_sha256, vocabulary, is_enforced = (
-        "12" * 32,
-        "twelve",
-        "cd",
-        V,
-        True,
-    )
+    tokenizer, bits = SimpleNamespace(name="twelve", sha256="cd", size=V), 136
 
     def __init__(self):
         self.mixture, self.rung_bits = mixture_of(TABLES, base_rung=1), RUNG_BITS
-        self.names, self.pins = ["a", "b", "c"], {"sha256": "", "bits": 136, "tokenizer": ""}
+        self.names, self.pins = ["a", "b", "c"], {"sha256": "12" * 32, "bits": 136, "tokenizer": ""}
 
 
 def certified(plan=None, **asked):

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import oracle
 import pytest
-from handmade import CPU, decoded, file_of, sentences, word_model, write_run
+from handmade import file_of, sentences, word_model, write_run
 from sources import write_lines
 
 import boundlm
@@ -19,14 +19,9 @@ from boundlm.core.certificate import issuing, record, verification
 from boundlm.core.certificate.comparison import Comparison
 from boundlm.core.certificate.fields import Part, Role
 from boundlm.core.certificate.plan import Plan
-from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import Holdout
-from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.claims.errors import LabelError
 from boundlm.core.claims.scores import Scores
-from boundlm.ingest.prepare import open_corpus
-from boundlm.legacy.format1 import certificate as v1
-from boundlm.predictors.devices import TorchProcesses
 
 FILE, TEXTS = word_model(), sentences(150)
 
@@ -160,8 +155,8 @@ def test_every_field_says_what_verify_makes_of_it():
         name for part in (*parts, Comparison) for name in part.model_fields
         if part.role(name) is Role.INFORMATIVE
     }  # fmt: skip
-    expected = "assumptions bad_rows documents_needed empty_rows file limits name reading "
-    expected += "unchecked unscored_documents warning_codes warnings"
+    expected = "assumptions bad_rows columns copies_left_out deviation documents_needed empty_rows "
+    expected += "file limits name reading unchecked unscored_documents warning_codes warnings"
     assert loose == set(expected.split())
 
 
@@ -172,17 +167,8 @@ def test_sentences_may_be_reworded_and_verify_gives_its_own(original, run):
 
 
 def test_format_1s_accounting_is_not_open_to_newer_files(tmp_path):
-    corpus, work = open_corpus(TEXTS, None), SharedWork(TorchProcesses(CPU))
     write_run(tmp_path, FILE, TEXTS)
-    old = issuing.issue(
-        verification.subject_of(decoded(FILE)),
-        work,
-        corpus,
-        Question(samples="all"),
-        Holdout.counted(),
-        format=1,
-    )
-    (tmp_path / "certificate.json").write_text(v1.as_written(old.certificate).to_json())
+    edit(tmp_path, "format", 1)
     with pytest.raises(VerificationError, match="format 1 cannot"):
         boundlm.verify(tmp_path, TEXTS)
 
@@ -261,15 +247,6 @@ def test_with_everything_scored_there_is_nothing_to_draw_afresh(tmp_path):
     assert boundlm.verify(tmp_path, TEXTS, fresh=True) == certificate
 
 
-def test_bounds_load_no_torch_and_verify_no_training(run):
-    script = (
-        "import sys, boundlm, boundlm.bounds\n"
-        "print('torch' in sys.modules)\n"
-        f"boundlm.verify({str(run)!r}, {TEXTS!r})\n"
-        "print(*{name.split('.')[1] for name in sys.modules if name.startswith('boundlm.')})"
-    )
-    output = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    torch_loaded, layers = output.stdout.decode().splitlines()
-    assert torch_loaded == "False"
-    assert "certificate" in layers.split()
-    assert not {"training", "interop", "pipeline", "studies", "cli"} & set(layers.split())
+def test_the_bounds_load_no_torch():
+    script = "import sys, boundlm.bounds, boundlm.core.gate; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)

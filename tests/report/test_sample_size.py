@@ -5,12 +5,12 @@ import shlex
 
 import numpy as np
 import pytest
+from boundlm.report.sample_size import error_bound, least_difference, least_wins
 from tiny_bases import tiny_base, word_documents
 
 from boundlm import certify_scores
 from boundlm.bounds import mean_lower_bound
 from boundlm.cli import exit_code
-from boundlm.report.sample_size import error_bound, least_difference, least_wins
 from boundlm.report.terminal import describe
 
 

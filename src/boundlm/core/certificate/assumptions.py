@@ -3,6 +3,7 @@
 A condition is one that no code can check. A warning is a reason to doubt one, and fails a gate.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -33,8 +34,8 @@ def quoted(text: str) -> str:
 
 def called(name: str, revision: str | None = None) -> str:
     """Only a name on the Hub is tied to anything. Any other is its author's word."""
-    if is_local(name) or name.startswith("server:"):
-        return quoted(name.replace("\\", "/").rpartition("/")[2])
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+        return quoted(name.replace("\\", "/").rpartition("/")[2] if is_local(name) else name)
     return name if revision is None else f"{name} (revision {revision[:12]})"
 
 
