@@ -1,0 +1,151 @@
+"""A served model, scored by the log-probabilities that its server echoes for a prompt."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from boundlm.bounds.betting import Floats
+from boundlm.core.engine import Engine, Predictions
+from boundlm.corpus.passages import Passage
+from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
+from boundlm.engines.server_client import ServerClient
+from boundlm.support.errors import InputError
+
+_REQUESTS_AT_ONCE = 8
+_WHOLE_DOCUMENTS = 2**24
+_PROBE = "\nOne, two, three, four"
+_BROKEN = "\ufffd"
+
+
+class ServerEngine(Engine):
+    has_distributions = False
+    seconds_per_token = 1e-3
+    tolerance_bits = 0.25
+
+    def __init__(self, name: str, url: str | None, tokenizer: Tokenizer | None) -> None:
+        if not url:
+            raise InputError(f"Give the URL of the server that runs {name} with --server.")
+        self._client = ServerClient(url, name)
+        self.tokenizer = tokenizer or ByteTokenizer()
+        self.scores_end = not isinstance(self.tokenizer, ByteTokenizer)
+        self.has_prefixes = self.scores_end and self._client.accepts(
+            self.tokenizer.encode(_PROBE).tolist()
+        )
+        if not self.has_prefixes:
+            self._probe()
+        most = self._client.most_tokens
+        # A passage is one id longer than the context, and one more is generated.
+        self.context = most - 2 if most and self.has_prefixes else _WHOLE_DOCUMENTS
+        shared = PurePosixPath(name).name if name.startswith(("/", ".", "~")) else name
+        self.pins = {"name": f"server:{shared}", "sha256": "", "engine": "server"}
+        self.pins["dtype"] = "unknown"
+        self.identity = hashlib.sha256(
+            repr((url, name, self.tokenizer.sha256)).encode()
+        ).hexdigest()
+
+    def _probe(self) -> None:
+        """Learn what the server puts before a text, and that its values are predictions.
+
+        Where no opening token comes first, llama-cpp-python gives each token the value that it
+        has after itself. The same prediction, once generated and once echoed, shows that.
+        """
+        generated, count = self._client.complete(_PROBE, echo=False)
+        echoed, _ = self._client.complete(_PROBE + " zebras were seen")
+        spelled = list(accumulate(echoed.tokens))
+        shown = next((n for n, text in enumerate(spelled, 1) if text.endswith(_PROBE)), None)
+        if shown is None:
+            raise InputError("The server's reply does not spell the text. Give its --tokenizer.")
+        self._lead, self._hidden = spelled[shown - 1].removesuffix(_PROBE), count - shown
+        first, again = (generated.top_logprobs or [])[:1], (echoed.top_logprobs or [])[shown:]
+        if not (first and first[0] and again and again[0]):
+            raise InputError("The server's reply lacks the likeliest tokens' log-probabilities.")
+        if abs(max(first[0].values()) - max(again[0].values())) > self.tolerance_bits:
+            raise InputError(
+                "The server's log-probabilities belong to other positions than their tokens. "
+                "llama-cpp-python does that unless it adds an opening token: start it with "
+                "--kv_overrides tokenizer.ggml.add_bos_token=bool:true, or give the .gguf file."
+            )
+
+    def predict(self, passages: Sequence[Passage], ranked: bool) -> Predictions:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            found = pool.map(self._by_id if self.scores_end else self._by_byte, passages)
+            return Predictions(np.concatenate([np.empty(0), *found]) / math.log(2))
+
+    def _by_id(self, passage: Passage) -> Floats:
+        ids, decode = passage.ids, self.tokenizer.decode_spans
+        shown = np.ones(len(ids), bool)
+        if self.has_prefixes:
+            reply, count = self._client.complete(ids.tolist())
+        else:
+            if self._hidden:  # The server adds its opening token, and lists it nowhere.
+                name = self.tokenizer.conventions.roles.get("bos_token", "")
+                shown = ids != self.tokenizer.special_tokens.get(name, {}).get("id", -1)
+            sent = ids[0 if shown[0] else 1 :]
+            reply, count = self._client.complete(
+                decode(np.append(sent, 0), np.array([len(sent) + 1]))[0]
+            )
+            count += len(ids) - len(sent) - self._hidden
+        own = decode(np.repeat(ids[shown], 2), 2 * np.arange(1, shown.sum() + 1))
+        # Servers differ in how they show spaces, special tokens and parts of characters.
+        pairs = zip(own, reply.tokens, strict=False)
+        differ = any(
+            b.strip() and _BROKEN not in a + b and a.strip() != b.strip() for a, b in pairs
+        )
+        if differ or count != len(ids) or len(reply.tokens) < len(own):
+            raise InputError(
+                f"The server's tokens do not spell the text as those of {self.tokenizer.name} do. "
+                "Either its reply is truncated, or that is not its --tokenizer."
+            )
+        values = np.full(len(ids), np.nan)
+        values[shown] = reply.token_logprobs[: len(own)]
+        if reply.token_logprobs[0] is None:  # No reply has a value there, so it is a blind guess.
+            values[shown.argmax()] = -math.log(self.tokenizer.size)
+        return _complete(values[passage.scored])
+
+    def _by_byte(self, passage: Passage) -> Floats:
+        """A token's value lies on its last byte. A line break takes the place that has none."""
+        if not passage.scored[1:].all():
+            raise InputError("To score answers apart from prompts, give the model's --tokenizer.")
+        text = self.tokenizer.decode(passage.ids[1:])
+        reply, count = self._client.complete("\n" + text)
+        shown, start = count - self._hidden, len(self._lead.encode()) + 1
+        ends = _byte_ends(reply.tokens[:shown], f"{self._lead}\n{text}") - start
+        values = np.array(reply.token_logprobs[:shown], float)
+        # White space may merge with the line break. Such bytes cost 16 bits each, and one part in
+        # 256 of every document's probability makes room for them, so that all sum to at most 1.
+        first = int(np.argmax(ends > 0))
+        if first == 0 or ends[first - 1] < 0:
+            values[first] = -16 * math.log(2) * ends[first]
+        values[first] += math.log(255 / 256)
+        return np.bincount(ends[first:] - 1, _complete(values[first:]), len(passage.ids) - 1)
+
+
+def _complete(values: Floats) -> Floats:
+    if np.isnan(values).any():
+        raise InputError("The server's reply lacks the log-probabilities of some tokens.")
+    return values
+
+
+def _byte_ends(tokens: list[str], text: str) -> np.ndarray:
+    """Where each token ends. A character that two tokens share may be missing from both."""
+    at, may_skip, ends = 0, 0, []
+    for token in tokens:
+        token = token if text.startswith(token, at) else token.replace(_BROKEN, "")
+        while may_skip and not text.startswith(token, at) and not text[at : at + 1].isascii():
+            at, may_skip = at + 1, may_skip - 1
+        if not text.startswith(token, at):
+            break
+        at, may_skip = at + len(token), 1 if token else may_skip + 1
+        ends.append(min(at + (not token), len(text)))
+    rest = text[at:]
+    if len(ends) < len(tokens) or len(rest) >= max(may_skip, 1) or any(map(str.isascii, rest)):
+        raise InputError(
+            "The server's reply is truncated, or does not spell the text. If it shows tokens in a "
+            "way of its own, give the model's --tokenizer."
+        )
+    return np.cumsum([0, *(len(character.encode()) for character in text)])[ends]
