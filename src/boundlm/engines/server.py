@@ -55,7 +55,7 @@ class ServerEngine(Engine):
         has after itself. The same prediction, once generated and once echoed, shows that.
         """
         generated, count = self._client.complete(_PROBE, echo=False)
-        echoed, _ = self._client.complete(_PROBE + " zebras were seen")
+        echoed, _ = self._client.complete(_PROBE + " zebras were seen", logprobs=5)
         spelled = list(accumulate(echoed.tokens))
         shown = next((n for n, text in enumerate(spelled, 1) if text.endswith(_PROBE)), None)
         if shown is None:
@@ -64,7 +64,8 @@ class ServerEngine(Engine):
         first, again = (generated.top_logprobs or [])[:1], (echoed.top_logprobs or [])[shown:]
         if not (first and first[0] and again and again[0]):
             raise InputError("The server's reply lacks the likeliest tokens' log-probabilities.")
-        if abs(max(first[0].values()) - max(again[0].values())) > self.tolerance_bits:
+        value, token = max((value, token) for token, value in first[0].items())
+        if abs(again[0].get(token, -math.inf) - value) > self.tolerance_bits:
             raise InputError(
                 "The server's log-probabilities belong to other positions than their tokens. "
                 "llama-cpp-python does that unless it adds an opening token: start it with "

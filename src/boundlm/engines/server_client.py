@@ -69,9 +69,9 @@ class ServerClient:
             raise InputError(f"The server has no one model named {name!r}. It lists {names}.")
         self._model, self.most_tokens = found[0].id, found[0].max_model_len
 
-    def complete(self, prompt: str | list[int], echo: bool = True) -> tuple[Logprobs, int]:
+    def complete(self, prompt: str | list[int], **settings: int) -> tuple[Logprobs, int]:
         """The reply's tokens, the generated ones last, and how many the server read."""
-        reply = self._read(_Completion, self._send("completions", self._body(prompt, echo)))
+        reply = self._read(_Completion, self._send("completions", self._body(prompt) | settings))
         found = reply.choices[0].logprobs
         if len(found.tokens) != len(found.token_logprobs):
             raise InputError("The server's reply is truncated: some tokens have no value.")
@@ -79,11 +79,11 @@ class ServerClient:
 
     def accepts(self, ids: list[int]) -> bool:
         # llama-cpp-python's answer to a prompt that is not text is 500.
-        return self._send("completions", self._body(ids, True), final=500).is_success
+        return self._send("completions", self._body(ids), final=500).is_success
 
-    def _body(self, prompt: str | list[int], echo: bool) -> dict[str, Any]:
+    def _body(self, prompt: str | list[int]) -> dict[str, Any]:
         # To llama-cpp-python, no tokens means as many as fit.
-        settings = {"echo": echo, "logprobs": 1, "max_tokens": 1, "temperature": 0}
+        settings = {"echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}
         return {"model": self._model, "prompt": prompt, **settings}
 
     def _send(self, path: str, body: Any = None, final: int | None = None) -> httpx2.Response:
