@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
+# llama-cpp-python is compiled as it is installed. These leave out the parts that nothing here uses.
+LLAMA_PARTS := -DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/.ci/llama.cmake
 
 .PHONY: demo test
 
@@ -21,5 +23,5 @@ test: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) --editable '.[dev]'
+	CMAKE_ARGS="$(LLAMA_PARTS) $(CMAKE_ARGS)" $(INSTALL) --editable '.[dev]'
 	touch $@

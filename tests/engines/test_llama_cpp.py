@@ -1,0 +1,101 @@
+"""GGUF files, run by the real llama.cpp, against plain transformers on the same weights."""
+
+import hashlib
+
+import gguf
+import numpy as np
+import pytest
+from make_gguf import quantise, write_gguf
+from tiny_ggufs import TEMPLATE, TEXTS, passages, tiny_llama
+
+from boundlm.corpus.passages import Passage
+from boundlm.engines.llama_cpp import LlamaCppEngine
+from boundlm.support.errors import InputError, UnsoundModelError
+
+
+def opened(path):
+    return LlamaCppEngine(path, "cpu")
+
+
+@pytest.mark.parametrize("kind", ["bytes", "pieces"])
+def test_the_tokenizer_is_the_files_own(kind):
+    tiny = tiny_llama(kind)
+    tokenizer, start, end = opened(tiny.gguf).tokenizer, 1, 2
+    for text in TEXTS:
+        ids = tokenizer.encode(text)
+        assert ids.tolist() == tiny.tokenizer.encode(text, add_special_tokens=False)
+        assert tokenizer.decode(ids) == text
+    assert tokenizer.opening == ((start,) if kind == "pieces" else (end,))
+    assert tokenizer.conventions.templates == {"default": TEMPLATE}
+    assert not {start, end} & {*tokenizer.encode("<s> and </s>").tolist()}
+
+
+def test_losses_ranks_and_distributions_are_those_of_transformers():
+    """Many short passages share a pass, and a long one takes several, of which one scores nothing."""
+    tiny, draw = tiny_llama("bytes"), np.random.default_rng(0)
+    engine, lengths = opened(tiny.gguf), [*[2] * 40, 300, 300, 1100, 7]
+    read = [Passage(draw.integers(300, size=n), np.arange(n) > 0) for n in lengths]
+    read[-2].scored[:600] = read[-3].scored[5::3] = False
+    expected = np.concatenate([tiny.log2_probs(ids)[scored[1:]] for ids, scored in read])
+    truths = np.concatenate([ids[scored] for ids, scored in read])
+    rows = np.concatenate(list(engine.distributions(read))) / np.log(2)
+    assert np.abs(rows - expected).mean() < 0.005
+    found = engine.predict(read, ranked=True)
+    np.testing.assert_allclose(found.log2_probs, rows[np.arange(len(rows)), truths], atol=1e-5)
+    np.testing.assert_allclose(found.log2_probs, expected[np.arange(len(rows)), truths], atol=0.05)
+    assert (found.likeliest == rows.argmax(1)).all()
+    order = np.argsort(-rows, axis=1, kind="stable")
+    assert np.mean(found.ranks == (order == truths[:, None]).argmax(1)) > 0.999
+
+
+def test_a_quantised_file_is_named_pinned_and_steady(tmp_path):
+    whole = opened(tiny_llama("bytes").gguf)
+    engine = opened(path := quantise(tiny_llama("bytes").gguf, tmp_path / "q.gguf", "Q4_K_M"))
+    assert engine.pins == {
+        "name": "local:q.gguf",
+        "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
+        "engine": "llama.cpp",
+        "dtype": "mixed",
+        "quantisation": "Q4_K_M",
+    }
+    assert whole.pins["dtype"] == "float32" and "quantisation" not in whole.pins
+    read = passages(engine, TEXTS)
+    together = engine.predict(read, False).log2_probs
+    alone = np.concatenate([engine.predict([each], False).log2_probs for each in read])
+    assert np.abs(together - alone).mean() < engine.tolerance_bits
+    assert 0.02 < np.abs(together - whole.predict(read, False).log2_probs).mean() < 1
+
+
+def test_every_part_of_a_split_file_is_read_and_pinned(tmp_path):
+    tiny = tiny_llama("pieces")
+    first = write_gguf(tiny.model, tiny.tokenizer, tmp_path / "split.gguf", tensors_per_file=8)
+    split, whole, last = opened(first), opened(tiny.gguf), max(tmp_path.iterdir())
+    read = passages(whole, TEXTS)
+    assert (split.predict(read, False).log2_probs == whole.predict(read, False).log2_probs).all()
+    with pytest.raises(InputError, match="first split"):
+        opened(last)
+    content = last.read_bytes()
+    last.unlink()
+    with pytest.raises(InputError, match=last.name):
+        opened(first)
+    last.write_bytes(content[:-4] + bytes(4))
+    assert opened(first).pins["sha256"] != split.pins["sha256"]
+
+
+def test_a_file_that_is_cut_short_is_refused_with_the_cause(tmp_path, capfd):
+    content = tiny_llama("bytes").gguf.read_bytes()
+    (tmp_path / "cut.gguf").write_bytes(content[:-1000])
+    capfd.readouterr()
+    with pytest.raises(InputError, match="corrupted or incomplete"):
+        opened(tmp_path / "cut.gguf")
+    assert not capfd.readouterr().err
+
+
+def test_a_model_that_looks_ahead_is_refused(tmp_path, monkeypatch):
+    tiny, add = tiny_llama("bytes"), gguf.GGUFWriter.add_block_count
+    monkeypatch.setattr(
+        gguf.GGUFWriter, "add_block_count", lambda w, n: (add(w, n), w.add_causal_attention(False))
+    )
+    engine = opened(write_gguf(tiny.model, tiny.tokenizer, tmp_path / "ahead.gguf"))
+    with pytest.raises(UnsoundModelError, match="not a causal"):
+        engine.predict(passages(engine, TEXTS), False)
