@@ -31,7 +31,7 @@ def test_the_tokenizer_is_the_files_own(kind):
 
 
 def test_losses_ranks_and_distributions_are_those_of_transformers():
-    """Many short passages share a pass, and a long one takes several, of which one scores nothing."""
+    """Many short passages share a pass. A long one takes several, and one scores nothing."""
     tiny, draw = tiny_llama("bytes"), np.random.default_rng(0)
     engine, lengths = opened(tiny.gguf), [*[2] * 40, 300, 300, 1100, 7]
     read = [Passage(draw.integers(300, size=n), np.arange(n) > 0) for n in lengths]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import socket
 import subprocess
 import sys
@@ -25,6 +26,7 @@ START, KEY = 1, "key-of-the-tests"
 @pytest.fixture(autouse=True)
 def _key(monkeypatch):
     monkeypatch.setenv("BOUNDLM_SERVER_KEY", KEY)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +40,11 @@ def url(tmp_path_factory):
         {"model": str(tiny_llama("bytes").gguf), "model_alias": "bytes.gguf", **opens},
         {"model": str(tiny_llama("bytes").gguf), "model_alias": "unopened"},
     ]
-    settings = {"host": address[0], "port": address[1], "api_key": KEY}
+    place = {"HOST": address[0], "PORT": str(address[1])}  # These outrank its file of settings.
     config = tmp_path_factory.mktemp("server") / "config.json"
-    config.write_text(json.dumps(settings | {"models": [each | common for each in served]}))
+    config.write_text(json.dumps({"api_key": KEY, "models": [each | common for each in served]}))
     command = [sys.executable, "-m", "llama_cpp.server", "--config_file", config]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, env=os.environ | place) as process:
         try:
             while process.poll() is None:
                 with socket.socket() as probe:
@@ -103,19 +105,19 @@ def test_opening_tokens_within_a_conversation_are_passed_over(url):
 
 
 def test_what_the_real_server_cannot_score_is_refused(url, monkeypatch):
-    with pytest.raises(InputError, match="other positions.*add_bos_token"):
+    with pytest.raises(InputError, match=r"other positions.*add_bos_token"):
         ServerEngine("unopened", url, None)
-    with pytest.raises(InputError, match="no one model named 'typo'.*unopened"):
+    with pytest.raises(InputError, match=r"no one model named 'typo'.*unopened"):
         ServerEngine("typo", url, None)
     with pytest.raises(InputError, match="not its --tokenizer"):
         scored(ServerEngine("bytes.gguf", url, own_tokenizer("pieces")))
     engine = ServerEngine("bytes.gguf", url, None)
-    with pytest.raises(InputError, match="context length.*--split"):
+    with pytest.raises(InputError, match=r"context length.*--split"):
         scored(engine, ["1," * 300])
     with pytest.raises(InputError, match="apart from prompts"):
         engine.predict([Passage(np.array([256, 97, 98]), np.array([False, False, True]))], False)
     monkeypatch.setenv("BOUNDLM_SERVER_KEY", "another")
-    with pytest.raises(InputError, match="401.*BOUNDLM_SERVER_KEY"):
+    with pytest.raises(InputError, match=r"401.*BOUNDLM_SERVER_KEY"):
         ServerEngine("bytes.gguf", url, None)
 
 

@@ -25,6 +25,7 @@ from boundlm.support.errors import InputError, UnsoundModelError
 
 _TOKENS_AT_ONCE = 512
 _PASSAGES_AT_ONCE = 32
+_LONGEST_CONTEXT = 16_384
 _FLOATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _GGML_ERROR = 4
 
@@ -41,7 +42,7 @@ class LlamaCppEngine(Engine):
         name = local_copies.named(path, sha256)
         self.tokenizer = LlamaCppTokenizer(model, name, sha256)
         weakref.finalize(self.tokenizer, llama.llama_model_free, model)  # It outlives the engine.
-        self.context = llama.llama_model_n_ctx_train(model)
+        self.context = min(llama.llama_model_n_ctx_train(model), _LONGEST_CONTEXT)
         self.seconds_per_token = 1e-11 * llama.llama_model_n_params(model)
         kind = _file_type(llama.llama_model_ftype(model))
         self.pins = {"name": name, "sha256": sha256, "engine": "llama.cpp"}

@@ -1,10 +1,13 @@
 """Which engine runs a model. Each is imported only when it is needed."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from boundlm.core.engine import Engine
+from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.support.errors import InputError
 
 
 def _transformers(model: Any, server: str | None, **options: Any) -> Engine:
@@ -19,8 +22,30 @@ def _live(model: Any, server: str | None, **options: Any) -> Engine:
     return open_live(model, options["tokenizer"], options["base"], options["dtype"])
 
 
+def _require(module: str, extra: str, model: Any) -> None:
+    if find_spec(module) is None:
+        raise InputError(f'{model} needs an extra. In boundlm\'s folder: pip install ".[{extra}]"')
+
+
+def _gguf(model: Any, device: str | None, **options: Any) -> Engine:
+    _require("llama_cpp", "gguf", model)
+    from boundlm.engines.llama_cpp import LlamaCppEngine
+
+    return LlamaCppEngine(Path(model).expanduser(), device)
+
+
+def _served(model: Any, server: str | None, tokenizer: Any, **options: Any) -> Engine:
+    _require("httpx2", "server", model)
+    from boundlm.engines.server import ServerEngine
+
+    own = tokenizer and load_tokenizer(str(tokenizer), options["revision"])
+    return ServerEngine(str(model).removeprefix("server:"), server, own)
+
+
 _ENGINES: list[tuple[Callable[[Any], bool], Callable[..., Engine]]] = [
     (lambda model: not isinstance(model, str | Path), _live),
+    (lambda model: str(model).startswith("server:"), _served),
+    (lambda model: str(model).lower().endswith(".gguf") and not Path(model).is_dir(), _gguf),
     (lambda model: True, _transformers),
 ]
 

@@ -40,7 +40,7 @@ class ServerEngine(Engine):
             self._probe()
         most = self._client.most_tokens
         # A passage is one id longer than the context, and one more is generated.
-        self.context = most - 2 if most and self.has_prefixes else _WHOLE_DOCUMENTS
+        self.context = min(most - 2, 16_384) if most and self.has_prefixes else _WHOLE_DOCUMENTS
         shared = PurePosixPath(name).name if name.startswith(("/", ".", "~")) else name
         self.pins = {"name": f"server:{shared}", "sha256": "", "engine": "server"}
         self.pins["dtype"] = "unknown"
