@@ -1,8 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
-# llama-cpp-python is compiled as it is installed. These leave out the parts that nothing here uses.
-LLAMA_PARTS := -DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/.ci/llama.cmake
 
 .PHONY: demo test
 
@@ -23,5 +21,5 @@ test: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	CMAKE_ARGS="$(LLAMA_PARTS) $(CMAKE_ARGS)" $(INSTALL) --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@
