@@ -31,9 +31,9 @@ def test_the_tokenizer_is_the_files_own(kind):
 
 
 def test_losses_ranks_and_distributions_are_those_of_transformers():
-    """Many short passages share a pass. A long one takes several, and one scores nothing."""
+    """A long passage takes several passes, of which the first scores nothing."""
     tiny, draw = tiny_llama("bytes"), np.random.default_rng(0)
-    engine, lengths = opened(tiny.gguf), [*[2] * 40, 300, 300, 1100, 7]
+    engine, lengths = opened(tiny.gguf), [2, 300, 1100, 7]
     read = [Passage(draw.integers(300, size=n), np.arange(n) > 0) for n in lengths]
     read[-2].scored[:600] = read[-3].scored[5::3] = False
     expected = np.concatenate([tiny.log2_probs(ids)[scored[1:]] for ids, scored in read])
@@ -62,7 +62,7 @@ def test_a_quantised_file_is_named_pinned_and_steady(tmp_path):
     read = passages(engine, TEXTS)
     together = engine.predict(read, False).log2_probs
     alone = np.concatenate([engine.predict([each], False).log2_probs for each in read])
-    assert np.abs(together - alone).mean() < engine.tolerance_bits
+    assert (together == alone).all()
     assert 0.02 < np.abs(together - whole.predict(read, False).log2_probs).mean() < 1
 
 

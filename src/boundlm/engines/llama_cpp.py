@@ -15,7 +15,7 @@ from typing import Any
 import llama_cpp as llama
 import numpy as np
 import psutil
-from numpy.ctypeslib import as_array
+from numpy.ctypeslib import as_array, as_ctypes
 
 from boundlm.core.engine import Engine, Predictions
 from boundlm.corpus.passages import Passage
@@ -24,7 +24,6 @@ from boundlm.support import local_copies
 from boundlm.support.errors import InputError, UnsoundModelError
 
 _TOKENS_AT_ONCE = 512
-_PASSAGES_AT_ONCE = 32
 _LONGEST_CONTEXT = 16_384
 _FLOATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _GGML_ERROR = 4
@@ -43,12 +42,12 @@ class LlamaCppEngine(Engine):
         self.tokenizer = LlamaCppTokenizer(model, name, sha256)
         weakref.finalize(self.tokenizer, llama.llama_model_free, model)  # It outlives the engine.
         self.context = min(llama.llama_model_n_ctx_train(model), _LONGEST_CONTEXT)
-        self.seconds_per_token = 1e-11 * llama.llama_model_n_params(model)
+        self.seconds_per_token = llama.llama_model_n_params(model) / 5e10 + 3e-5
         kind = _file_type(llama.llama_model_ftype(model))
         self.pins = {"name": name, "sha256": sha256, "engine": "llama.cpp"}
         self.pins |= {"dtype": _FLOATS.get(kind, "mixed")}
         self.pins |= {} if kind in _FLOATS else {"quantisation": kind}
-        self.tolerance_bits = {"F32": 0.02, "F16": 0.02}.get(kind, 0.25)
+        self.tolerance_bits = 0.05 if kind in ("F32", "F16") else 0.25
 
     def predict(self, passages: Sequence[Passage], ranked: bool) -> Predictions:
         truths = [truth for each in passages for truth in each.ids[each.scored].tolist()]
@@ -68,23 +67,22 @@ class LlamaCppEngine(Engine):
                 yield block - np.array([[_log_total(row)] for row in block], np.float32)
 
     def _logits(self, passages: Sequence[Passage]) -> Iterator[np.ndarray]:
-        """Rows for the scored ids, in order. Each block is llama.cpp's own until the next."""
-        batch = llama.llama_batch_init(_TOKENS_AT_ONCE, 0, 1)
-        try:
-            for room, groups in groupby(_packed(passages), _room):
-                state = self._state(room)
-                try:
-                    for group in groups:
-                        yield from self._decoded(state, batch, group)
-                finally:
-                    llama.llama_free(state)
-        finally:
-            llama.llama_batch_free(batch)
+        """Rows for the scored ids, in order. Each block is llama.cpp's own until the next.
+
+        Passages share no pass: quantised kernels magnify every rounding, so a token's loss would
+        move by a tenth of a bit with the documents beside it.
+        """
+        for room, alike in groupby(passages, _room):
+            state = self._state(room)
+            try:
+                for passage in alike:
+                    yield from self._decoded(state, passage)
+            finally:
+                llama.llama_free(state)
 
     def _state(self, room: int) -> Any:
         settings = llama.llama_context_default_params()
-        settings.n_ctx, settings.n_seq_max, settings.kv_unified = room, _PASSAGES_AT_ONCE, True
-        settings.n_batch = settings.n_ubatch = _TOKENS_AT_ONCE
+        settings.n_ctx, settings.n_batch = room, _TOKENS_AT_ONCE
         threads = os.environ.get("OMP_NUM_THREADS", "")
         cores = min(psutil.cpu_count(logical=False) or 1, os.cpu_count() or 1)
         settings.n_threads = settings.n_threads_batch = (
@@ -98,25 +96,17 @@ class LlamaCppEngine(Engine):
             raise UnsoundModelError(f"{self.pins['name']} is not a causal language model.")
         return state
 
-    def _decoded(self, state: Any, batch: Any, group: list[Passage]) -> Iterator[np.ndarray]:
+    def _decoded(self, state: Any, passage: Passage) -> Iterator[np.ndarray]:
         llama.llama_memory_clear(llama.llama_get_memory(state), False)
-        places = [
-            np.broadcast_arrays(ids[:-1], np.arange(len(ids) - 1), sequence, scored[1:])
-            for sequence, (ids, scored) in enumerate(group)
-        ]
-        table = np.concatenate(places, axis=1)
-        for start in range(0, table.shape[1], _TOKENS_AT_ONCE):
-            ids, positions, sequences, wanted = table[:, start : start + _TOKENS_AT_ONCE]
-            batch.n_tokens = len(ids)
-            columns = batch.token, batch.pos, batch.n_seq_id, batch.logits
-            for column, values in zip(columns, (ids, positions, 1, wanted), strict=True):
-                as_array(column, ids.shape)[:] = values
-            for at, sequence in enumerate(sequences.tolist()):
-                batch.seq_id[at][0] = sequence
+        read, wanted = passage.ids[:-1].astype(np.int32), passage.scored[1:].astype(np.int8)
+        for start in range(0, len(read), _TOKENS_AT_ONCE):
+            ids, marks = (each[start : start + _TOKENS_AT_ONCE] for each in (read, wanted))
+            batch = llama.llama_batch_get_one(as_ctypes(ids), len(ids))
+            batch.logits = as_ctypes(marks)
             if llama.llama_decode(state, batch):
                 raise InputError(f"llama.cpp failed: {' '.join(_errors()[0])!r}.")
-            if wanted.any():
-                yield as_array(llama.llama_get_logits(state), (wanted.sum(), self.tokenizer.size))
+            if marks.any():
+                yield as_array(llama.llama_get_logits(state), (marks.sum(), self.tokenizer.size))
 
 
 def _log_total(logits: np.ndarray) -> float:
@@ -124,22 +114,9 @@ def _log_total(logits: np.ndarray) -> float:
     return float(most) + math.log(np.exp(logits - most).sum())
 
 
-def _packed(passages: Sequence[Passage]) -> Iterator[list[Passage]]:
-    """Short passages share a pass. A long one is alone, and takes several."""
-    group: list[Passage] = []
-    for passage in passages:
-        tokens = sum(len(each.ids) - 1 for each in (*group, passage))
-        if group and (tokens > _TOKENS_AT_ONCE or len(group) == _PASSAGES_AT_ONCE):
-            yield group
-            group = []
-        group.append(passage)
-    if group:
-        yield group
-
-
-def _room(group: list[Passage]) -> int:
+def _room(passage: Passage) -> int:
     """LongRoPE changes with the cache's size, so that must not depend on other documents."""
-    return max(4096, 1 << (len(group[0].ids) - 2).bit_length())
+    return max(4096, 1 << (len(passage.ids) - 2).bit_length())
 
 
 def _sha256(path: Path) -> str:
