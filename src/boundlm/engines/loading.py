@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from boundlm.core.engine import Engine
-from boundlm.corpus.tokenizer import load_tokenizer
+from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
 from boundlm.support.errors import InputError
 
 
@@ -31,15 +31,20 @@ def _gguf(model: Any, device: str | None, **options: Any) -> Engine:
     _require("llama_cpp", "gguf", model)
     from boundlm.engines.llama_cpp import LlamaCppEngine
 
-    return LlamaCppEngine(Path(model).expanduser(), device)
+    engine = LlamaCppEngine(Path(model).expanduser(), device)
+    for name in ("dtype", "tokenizer", "revision", "subfolder"):
+        if options[name] not in (None, "auto", engine.pins.get(name)):
+            raise InputError(f"--{name} does not apply to {model}, which is run as it is.")
+    return engine
 
 
 def _served(model: Any, server: str | None, tokenizer: Any, **options: Any) -> Engine:
     _require("httpx2", "server", model)
     from boundlm.engines.server import ServerEngine
 
-    own = tokenizer and load_tokenizer(str(tokenizer), options["revision"])
-    return ServerEngine(str(model).removeprefix("server:"), server, own)
+    if not isinstance(tokenizer, Tokenizer | None):
+        tokenizer = load_tokenizer(str(tokenizer), options["revision"])
+    return ServerEngine(str(model).removeprefix("server:"), server, tokenizer)
 
 
 _ENGINES: list[tuple[Callable[[Any], bool], Callable[..., Engine]]] = [

@@ -110,9 +110,12 @@ class ServerEngine(Engine):
 
     def _by_byte(self, passage: Passage) -> Floats:
         """A token's value lies on its last byte. A line break takes the place that has none."""
-        if not passage.scored[1:].all():
-            raise InputError("To score answers apart from prompts, give the model's --tokenizer.")
         text = self.tokenizer.decode(passage.ids[1:])
+        if not passage.scored[1:].all() or list(text.encode()) != passage.ids[1:].tolist():
+            raise InputError(
+                "In bytes only whole documents are scored: no pieces, and no answers apart from "
+                "prompts. Give the served model's --tokenizer."
+            )
         reply, count = self._client.complete("\n" + text)
         shown, start = count - self._hidden, len(self._lead.encode()) + 1
         ends = _byte_ends(reply.tokens[:shown], f"{self._lead}\n{text}") - start
