@@ -191,9 +191,9 @@ def test_passing_faults_are_waited_out(mock):
 
 def cut(body, logprobs):
     """The server read only the start of the prompt."""
-    body["usage"]["prompt_tokens"] -= 4
+    body["usage"]["prompt_tokens"] = 8
     for values in logprobs.values():
-        del values[-5:-1]
+        del values[8:-1]
 
 
 FAULTS = {

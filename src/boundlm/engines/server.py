@@ -11,8 +11,10 @@ import numpy as np
 
 from boundlm.bounds.betting import Floats
 from boundlm.core.engine import Engine, Predictions
+from boundlm.corpus.batches import Ints
 from boundlm.corpus.passages import Passage
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
+from boundlm.corpus.tokenizer_json import UNREACHABLE_NAME
 from boundlm.engines.server_client import ServerClient
 from boundlm.support.errors import InputError
 
@@ -77,21 +79,24 @@ class ServerEngine(Engine):
             found = pool.map(self._by_id if self.scores_end else self._by_byte, passages)
             return Predictions(np.concatenate([np.empty(0), *found]) / math.log(2))
 
+    def _spelled(self, spans: Sequence[Ints]) -> list[str]:
+        """With special tokens by name, as a server reads them."""
+        closed = [np.append(span, 0) for span in spans]
+        texts = self.tokenizer.decode_spans(np.concatenate(closed), np.cumsum([*map(len, closed)]))
+        return [text.replace(UNREACHABLE_NAME, self.tokenizer.end_name) for text in texts]
+
     def _by_id(self, passage: Passage) -> Floats:
-        ids, decode = passage.ids, self.tokenizer.decode_spans
-        shown = np.ones(len(ids), bool)
+        ids, shown = passage.ids, np.ones(len(passage.ids), bool)
         if self.has_prefixes:
             reply, count = self._client.complete(ids.tolist())
         else:
             if self._hidden:  # The server adds its opening token, and lists it nowhere.
                 name = self.tokenizer.conventions.roles.get("bos_token", "")
                 shown = ids != self.tokenizer.special_tokens.get(name, {}).get("id", -1)
-            sent = ids[0 if shown[0] else 1 :]
-            reply, count = self._client.complete(
-                decode(np.append(sent, 0), np.array([len(sent) + 1]))[0]
-            )
+            sent = ids if shown[0] else ids[1:]
+            reply, count = self._client.complete(*self._spelled([sent]))
             count += len(ids) - len(sent) - self._hidden
-        own = decode(np.repeat(ids[shown], 2), 2 * np.arange(1, shown.sum() + 1))
+        own = self._spelled(list(ids[shown, None]))
         # Servers differ in how they show spaces, special tokens and parts of characters.
         pairs = zip(own, reply.tokens, strict=False)
         differ = any(
@@ -119,6 +124,10 @@ class ServerEngine(Engine):
         reply, count = self._client.complete("\n" + text)
         shown, start = count - self._hidden, len(self._lead.encode()) + 1
         ends = _byte_ends(reply.tokens[:shown], f"{self._lead}\n{text}") - start
+        # Parts of characters spell nothing, so a cut among them shows only in the count.
+        is_unspelled = not reply.tokens[len(ends) - 1].strip(_BROKEN)
+        if is_unspelled and self._client.complete(f"\n{text} end")[1] <= count:
+            raise InputError("The server's reply is truncated: it read only the start of a text.")
         values = np.array(reply.token_logprobs[:shown], float)
         # White space may merge with the line break. Such bytes cost 16 bits each, and one part in
         # 256 of every document's probability makes room for them, so that all sum to at most 1.
@@ -147,7 +156,11 @@ def _byte_ends(tokens: list[str], text: str) -> np.ndarray:
         at, may_skip = at + len(token), 1 if token else may_skip + 1
         ends.append(min(at + (not token), len(text)))
     rest = text[at:]
-    if len(ends) < len(tokens) or len(rest) >= max(may_skip, 1) or any(map(str.isascii, rest)):
+    if (
+        len(ends) < max(len(tokens), 1)
+        or len(rest) >= max(may_skip, 1)
+        or any(map(str.isascii, rest))
+    ):
         raise InputError(
             "The server's reply is truncated, or does not spell the text. If it shows tokens in a "
             "way of its own, give the model's --tokenizer."
