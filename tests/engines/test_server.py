@@ -104,6 +104,14 @@ def test_opening_tokens_within_a_conversation_are_passed_over(url):
     np.testing.assert_allclose(found, tiny.true_log2_probs(ids)[-4:], atol=0.05)
 
 
+def test_an_end_marker_that_is_also_the_opening_token_is_not_scored(url, tmp_path):
+    tiny = tiny_llama("bytes")
+    type(tiny.tokenizer).from_pretrained(tiny.folder, eos_token="<s>").save_pretrained(tmp_path)
+    found = scored(ServerEngine("bytes.gguf", url, load_tokenizer(str(tmp_path))), TEXTS[:1])
+    expected = tiny.true_log2_probs([START, *tiny.tokenizer.encode(TEXTS[0])])
+    np.testing.assert_allclose(found[1:], expected[1:], atol=0.05)
+
+
 def test_what_the_real_server_cannot_score_is_refused(url, monkeypatch):
     with pytest.raises(InputError, match=r"other positions.*add_bos_token"):
         ServerEngine("unopened", url, None)

@@ -14,7 +14,7 @@ from boundlm.core.engine import Engine, Predictions
 from boundlm.corpus.batches import Ints
 from boundlm.corpus.passages import Passage
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
-from boundlm.corpus.tokenizer_json import UNREACHABLE_NAME
+from boundlm.corpus.tokenizer_json import END_NAME, UNREACHABLE_NAME
 from boundlm.engines.server_client import ServerClient
 from boundlm.support.errors import InputError
 
@@ -34,12 +34,15 @@ class ServerEngine(Engine):
             raise InputError(f"Give the URL of the server that runs {name} with --server.")
         self._client = ServerClient(url, name)
         self.tokenizer = tokenizer or ByteTokenizer()
-        self.scores_end = not isinstance(self.tokenizer, ByteTokenizer)
-        self.has_prefixes = self.scores_end and self._client.accepts(
+        self._in_bytes = isinstance(self.tokenizer, ByteTokenizer)
+        self.has_prefixes = not self._in_bytes and self._client.accepts(
             self.tokenizer.encode(_PROBE).tolist()
         )
-        if not self.has_prefixes:
-            self._probe()
+        self._lead, self._hidden = ("", 0) if self.has_prefixes else self._probe()
+        # A server that adds its opening token unseen lists it nowhere, not even as an end marker.
+        start = self.tokenizer.conventions.roles.get("bos_token", END_NAME) if self._hidden else ""
+        self._unlisted = self.tokenizer.special_tokens.get(start, {}).get("id", -1)
+        self.scores_end = not self._in_bytes and self._unlisted != self.tokenizer.end_of_text
         most = self._client.most_tokens
         # A passage is one id longer than the context, and one more is generated.
         self.context = min(most - 2, 16_384) if most and self.has_prefixes else _WHOLE_DOCUMENTS
@@ -50,8 +53,8 @@ class ServerEngine(Engine):
             repr((url, name, self.tokenizer.sha256)).encode()
         ).hexdigest()
 
-    def _probe(self) -> None:
-        """Learn what the server puts before a text, and that its values are predictions.
+    def _probe(self) -> tuple[str, int]:
+        """What the server puts before a text: how that is spelled, and how many tokens it hides.
 
         Where no opening token comes first, llama-cpp-python gives each token the value that it
         has after itself. The same prediction, once generated and once echoed, shows that.
@@ -62,7 +65,6 @@ class ServerEngine(Engine):
         shown = next((n for n, text in enumerate(spelled, 1) if text.endswith(_PROBE)), None)
         if shown is None:
             raise InputError("The server's reply does not spell the text. Give its --tokenizer.")
-        self._lead, self._hidden = spelled[shown - 1].removesuffix(_PROBE), count - shown
         first, again = (generated.top_logprobs or [])[:1], (echoed.top_logprobs or [])[shown:]
         if not (first and first[0] and again and again[0]):
             raise InputError("The server's reply lacks the likeliest tokens' log-probabilities.")
@@ -73,10 +75,11 @@ class ServerEngine(Engine):
                 "llama-cpp-python does that unless it adds an opening token: start it with "
                 "--kv_overrides tokenizer.ggml.add_bos_token=bool:true, or give the .gguf file."
             )
+        return spelled[shown - 1].removesuffix(_PROBE), count - shown
 
     def predict(self, passages: Sequence[Passage], ranked: bool) -> Predictions:
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            found = pool.map(self._by_id if self.scores_end else self._by_byte, passages)
+            found = pool.map(self._by_byte if self._in_bytes else self._by_id, passages)
             return Predictions(np.concatenate([np.empty(0), *found]) / math.log(2))
 
     def _spelled(self, spans: Sequence[Ints]) -> list[str]:
@@ -86,13 +89,10 @@ class ServerEngine(Engine):
         return [text.replace(UNREACHABLE_NAME, self.tokenizer.end_name) for text in texts]
 
     def _by_id(self, passage: Passage) -> Floats:
-        ids, shown = passage.ids, np.ones(len(passage.ids), bool)
+        ids, shown = passage.ids, passage.ids != self._unlisted
         if self.has_prefixes:
             reply, count = self._client.complete(ids.tolist())
         else:
-            if self._hidden:  # The server adds its opening token, and lists it nowhere.
-                name = self.tokenizer.conventions.roles.get("bos_token", "")
-                shown = ids != self.tokenizer.special_tokens.get(name, {}).get("id", -1)
             sent = ids if shown[0] else ids[1:]
             reply, count = self._client.complete(*self._spelled([sent]))
             count += len(ids) - len(sent) - self._hidden
