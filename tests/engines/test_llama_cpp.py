@@ -1,6 +1,7 @@
 """GGUF files, run by the real llama.cpp, against plain transformers on the same weights."""
 
 import hashlib
+import sys
 
 import gguf
 import numpy as np
@@ -9,12 +10,12 @@ from make_gguf import quantise, write_gguf
 from tiny_ggufs import TEMPLATE, TEXTS, passages, tiny_llama
 
 from boundlm.corpus.passages import Passage
-from boundlm.engines.llama_cpp import LlamaCppEngine
+from boundlm.engines.loading import open_engine
 from boundlm.support.errors import InputError, UnsoundModelError
 
 
 def opened(path):
-    return LlamaCppEngine(path, "cpu")
+    return open_engine(path, device="cpu")
 
 
 @pytest.mark.parametrize("kind", ["bytes", "pieces"])
@@ -99,3 +100,18 @@ def test_a_model_that_looks_ahead_is_refused(tmp_path, monkeypatch):
     engine = opened(write_gguf(tiny.model, tiny.tokenizer, tmp_path / "ahead.gguf"))
     with pytest.raises(UnsoundModelError, match="not a causal"):
         engine.predict(passages(engine, TEXTS), False)
+
+
+def test_an_option_that_cannot_apply_is_refused():
+    with pytest.raises(InputError, match="--dtype does not apply"):
+        open_engine(tiny_llama("bytes").gguf, device="cpu", dtype="bfloat16")
+
+
+@pytest.mark.parametrize(
+    ("model", "module", "extra"),
+    [("a.GGUF", "llama_cpp", "gguf"), ("server:a", "httpx2", "server")],
+)
+def test_a_missing_extra_is_named(model, module, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InputError, match=rf"pip install .*\[{extra}\]"):
+        opened(model)
