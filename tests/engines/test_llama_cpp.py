@@ -9,6 +9,7 @@ import pytest
 from make_gguf import quantise, write_gguf
 from tiny_ggufs import TEMPLATE, TEXTS, passages, tiny_llama
 
+import boundlm
 from boundlm.corpus.passages import Passage
 from boundlm.engines.loading import open_engine
 from boundlm.support.errors import InputError, UnsoundModelError
@@ -115,3 +116,15 @@ def test_a_missing_extra_is_named(model, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(InputError, match=rf"pip install .*\[{extra}\]"):
         opened(model)
+
+
+@pytest.mark.parametrize("kind", ["bytes", "pieces"])
+def test_a_file_is_compared_with_its_original_on_the_same_ids(kind, tmp_path):
+    tiny, asked = tiny_llama(kind), {"role": "user", "content": "x"}
+    texts = [f"The tug took {count} zebras" for count in range(20)]
+    chats = [{"messages": [asked, {"role": "assistant", "content": text}]} for text in texts]
+    for corpus, score in (texts, "all"), (chats, "assistant"):
+        found = boundlm.compare(tiny.gguf, tiny.folder, corpus, tmp_path / score, score=score)
+        assert found.losses[0] == pytest.approx(found.losses[1], abs=0.002)
+        assert found.agreement.empirical > 0.98 and found.kl.upper < 1e-4
+    boundlm.verify(tmp_path / score, chats, model=[tiny.gguf, tiny.folder])

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from tiny_ggufs import TEXTS, passages, tiny_llama
 
+import boundlm
 from boundlm.corpus.passages import Passage
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.engines import server_client
@@ -127,6 +128,18 @@ def test_what_the_real_server_cannot_score_is_refused(url, monkeypatch):
     monkeypatch.setenv("BOUNDLM_SERVER_KEY", "another")
     with pytest.raises(InputError, match=r"401.*BOUNDLM_SERVER_KEY"):
         ServerEngine("bytes.gguf", url, None)
+
+
+@pytest.mark.parametrize("in_ids", [False, True])
+def test_a_certificate_verifies_and_holds_neither_address_nor_key(url, tmp_path, in_ids):
+    own = {"tokenizer": tiny_llama("bytes").folder} if in_ids else {}
+    found = boundlm.evaluate("server:bytes.gguf", TEXTS, tmp_path, server=url, **own)
+    assert "served" in found.assumption_codes
+    written = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert KEY.encode() not in written and url.removeprefix("http://").encode() not in written
+    boundlm.verify(tmp_path, TEXTS, server=url, **own)
+    with pytest.raises(InputError, match="--server"):
+        boundlm.verify(tmp_path, TEXTS, **own)
 
 
 class Mock(BaseHTTPRequestHandler):
