@@ -240,3 +240,15 @@ def test_a_faulty_reply_is_an_error(mock, cause):
             scored(engine, ["The tug took 中文"])
         assert KEY not in str(raised.value) and "/elsewhere" not in mock.paths
         mock.faults = []
+
+
+def test_a_resumed_run_asks_only_for_what_was_not_finished(mock, tmp_path):
+    texts = [f"{index} " + TEXTS[0] * 14 for index in range(20)]
+    options = {"server": mock.url, "duplicates": "keep"}
+    whole, asked = boundlm.evaluate("server:mock", texts, **options), len(mock.paths)
+    mock.faults = [None] * (asked - 2) + [401]
+    with pytest.raises(InputError, match="401"):
+        boundlm.evaluate("server:mock", texts, tmp_path, **options)
+    mock.paths.clear()
+    resumed = boundlm.evaluate("server:mock", texts, tmp_path, resume=True, **options)
+    assert len(mock.paths) < asked / 2 and resumed.bounds == whole.bounds
