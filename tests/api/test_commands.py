@@ -15,7 +15,8 @@ from boundlm.ingest.prepare import open_corpus
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
-    return write_lines(tmp_path_factory.mktemp("corpus") / "markov.jsonl", markov(1200, seed=0)[0])
+    texts = [*dict.fromkeys(markov(2400, seed=0)[0])][:1200]
+    return write_lines(tmp_path_factory.mktemp("corpus") / "markov.jsonl", texts)
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +45,7 @@ def test_a_run_keeps_the_contract(cli, finished, corpus):
     assert code == 0
     assert certificate == json.loads((finished / "certificate.json").read_text())
     assert {"model.blm", "scores.npz", "report.html"} < set(contents(finished))
-    assert (certificate["format"], certificate["delta"], certificate["scored"]) == (2, 0.05, 400)
+    assert (certificate["format"], certificate["delta"], certificate["scored"]) == (3, 0.05, 400)
     assert certificate["corpus"]["documents"] == 1200 - 60
     assert certificate["bounds"]["bits_per_token"]["held_out"] is not None
     rungs, size = certificate["model"]["rungs"], (finished / "model.blm").stat().st_size
@@ -146,7 +147,7 @@ def test_inspect_and_generate(cli, finished):
 def test_help_and_prepare_load_no_torch(corpus):
     script = (
         "import sys; from boundlm.cli import exit_code;"
-        f"assert exit_code(['--help']) == exit_code(['prepare', {str(corpus)!r}]) == 0;"
+        f"assert exit_code(['run', '--help']) == exit_code(['prepare', {str(corpus)!r}]) == 0;"
         "assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

@@ -19,7 +19,8 @@ from boundlm.training.ngram import tables
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
-    return write_lines(tmp_path_factory.mktemp("corpus") / "markov.jsonl", markov(1500, seed=0)[0])
+    texts = [*dict.fromkeys(markov(3000, seed=0)[0])][:1500]
+    return write_lines(tmp_path_factory.mktemp("corpus") / "markov.jsonl", texts)
 
 
 def options(recipe="default"):

@@ -13,12 +13,12 @@ import boundlm
 from boundlm.api import run as running
 from boundlm.cli import exit_code
 
-TEXTS = markov(200, seed=0)[0]
+TEXTS = [*dict.fromkeys(markov(400, seed=0)[0])][:200]
 TABLES = {"recipe": {"network": {"use": "never"}}, "holdout": 0}
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*") if path.is_file()}
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_the_old_result_keeps_its_log_until_the_new_one_is_whole(tmp_path, monke
         boundlm.run(TEXTS[:50], tmp_path, force=True, **TABLES)
     assert contents(tmp_path) == old
     boundlm.run(TEXTS[:50], tmp_path, resume=True, **TABLES)
-    assert set(os.listdir(tmp_path)) == set(old)
+    assert set(os.listdir(tmp_path)) == {*old, ".boundlm-files.json"}
     assert all(content != old[name] for name, content in contents(tmp_path).items())
 
 

@@ -114,7 +114,7 @@ def test_a_bad_keyword_is_named(tmp_path, function, keywords, message):
 
 
 def test_the_least_minutes_still_give_a_certificate(tmp_path):
-    assert boundlm.run(markov(50, 0)[0], tmp_path, minutes=1e-5).corpus.documents > 40
+    assert boundlm.run(markov(50, 0)[0], tmp_path, minutes=1e-5, duplicates="keep").scored == 48
 
 
 @pytest.mark.parametrize(

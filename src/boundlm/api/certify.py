@@ -16,13 +16,11 @@ from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
-from boundlm.ingest.sources import Paths
 from boundlm.interop.provenance import refuse_trained_on
 from boundlm.legacy.model_files import decode_model, read_model
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.subject import subject_of
 from boundlm.predictors.threads import join_processes
-from boundlm.report import next_steps
 from boundlm.report.page import render_page
 from boundlm.support.errors import InputError
 from boundlm.support.keywords import public
@@ -51,15 +49,6 @@ def open_holdout(
         )
     sha256 = other.info.sha256
     return Holdout(unseen=True, file=named(path, sha256), sha256=sha256), other
-
-
-def verify_command(out: Path, source: Source) -> str:
-    names = ["CORPUS"]
-    if isinstance(source, str | Path):
-        names = [str(source)]
-    elif isinstance(source, Paths):
-        names = list(map(str, source))
-    return next_steps.verify_command(out, names)
 
 
 def certificate_files(

@@ -12,7 +12,6 @@ from boundlm.predictors.classifier.section import CodedWords
 from boundlm.predictors.classifier.spelling import SignedWords
 from boundlm.predictors.language_model import LanguageModel
 from boundlm.support.errors import InputError
-from boundlm.support.folders import refuse_unsettled
 from boundlm.support.keywords import public
 from boundlm.support.progress import remark
 from boundlm.support.records import Record
@@ -48,13 +47,6 @@ class Contents(Record):
     """They lie above the rungs whose `bits` are fewer, and take over those rungs' weight."""
 
 
-def whereabouts(model: str | Path) -> Path:
-    """Where the model file is. If a killed command took it away, the error says so."""
-    if not (path := ModelFile.locate(model)).exists():
-        refuse_unsettled(path.parent)
-    return path
-
-
 @public
 def load(
     model: str | Path,
@@ -71,7 +63,7 @@ def load(
     With `rung`, and perhaps `tier`, it is the one ranking that a certificate's `best` names.
     `unlimited` decodes it however much time and memory it asks for.
     """
-    file = read_model(whereabouts(model))
+    file = read_model(ModelFile.locate(model))
     decoded = decode_model(file, Builder(file.given, device, base, tokenizer, unlimited=unlimited))
     if decoded.classifier is not None:
         return Classifier(decoded.classifier, file.given.labels, decoded.tokenizer)
@@ -96,7 +88,7 @@ def inspect(model: str | Path) -> Contents:
 
     The tokenizer serves only to show a classifier's words, which are ids without it.
     """
-    file = read_model(whereabouts(model))
+    file = read_model(ModelFile.locate(model))
     given, rungs, weights = file.given, [], [1.0]
     if not given.labels:
         uniform, *weights = file.weights

@@ -1,10 +1,9 @@
-"""A run's folder. Work in progress stays in a subfolder until it can replace what was there."""
+"""The files of a result's folder, and what a run's folder tells of its training."""
 
 import fnmatch
 import json
-import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -15,17 +14,14 @@ from boundlm.core.certificate.record import CERTIFICATE
 from boundlm.corpus.reading import Reading
 from boundlm.interop.provenance import SeenDocuments
 from boundlm.support.errors import InputError
-from boundlm.support.files import refuse_overwrite, write_atomically
-from boundlm.support.folders import FolderInUseError, locked, replacing
 from boundlm.support.output import OutputFolder, output_folder
 from boundlm.support.ownership import UNFINISHED, read_listing
 from boundlm.support.processes import Processes
 from boundlm.support.records import Record
 
 SCORES, REPORT, LOG, TRAINING = "scores.npz", "report.html", "training.jsonl", "training.json"
-CHECKPOINT = "checkpoint.npz"
+CHECKPOINT = "checkpoint.npz"  # As in training/, which would load torch.
 Log = list[dict[str, Any]]
-_OF_A_CERTIFICATE = (CERTIFICATE, SCORES, REPORT)
 RUN_FILES = (CERTIFICATE, SCORES, REPORT, MODEL, TRAINING, LOG, UNFINISHED)
 
 
@@ -73,7 +69,7 @@ class RunFolder:
 
     @property
     def unfinished(self) -> Path:
-        return self.path / "unfinished"
+        return self.path / UNFINISHED
 
     @property
     def has_checkpoint(self) -> bool:
@@ -83,39 +79,6 @@ class RunFolder:
     @property
     def is_finished(self) -> bool:
         return (self.path / CERTIFICATE).exists() and not self.unfinished.exists()
-
-    @contextmanager
-    def claimed(self, processes: Processes) -> Iterator[None]:
-        """Keep other commands out. The leader holds the lock, and all share its answer."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file, but the output is a folder. Change --out.")
-        with ExitStack() as held:
-            is_ours = True
-            if processes.leads:
-                try:
-                    held.enter_context(locked(self.path))
-                except FolderInUseError:
-                    is_ours = False
-            if not processes.agree(is_ours):
-                raise FolderInUseError(self.path)
-            yield
-
-    def check_free(self, *names: str, force: bool, resume: bool) -> None:
-        """Refuse to start where one of `names`, or unfinished work, would be lost unasked."""
-        if resume and force:
-            raise InputError("--resume continues and --force starts again. Give one of them.")
-        if resume:
-            return
-        if self.unfinished.exists() and not force:
-            raise InputError(
-                f"{self.path} holds an unfinished run. Continue it with --resume, "
-                "or start again with --force."
-            )
-        for name in names:
-            refuse_overwrite(self.path / name, force)
-
-    def drop_unfinished(self) -> None:
-        shutil.rmtree(self.unfinished, ignore_errors=True)
 
     def training_record(self, model_sha256: str) -> TrainingRecord | None:
         """The record, if it is about this very model."""
@@ -130,14 +93,3 @@ class RunFolder:
             return [json.loads(line) for line in (self.path / LOG).read_bytes().splitlines()]
         except (OSError, ValueError):
             return []
-
-    def publish(self, files: dict[str, bytes | str]) -> None:
-        """Replace the old result with `files` in one step, and drop the unfinished work."""
-        stale = [*_OF_A_CERTIFICATE, self.unfinished.name]
-        stale += [draft.name for draft in self.path.glob(f".{LOG}.*.tmp")]
-        model = self.path / MODEL
-        if MODEL in files and not (model.is_file() and model.read_bytes() == files[MODEL]):
-            stale += [TRAINING, LOG]
-        with replacing(self.path, stale) as draft:
-            for name, content in files.items():
-                write_atomically(draft / name, content)

@@ -4,8 +4,6 @@ import os
 import uuid
 from pathlib import Path
 
-from boundlm.support.errors import InputError
-
 
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Replace `path` with `content`; text is written as UTF-8."""
@@ -22,10 +20,3 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         raise
     finally:
         draft.unlink(missing_ok=True)
-
-
-def refuse_overwrite(path: Path, force: bool) -> None:
-    if path.exists() and not force:
-        raise InputError(
-            f"{path} already exists. Choose another --out, or replace it with --force."
-        )

@@ -70,17 +70,17 @@ def _is_recognised(path: Path) -> bool:
                 is_alike = _MEMBERS[path.name] <= set(archive.namelist())
             is_chunk = path.parent.name == UNFINISHED
             return is_alike and (is_chunk or _is_recognised(path.with_name("certificate.json")))
-        if path.suffix == ".bin":
+        if path.suffix.lower() == ".bin":
             return _fits_its_store(
                 path, json.loads(path.with_name("store.json").read_bytes())["corpus"]
             )
         if path.name == "study.png":
             return _is_recognised(path.with_name("study.json"))
         with path.open("rb") as file:
-            if path.suffix == ".parquet":
+            if path.suffix.lower() == ".parquet":
                 file.seek(max(0, path.stat().st_size - 2**16))
                 return b"boundlm.by_document" in file.read()
-            return re.match(_STARTS[path.suffix], file.read(1024), re.DOTALL) is not None
+            return re.match(_STARTS[path.suffix.lower()], file.read(1024), re.DOTALL) is not None
     return False
 
 
