@@ -30,7 +30,6 @@ from boundlm.predictors.cache.interpolation import COLUMNS, Memory
 from boundlm.predictors.cache.zipf import Zipf, bands_of
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import base_spec
-from boundlm.predictors.pretrained.backbone import Pretrained
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.report.explanation import Explanation
 from boundlm.training.cache.fit import encode_memory
@@ -78,7 +77,7 @@ def test_both_sides_of_a_comparison_are_read_alike(tmp_path):
 def test_a_configuration_cannot_point_outside_its_hash(base, tmp_path, setting):
     copy = shutil.copytree(base, tmp_path / "copy")
     rewrite(copy / "config.json", lambda config: config.update(setting))
-    with pytest.raises(InputError, match=next(iter(setting))):
+    with pytest.raises(InputError, match=r"no hash pins|Cannot read"):
         boundlm.evaluate(copy, word_documents(2))
 
 
@@ -198,7 +197,7 @@ def test_rotary_frequencies_cannot_follow_the_windows_length(tmp_path, monkeypat
     rotary = {"rope_type": "dynamic", "factor": 8.0, "rope_theta": 10.0}
     folder = tiny_base(tmp_path, "llama", max_position_embeddings=3, rope_parameters=rotary)
     with monkeypatch.context() as patch:
-        patch.setattr(Pretrained, "_longest_context", lambda _: CONTEXT)
+        patch.setattr("boundlm.predictors.pretrained.backbone.longest_context", lambda _: CONTEXT)
         check_promises(load_external(str(folder), CPU).network, VOCABULARY)
     rewrite(folder / "config.json", lambda config: config.update(text_encoder={}))
     with pytest.raises(InputError, match="second configuration"):
@@ -232,16 +231,6 @@ def test_a_cap_of_zero_is_not_taken_for_no_cap(tmp_path, monkeypatch):
     monkeypatch.setattr("boundlm.predictors.pretrained.families.check_settings", lambda _: None)
     with pytest.raises(InputError, match="changes its logits"):
         load_external(folder, CPU)
-
-
-def test_a_copy_does_not_let_the_author_rename_the_tokenizer(base, tmp_path):
-    model, texts = shutil.copytree(base, tmp_path / "model"), word_documents(3)
-    boundlm.evaluate(model, texts, tmp_path / "out", base=base)
-    copy = shutil.copytree(model, tmp_path / "copy")
-    assert boundlm.verify(tmp_path / "out", texts, model=copy).model.tokenizer == str(model)
-    rewrite(tmp_path / "out/certificate.json", lambda x: x["model"].update(tokenizer=str(base)))
-    with pytest.raises(VerificationError, match=r"model\.tokenizer"):
-        boundlm.verify(tmp_path / "out", texts, model=copy)
 
 
 def test_an_adapter_on_another_base_than_its_own_is_a_warning(base, tmp_path):

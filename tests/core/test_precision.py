@@ -23,6 +23,7 @@ OLDEST = {
 
 def test_a_tie_is_near_just_where_a_nudge_changes_a_hit():
     logits = np.random.default_rng(0).normal(size=(3000, 150)).round(2) + np.arange(150) * 1e-9
+    logits = logits.clip(max=2.2) - np.arange(150) * 1e-9
     tokens = np.argsort(-logits, axis=1)[np.arange(3000), np.arange(3000) % 110]
     own = logits[np.arange(3000), tokens][:, None]
     others = np.where(np.arange(150) == tokens[:, None], -np.inf, logits)
@@ -35,11 +36,11 @@ def test_an_error_rate_may_differ_only_where_the_verifier_counts_near_ties(tmp_p
     model, texts = tiny_model("gpt_neox"), word_documents(6)
     with torch.no_grad():
         head = model.get_output_embeddings().weight
-        head[1:9] = head[1] if is_tied else 30 * head[1:9]
+        head *= 1e-4 if is_tied else 1000
     save_with_tokenizer(model, tmp_path / "model")
     found = boundlm.evaluate(tmp_path / "model", texts, run := tmp_path / "run")
     stated = json.loads((run / "certificate.json").read_text())
-    stated["bounds"]["top10_error"]["empirical"] -= 0.002
+    stated["bounds"]["top10_error"]["empirical"] -= 0.001
     (run / "certificate.json").write_text(json.dumps(stated))
     if is_tied:
         again = boundlm.verify(run, texts)

@@ -35,8 +35,10 @@ from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
 from boundlm.core.claims.units import UNITS
 from boundlm.corpus.batches import Batch
+from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import split_by_content
 from boundlm.corpus.store import BYTES_TYPE, Corpus, CorpusInfo
+from boundlm.ingest.prepare import open_corpus
 from boundlm.predictors.devices import TorchProcesses
 from boundlm.predictors.subject import TextSubject
 
@@ -198,7 +200,7 @@ def test_the_ladder_with_experts_in_tokens_and_in_bytes(samples, plan):
     assert math.log2(V) - net == pytest.approx(risk, abs=1e-5)
     losses = np.array([-math.log2(x["together"] + x["top"]) / x["length"] for x in FOUND])
     assert (line.empirical, line.held_out) == pytest.approx(
-        (losses[rows].mean(), losses[11::12].mean())
+        (losses[rows].mean(), losses[HELD_OUT].mean())
     )
     risk = math.log2(257) + 4 * mean_share(1 / BYTES["length"]) - sum(in_bytes)
     assert_rounded_up(certificate.bounds["bits_per_byte"].bound, risk)
@@ -285,7 +287,7 @@ def test_the_published_bound(unit, samples, tokens):
 
 @pytest.mark.parametrize("unit", ["document", "token"])
 def test_the_draws_follow_from_the_two_hashes(unit):
-    seed = hashlib.sha256(bytes.fromhex(Handmade.sha256 + INFO.sha256)).digest()
+    seed = hashlib.sha256(bytes.fromhex("12" * 32 + INFO.sha256)).digest()
     words = second_network.words(int.from_bytes(seed[:8]), int.from_bytes(seed[8:16]), 50)
     slots = np.repeat(KEPT, LENGTHS[KEPT] if unit == "token" else 1)
     rows = certified(samples=50, unit=unit).sample.scores.documents
@@ -322,18 +324,32 @@ def labelled(labels, rare=()):
     truth = np.array(labels)[np.where(np.arange(1200) % 10 > 0, said, said == 0) % 2]
     truth[: len(rare)] = rare
     rows = [{"text": text, "class": str(label)} for text, label in zip(texts, truth, strict=True)]
-    certificate, _ = issued(file, rows, label="class", samples="all", delta=DELTA)
+    corpus = open_corpus(rows, None, Reading(label="class", duplicates="keep"))
+    certificate, _ = issued(file, corpus, label="class", samples="all", delta=DELTA)
     return certificate, file.size_bits, truth, np.array(labels)[said] == truth
+
+
+def clopper_pearson(hits, bits, delta):
+    """The largest error rate at which so many hits still have a chance of `delta 2^-bits`."""
+    counts, low, high = range(int(hits.sum()), len(hits) + 1), 0.0, 1.0
+    ways = np.array([math.log(math.comb(len(hits), count)) for count in counts])
+    for _ in range(50):
+        error = (low + high) / 2
+        chances = ways + np.multiply(counts, math.log1p(-error))
+        chances += np.subtract(len(hits), counts) * math.log(error)
+        is_likely = np.logaddexp.reduce(chances) > math.log(delta) - bits * math.log(2)
+        low, high = (error, high) if is_likely else (low, error)
+    return low
 
 
 def test_a_classifier_and_its_classes():
     certificate, bits, truth, hits = labelled(("a", "b"))
     line = certificate.bounds["error"]
     assert line.empirical == pytest.approx(0.1)
-    assert_rounded_up(line.bound, 1 - oracle.lower_bound(hits, bits, 6 * SIXTEENTH))
+    assert_rounded_up(line.bound, clopper_pearson(hits, bits, 6 * SIXTEENTH))
     assert "labels-fixed" in certificate.assumption_codes
     for name in "ab":
-        exact = 1 - oracle.lower_bound(hits[truth == name], bits, 2 * SIXTEENTH / 2)
+        exact = clopper_pearson(hits[truth == name], bits, 2 * SIXTEENTH / 2)
         assert_rounded_up(line.by_class[name].bound, exact)
 
 
@@ -343,7 +359,7 @@ def test_labels_that_occur_once_or_never_are_charged_and_are_no_baseline(rare, c
     line = certificate.bounds["error"]
     assert (certificate.model.label_bits, line.random_guess) == (64, 1 - 1 / classes)
     assert line.bound < 1
-    assert_rounded_up(line.bound, 1 - oracle.lower_bound(hits, bits + 64, 6 * SIXTEENTH))
+    assert_rounded_up(line.bound, clopper_pearson(hits, bits + 64, 6 * SIXTEENTH))
 
 
 def test_chunks_do_not_change_a_certificate(monkeypatch):

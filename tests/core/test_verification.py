@@ -88,7 +88,7 @@ EDITS = {
     "model.rungs": lambda rungs: rungs[1:],
     "corpus.documents": lambda count: count + 1,
     "corpus.tokens": lambda count: count + 1,
-    "corpus.duplicates": 0,
+    "corpus.duplicates": lambda count: count + 1,
     "corpus.vocabulary": 256,
     "holdout.documents": 150,
     "holdout.unseen": False,
@@ -106,7 +106,7 @@ def test_an_edited_certificate_fails(run, place):
 
 @pytest.mark.parametrize(
     "texts",
-    [TEXTS[1:], TEXTS[::-1], [*TEXTS[:-1], "a changed held-out document"], [*TEXTS, TEXTS[0]]],
+    [TEXTS[1:], TEXTS[::-1], [*TEXTS[:-1], "a changed held-out document"], [*TEXTS, "one more"]],
 )
 def test_another_corpus_fails(run, texts):
     with pytest.raises(VerificationError, match="not the corpus"):
@@ -214,7 +214,7 @@ def test_ground_draws_verify_with_a_caveat_and_fresh_ones_refute_them(
     monkeypatch.setattr(issuing, "draw", lambda seed, *rest: honest(seed, *rest) * (seed != ground))
     write_run(tmp_path, FILE, texts, plan=Plan(2000), samples=2000, inequality=inequality)
     assert exit_code(["verify", str(tmp_path), corpus]) == 0
-    assert "rests on a subsample" in capsys.readouterr().out
+    assert "lucky draws" in capsys.readouterr().out
     assert exit_code(["verify", str(tmp_path), corpus, "--fresh", "--samples", "2000"]) == 1
     assert "Fresh draws refute the certificate" in capsys.readouterr().err
 
@@ -234,7 +234,7 @@ def test_held_out_documents_that_are_in_the_corpus_are_not_unseen(tmp_path):
     held = write_lines(tmp_path / "held.jsonl", [*TEXTS[:3], *others])
     found = boundlm.certify(tmp_path, TEXTS, tmp_path / "run", holdout=held)
     assert (found.holdout.unseen, found.holdout.also_in_corpus) == (False, 3)
-    assert any(line.startswith("Warning: 3 of the held-out") for line in found.assumptions)
+    assert any(line.startswith("3 of the held-out") for line in found.assumptions)
     expected = np.mean([boundlm.load(tmp_path).bits_per_token(text) for text in others])
     assert found.bounds["bits_per_token"].held_out == pytest.approx(expected)
     edit(tmp_path / "run", "holdout.unseen", True)

@@ -1,6 +1,7 @@
 """`verify`: open what a certificate names, and hand it to the trusted path."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -25,12 +26,12 @@ from boundlm.support.errors import InputError, VerificationError
 from boundlm.support.keywords import Only, public
 from boundlm.support.progress import remark
 
-_BESIDE_THE_CLAIM = ("report.html", "scores.npz", "training.json", "training.jsonl")
+_FILES_OF_A_RUN = r"certificate\.json|(model|[a-z])\.blm|report\.html|scores\.npz|training\.jsonl?"
 
 
 def read_claim(run: str | Path) -> tuple[Path, Any]:
     if (folder := Path(run)).is_file():
-        if folder.suffix != ".blm" and folder.name not in (CERTIFICATE, *_BESIDE_THE_CLAIM):
+        if not re.fullmatch(_FILES_OF_A_RUN, folder.name):
             raise InputError(
                 f"{folder} is not a file of a run. Give the folder, whose {CERTIFICATE} is checked."
             )

@@ -175,7 +175,10 @@ class EngineSubject(Subject):
         rungs = [RungSummary(name=name, weight=0.5, bits=0, loss=loss) for name, loss in losses]
         size_bits = -needed(sample.scores.log2_probs)[:, -1].sum()
         bounds = beside_log_losses(setting, sample, size_bits, bounds)
-        return Findings(self.identity.changed(rungs=rungs), bounds, improvement_of(lines, sample))
+        gain = improvement_of(lines, sample)
+        if gain and self.base and self.base.context < self.engine.context:
+            gain = gain.changed(limits=(f"reads {self.base.context:,} tokens at a time",))
+        return Findings(self.identity.changed(rungs=rungs), bounds, gain)
 
 
 def _summed(batch: Batch, values: np.ndarray) -> Floats:
