@@ -262,6 +262,6 @@ def open_store(folder: Path, on_damage: type[Exception] = InputError) -> Corpus:
     said = (FOOTER if c == "footer" else w for c, w in zip(codes, info.warnings, strict=False))
     name = info.name or folder.resolve().name
     info = info.changed(warnings=tuple(said), warning_codes=codes, name=name, seen=(), mended=())
-    if manifest.format < 3:  # Its notes may quote cells.
-        info = info.changed(notes=())
+    if manifest.format < 3:  # Its notes may quote cells, and it kept every copy.
+        info = info.changed(notes=(), reading=info.reading.changed(duplicates="keep"))
     return Corpus(tokens, offsets, labels, info, marks, measured, True, origins, manifest.format)

@@ -43,7 +43,7 @@ def _document(
 ) -> Document:
     """Rows that are scored in part follow one another directly, each with its end marker."""
     pieces: list[Piece] = []
-    texts, sides, labels, characters = [], [], set(), 0
+    texts, sides, labels, characters = list[str](), [], set(), 0
     for _, text, label, rest in rows:
         its_pieces, its_sides, file, row = json.loads(rest)
         if not texts:

@@ -59,7 +59,7 @@ def open_corpus(
             describe(corpus, encoder)
         elif not isinstance(source, Corpus):
             describe(corpus, tokenizer or (None if rehash else _own_tokenizer(corpus.info)))
-        if corpus.format < min(format, 3) and corpus.marks is not None and not rehash:
+        if corpus.format < format and corpus.marks is not None and not rehash:
             corpus = replace(corpus, info=corpus.info.warned("old-reading", _OLD_READING))
     except OSError as error:
         place = tempfile.gettempdir()

@@ -53,7 +53,7 @@ def _next_number(text: np.ndarray, start: int) -> tuple[int, int]:
 
 
 @compiled
-def _absorb(text: np.ndarray, state: np.ndarray, least: np.ndarray) -> tuple[np.uint64, int]:
+def _absorb(text: Any, state: np.ndarray, least: np.ndarray) -> tuple[np.uint64, int]:
     """Go on with the exact hash and the MinHash. Returns this stretch's own hash, and its size."""
     exact, shingle, own, size = state[0], state[1], _ZERO, 0
     for byte in text:

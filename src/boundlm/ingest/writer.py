@@ -90,10 +90,6 @@ def _check_enough(documents: int, intake: Intake) -> None:
         raise InputError(f"The corpus holds no documents{skipped}. Check the files and --text.")
 
 
-def write_store(folder: Path, batches: Iterable[TokenBatch], intake: Intake) -> None:
-    copy_store(folder, collected(batches, intake))
-
-
 def copy_store(folder: Path, corpus: Corpus) -> None:
     """Write a corpus into an empty folder."""
     manifest = store.Manifest(format=3, corpus=corpus.info).model_dump_json(indent=2) + "\n"

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TextIO
 
 from boundlm.corpus.limits import MAX_LINE_CHARACTERS, MAX_VALUES
-from boundlm.corpus.store import FOOTER
 from boundlm.ingest.formats.table_layout import TableLayout, find_layout
 from boundlm.ingest.intake import Intake, Part, lines_of
 from boundlm.ingest.rows.cells import Row
@@ -20,7 +19,6 @@ _PREVIEW_CHARACTERS = 2**18
 _REPEATED_HEADER = "repeats of the header are not documents"
 _QUOTED_START = re.compile(r'"(?:[^"]++|"")*+"')
 _ESCAPE = re.compile(r'\\(["\\])')
-_TOTALS = re.compile(r"(?i)\W*((grand |sub)?totals?|sum|summe|gesamt\w*|count|\d+ rows?)[\W\d]*")
 
 
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
@@ -99,7 +97,7 @@ def _rows(
     lines: Iterator[str], path: Path, layout: TableLayout, is_quoted: bool, intake: Intake
 ) -> Iterator[tuple[int, Row]]:
     is_spaced = layout.is_spaced and intake.mends(2, "kept the space after each delimiter")
-    last_line, last_cells = "", [""]
+    last_line = ""
     reader = csv.reader(
         (last_line := line for line in islice(lines, layout.skipped_lines, None)),
         delimiter=layout.delimiter,
@@ -116,7 +114,7 @@ def _rows(
         try:
             cells = next(reader)
         except StopIteration:
-            break
+            return
         except csv.Error as error:
             if '\\"' in last_line and intake.mends(3, 'left out rows that hold \\"'):
                 raise InputError(
@@ -149,7 +147,4 @@ def _rows(
         else:
             if cells == header:
                 intake.note("a row that repeats the name of the only column is a document")
-            last_cells = cells
             yield number, dict(zip(names, cells, strict=False))
-    if len(names) > 1 and _TOTALS.fullmatch(next(filter(None, last_cells), "")[:100]):
-        intake.warn("footer", FOOTER)

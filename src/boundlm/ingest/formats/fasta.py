@@ -1,6 +1,7 @@
 """FASTA: a record's sequence is a document, and its description line is not read."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
@@ -24,22 +25,18 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:
 
 def _sequences(file: TextIO, path: Path) -> Iterator[tuple[int, str, str]]:
     """Each record's line, name and sequence."""
-    residues: list[str] | None = None
-    start, name, length = 0, "", 0
-    for number, line in enumerate(map(str.strip, lines_of(file, path)), 1):
+    start, name, length, residues = 0, "", 0, list[str]()
+    for number, line in enumerate(map(str.strip, chain(lines_of(file, path), ">")), 1):
         if line.startswith(">"):
-            if residues is not None:
+            if start:
                 yield start, name, "".join(residues)
-            residues, start, name, length = [], number, line[1:].strip().partition(" ")[0], 0
+            start, name, length, residues = number, line[1:].strip().partition(" ")[0], 0, []
         elif line and not line.startswith(";"):
-            if residues is None:
+            if not start:
                 raise InputError(
                     f"{path}, line {number}: a FASTA record must start with a '>' line. "
                     "For one sequence per line, name the file .txt."
                 )
-            residues.extend(line.split())
-            length += len(line)
-            if length > MAX_DOCUMENT_CHARACTERS:
+            residues += line.split()
+            if (length := length + len(line)) > MAX_DOCUMENT_CHARACTERS:
                 raise too_long(f"{path}, line {number}")
-    if residues is not None:
-        yield start, name, "".join(residues)

@@ -16,7 +16,7 @@ from boundlm.ingest.rows.table import documents_of
 from boundlm.ingest.tokenizing import chat
 from boundlm.support.errors import InputError
 
-_BLOCK_CHARACTERS = 2**22
+_PREVIEW_CHARACTERS = 5 * 2**22
 
 
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
@@ -40,31 +40,11 @@ def _layout(path: Path, intake: Intake) -> str:
     if ".json" not in path.name.lower() or ".jsonl" in path.name.lower():
         return "lines"
     with intake.open_text(path, is_preview=True) as file:
-        blocks = iter(lambda: file.readline(_BLOCK_CHARACTERS), "")
-        first: list[str] = []
-        size = 0
-        for block in blocks:
-            size += len(block)
-            if first or not block.isspace():
-                first.append(block)
-                if block.endswith("\n") or size > 4 * _BLOCK_CHARACTERS:
-                    break
-        if not first:
-            return "lines"
-        following = [*islice(filter(str.strip, blocks), 1)]
-        if following and first[-1].endswith("\n") and _is_json("".join(first)):
-            return "lines"
-        if first[0].lstrip().startswith("["):
-            return "list"
-        size += sum(map(len, following))
-        while size <= MAX_JSON_CHARACTERS and (block := file.read(_BLOCK_CHARACTERS)):
-            size += len(block)
-    if size > MAX_JSON_CHARACTERS:
-        raise InputError(
-            f"{path} is longer than the limit of {MAX_JSON_CHARACTERS:,} characters for one JSON "
-            "object. Save its rows as a list or as JSON Lines, which have no such limit."
-        )
-    return "object"
+        lines = iter(lambda: file.readline(_PREVIEW_CHARACTERS), "")
+        first, *following = [*islice(filter(str.strip, lines), 2)] or [""]
+    if not first or (following and first.endswith("\n") and _is_json(first)):
+        return "lines"
+    return "list" if first.lstrip().startswith("[") else "object"
 
 
 def _is_json(line: str) -> bool:
@@ -89,7 +69,12 @@ def _lines(file: TextIO, path: Path, intake: Intake) -> Iterator[tuple[int, Any]
 
 def _within(file: TextIO, path: Path, intake: Intake) -> Iterator[Any]:
     """An object is one row, a table by columns, or a wrapper such as {"data": [...]}."""
-    value = json_values.parse(file.read())
+    if len(text := file.read(MAX_JSON_CHARACTERS + 1)) > MAX_JSON_CHARACTERS:
+        raise InputError(
+            f"{path} is longer than the limit of {MAX_JSON_CHARACTERS:,} characters for one JSON "
+            "object. Save its rows as a list or as JSON Lines, which have no such limit."
+        )
+    value = json_values.parse(text)
     if not isinstance(value, dict):
         yield value
         return

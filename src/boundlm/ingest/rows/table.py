@@ -7,6 +7,7 @@ from itertools import chain, islice
 
 import numpy as np
 
+from boundlm.corpus.store import FOOTER
 from boundlm.ingest import labels
 from boundlm.ingest.intake import BadRow, Intake, Part
 from boundlm.ingest.rows import columns
@@ -20,6 +21,7 @@ _PATIENCE_ROWS = 100_000
 _QUALTRICS = re.compile(r"""\{["']ImportId["']:""")
 _NUMBER_OR_DATE = re.compile(r"[\d.,:/ +TZ-]*\d[Z ]*")
 _LEAST_TYPED_ROWS = 8
+_TOTALS = re.compile(r"(?i)\W*((grand |sub)?totals?|sum|summe|gesamt\w*|count|\d+ rows?)[\W\d]*")
 
 
 def documents_of(
@@ -47,7 +49,9 @@ def documents_of(
     sample = _below_the_headers(sample, source, unit, intake, is_whole)
     names = list(dict.fromkeys(name for _, row in sample for name in row))
     chosen = columns.choose(names, [row for _, row in sample], source, intake, is_whole=is_whole)
-    yield from Table(chosen, source, unit, intake).parts(chain(sample, rows))
+    yield from (table := Table(chosen, source, unit, intake)).parts(chain(sample, rows))
+    if is_whole and _TOTALS.fullmatch(next(filter(None, table.last_read.values()), "")[:100]):
+        intake.warn("footer", FOOTER)
 
 
 def _below_the_headers(
@@ -85,6 +89,7 @@ class Table:
         self._chosen, self._source, self._unit, self._intake = chosen, source, unit, intake
         self._reader = RowReader(chosen, intake)
         self._read = set(chosen.read)
+        self.last_read: Row = {}
         self.others: Counter[str] = Counter()
         """Characters of text in each field outside the chosen columns."""
 
@@ -111,6 +116,7 @@ class Table:
                 if name not in self._read:
                     count_text(row[name], name, self.others)
             if part is not None:
+                self.last_read = row
                 self._trace(part, number, row.get(self._chosen.id) if self._chosen.id else None)
                 yield part
         if unseen and names:
