@@ -38,7 +38,7 @@ def test_the_hashes_are_the_documented_ones(folder):
         return hashlib.sha256(content).digest()
 
     ids = np.array([113, 10, 65, 195, 177, END, 114, 10, 98, END], "<u4")
-    marks, ends = bytes([0, 0, 1, 1, 1, 1, 0, 0, 1, 1]), np.array([6, 10], "<i8")
+    marks, ends = bytes([2, 0, 1, 1, 1, 1, 2, 0, 1, 1]), np.array([6, 10], "<i8")
     info = store.open_store(folder).info
     assert info.sha256 == digest(digest(ids) + digest(ends) + b"marks" + digest(marks)).hex()
     measured = bytes([4, 0, 0, 0, 1, 2, 0, 0, 0, 1])
