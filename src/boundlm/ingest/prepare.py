@@ -12,7 +12,8 @@ from boundlm.corpus.checking import open_prepared, store_named
 from boundlm.corpus.reading import Paths, Reading, Source
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
-from boundlm.ingest import copies, groups, objects, sources
+from boundlm.ingest import copies, groups, sources
+from boundlm.ingest.formats import objects
 from boundlm.ingest.intake import Intake, Part
 from boundlm.ingest.stream import TokenBatch, whole_documents
 from boundlm.ingest.summary import describe, tell_what_is_unread

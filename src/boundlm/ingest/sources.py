@@ -11,8 +11,8 @@ from typing import Any
 
 from boundlm.corpus.reading import Name, Paths
 from boundlm.corpus.store import is_store
-from boundlm.ingest import formats, hub
-from boundlm.ingest.formats import text, token_index
+from boundlm.ingest import formats
+from boundlm.ingest.formats import hub, text, token_index
 from boundlm.ingest.intake import Document, Intake, Part
 from boundlm.ingest.rows.cells import listed
 from boundlm.support.errors import InputError

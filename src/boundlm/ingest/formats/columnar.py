@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from boundlm.corpus.limits import MAX_LINE_CHARACTERS, MAX_VALUES
-from boundlm.ingest import hub
+from boundlm.ingest.formats import hub
 from boundlm.ingest.intake import Intake, Part
 from boundlm.ingest.rows import columns
 from boundlm.ingest.rows.cells import Row, count_text, folded
