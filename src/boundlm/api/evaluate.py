@@ -19,7 +19,9 @@ from boundlm.support.keywords import public
 from boundlm.support.progress import remark
 
 
-def _subject(model: Any, base: Any, device: Any, options: dict[str, Any]) -> EngineSubject:
+def _subject(
+    model: Any, base: Any, device: Any, options: dict[str, Any], is_templated: bool
+) -> EngineSubject:
     if is_model_file(model):
         raise InputError(
             f"{model} is a boundlm model. Use `boundlm certify`, which charges its bits."
@@ -34,7 +36,7 @@ def _subject(model: Any, base: Any, device: Any, options: dict[str, Any]) -> Eng
         own = {"dtype": engine.pins["dtype"]}
         settings = own if is_checkpoint(base) else {"tokenizer": engine.tokenizer}
         rival = open_engine(base, device=device, **settings)
-    subject = EngineSubject(engine, rival)
+    subject = EngineSubject(engine, rival, is_templated)
     if rival is not None and subject.base is None:
         advice = "The model and its base have different tokenizers. Use `boundlm compare`."
         if base is not None:
@@ -66,7 +68,7 @@ def evaluate(
     """
     (options,), given = engine.for_each([model]), [corpus, model, base, unseen.trained_on]
     with outputs_of("evaluate", out, tables, execution, given) as outputs:
-        subject = _subject(model, base, execution.device, options)
+        subject = _subject(model, base, execution.device, options, reading.score == "assistant")
         inputs = Inputs(corpus, reading, unseen, execution.device)
         documents = inputs.documents(subject.tokenizer, model)
         issued = issue(subject, outputs.work, documents, question, Holdout.counted())

@@ -11,7 +11,7 @@ from boundlm.bounds.rounding import round_down, round_up
 from boundlm.core.certificate.fields import Informative, Part, Proved
 from boundlm.core.certificate.record import Improvement, Typical
 from boundlm.core.claims.asked import Lines
-from boundlm.core.claims.paired import Shortfall, paired_losses, paired_shares
+from boundlm.core.claims.paired import NoWin, Shortfall, paired_shares
 from boundlm.core.claims.sample import GaffkeSample, Sample
 from boundlm.core.claims.scores import Scores, needed
 
@@ -98,25 +98,26 @@ def lead_of(sample: Sample, cap: float, end_delta: float, bits: int) -> Interval
     )
 
 
+def _wins(line: NoWin, sample: Sample) -> Wins:
+    lower = round_down(1 - line.decompose(sample).bound)
+    return Wins(lower=lower, empirical=np.mean(1 - line.values(sample.scores)))
+
+
 def outcome_of(
     losses: Floats, cap: float, unit: str, delta: float, bits: int = 0, kind: str = "scores"
 ) -> Outcome:
     """`losses` has a row for each independent document: A's and B's, from 0, and capped here."""
-    kind, sample = "charged" if bits else kind, pair_of(losses)
-    shares, lines = paired_shares(kind, delta), paired_losses(delta, bits, cap, kind)
+    shares, sample = paired_shares("charged" if bits else kind, delta), pair_of(losses)
     lead = lead_of(sample, cap, shares["shortfall_a"], bits)
-    difference, wins = Difference(**dict(lead), unit=unit, cap=cap), dict[Side, Wins]()
-    wins["A"], wins["B"] = (
-        Wins(
-            lower=round_down(1 - line.decompose(sample).bound),
-            empirical=1 - line.values(sample.scores).mean(),
-        )
-        for line in (lines["no_win_a"], lines["no_win_b"])
-    )
+    difference = Difference(**dict(lead), unit=unit, cap=cap)
+    wins: dict[Side, Wins] = {
+        "A": _wins(NoWin(shares["no_win_a"], bits, 0), sample),
+        "B": _wins(NoWin(shares["no_win_b"], bits, 1), sample),
+    }
     forecast = abs(lead.empirical), lead.deviation or 0, -cap, 0, shares["shortfall_a"], bits
     return Outcome(
         difference=difference,
-        typical=typical_of(lines["shortfall_b"].values(sample.scores), shares),
+        typical=typical_of(np.diff(losses.clip(0, cap))[:, 0], shares),
         wins=wins,
         documents_needed=draws_needed(*forecast) if lead.verdict == "undecided" else None,
         **_decided(difference, wins),
@@ -136,9 +137,3 @@ def improvement_of(lines: Lines, sample: Sample) -> Improvement | None:
         typical=typical_of(gains, lines.shares),
         deviation=gains.std(),
     )
-
-
-def outcome(losses: dict[str, Any], sample: Sample, unit: str) -> dict[str, Any]:
-    line = losses["shortfall_a"]
-    pair, delta = needed(sample.scores.rival_losses), line.delta / 0.4
-    return {k: v for k, v in outcome_of(pair, line.cap, unit, delta, line.bits) if k != "typical"}

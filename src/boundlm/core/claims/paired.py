@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boundlm.bounds.betting import Floats
-from boundlm.core.claims.loss import BoundedLoss, Loss
+from boundlm.core.claims.loss import BoundedLoss
 from boundlm.core.claims.scores import Scores, needed
 
 # In hundredths of delta, by the kind of question. `typical` and `kl` are for both of their ends.
@@ -67,14 +67,3 @@ class Disagreement(BoundedLoss):
 
 def paired_shares(kind: str, delta: float) -> dict[str, float]:
     return {name: delta * count / 100 for name, count in _HUNDREDTHS[kind].items()}
-
-
-def paired_losses(delta: float, bits: int, cap: float, kind: str = "scores") -> dict[str, Loss]:
-    """The lines of a comparison of A with B that are means over all documents."""
-    shares = paired_shares(kind, delta)
-    return {
-        "shortfall_a": Shortfall(shares["shortfall_a"], bits, 0, cap),
-        "shortfall_b": Shortfall(shares["shortfall_b"], bits, 1, cap),
-        "no_win_a": NoWin(shares["no_win_a"], bits, 0),
-        "no_win_b": NoWin(shares["no_win_b"], bits, 1),
-    }

@@ -66,10 +66,11 @@ def _document(passes: Sequence[_Pass], index: int, margins: Sequence[float]) -> 
         tops = [row.argmax() for row in rows]
         agreed += tops[0] == tops[1]
         divergence += divergence_bits(*rows)
-        ties += any(
-            np.count_nonzero(row >= row[top] - margin) > 1
+        a, b = (
+            np.flatnonzero(row >= row[top] - margin)
             for row, top, margin in zip(rows, tops, margins, strict=True)
         )
+        ties += len(a) + len(b) > 2 and bool(np.isin(a, b).any())
     return [x / max(len(first.ids[index]), 1) for x in (agreed, max(divergence, 0), ties)]
 
 

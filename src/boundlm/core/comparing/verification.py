@@ -32,7 +32,7 @@ def _room(found: Contest, place: str) -> float:
     lengths, line = found.scores.lengths, place.split(".")[0]
     tolerance_bits = sum(sorted(each.tolerance_bits for each in found.entrants)[-2:])
     if line == "agreement":
-        return TOLERANCE + 3 * found.near_ties
+        return TOLERANCE + 2 * found.near_ties
     if line == "wins":
         a, b = np.nan_to_num(needed(found.scores.rival_losses)).T
         rooms = [loss_room_bits(tolerance_bits, length) for length in lengths[:, None]]
