@@ -240,6 +240,7 @@ def test_a_mirrors_bare_404_is_a_missing_file_and_its_503_is_not(monkeypatch):
         raise huggingface_hub.errors.LocalEntryNotFoundError("") from cause
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", mirror)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert download("someone/something", "404") is None
     with pytest.raises(InputError, match="Cannot download 503"):
         download("someone/something", "404", "503")

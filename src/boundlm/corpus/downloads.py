@@ -1,6 +1,8 @@
 """A tokenizer's or a model's files from the Hugging Face Hub."""
 
-from contextlib import suppress
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from boundlm.support.errors import InputError
@@ -42,13 +44,23 @@ def download(name: str, *files: str, revision: str | None = None) -> Path | None
 
 def _is_absent(name: str, file: str, revision: str | None, error: Exception) -> bool:
     """A mirror says so by a bare 404. Offline, the cache may know it."""
-    from huggingface_hub import errors, get_cached_repo_tree, try_to_load_from_cache
+    import huggingface_hub as hub
 
-    if (
-        isinstance(cause := error.__cause__, errors.HfHubHTTPError)
-        and cause.response.status_code == 404
-    ):
-        return True
-    with suppress(errors.CachedRepoTreeNotFoundError):
-        return all(each.path != file for each in get_cached_repo_tree(name, revision=revision))
-    return try_to_load_from_cache(name, file, revision=revision) is not None
+    is_denied = getattr(getattr(error.__cause__, "response", None), "status_code", None) == 404
+    if is_denied:
+        # This fetches only the listing, which the cache then keeps for work offline.
+        with suppress(Exception), unlogged(), hub.utils.disable_progress_bars():
+            hub.snapshot_download(name, revision=revision, ignore_patterns="*")
+    with suppress(hub.errors.CachedRepoTreeNotFoundError):
+        return all(each.path != file for each in hub.get_cached_repo_tree(name, revision=revision))
+    return is_denied or hub.try_to_load_from_cache(name, file, revision=revision) is not None
+
+
+@contextmanager
+def unlogged() -> Iterator[None]:
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(level)

@@ -5,18 +5,20 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from boundlm.corpus import tokenizer_json
-from boundlm.corpus.tokenizer_files import TokenizerFiles, definition_of, unusable
-from boundlm.corpus.tokenizer_json import END_NAME, UNREACHABLE_NAME
 from boundlm.support import local_copies
 from boundlm.support.errors import InputError
 
+if TYPE_CHECKING:
+    from boundlm.corpus.tokenizer_encoding import TextEncoder
+    from boundlm.corpus.tokenizer_files import TokenizerFiles
+
+_END_NAME = "<|endoftext|>"
 _SAVED_BYTES_SHA256 = "32589bca3efdfe10b79314b142c787ae12d67b5eecfc446185f208fa1b595c95"
 
 
@@ -47,7 +49,7 @@ class Tokenizer(ABC):
     """The Hub commit that it was loaded from."""
     decoder_sha256: str = ""
     """Of the rules that turn ids back into text, which `sha256` leaves out."""
-    end_name: str = END_NAME
+    end_name: str = _END_NAME
 
     @property
     def opening(self) -> tuple[int, ...]:
@@ -113,7 +115,7 @@ class ByteTokenizer(Tokenizer):
     """UTF-8 bytes."""
 
     name, sha256, size, end_of_text = "bytes", "", 257, 256
-    special_tokens = {END_NAME: {"id": 256}}  # noqa: RUF012 (never changed)
+    special_tokens = {_END_NAME: {"id": 256}}  # noqa: RUF012 (never changed)
     conventions = Conventions({}, {}, (256,))
 
     def encode_documents(self, texts: Sequence[str]) -> np.ndarray:
@@ -129,24 +131,23 @@ class ByteTokenizer(Tokenizer):
     def token_names(self) -> dict[int, str]:
         # Byte-level files spell a printable byte as itself, and the others from U+0100 on.
         spare = {byte: 256 + i for i, byte in enumerate([*range(0x21), *range(0x7F, 0xA1), 0xAD])}
-        return {byte: chr(spare.get(byte, byte)) for byte in range(256)} | {256: END_NAME}
+        return {byte: chr(spare.get(byte, byte)) for byte in range(256)} | {256: _END_NAME}
 
 
 class HuggingFaceTokenizer(Tokenizer):
     """A tokenizer.json, run by the `tokenizers` library."""
 
-    def __init__(self, files: TokenizerFiles | None, built: Any) -> None:
+    def __init__(self, files: "TokenizerFiles | None", built: Any) -> None:
         """`built` is a tokenizer of transformers. Without it, tokenizer.json is read as written."""
         import tokenizers
 
+        from boundlm.corpus import tokenizer_files, tokenizer_json
+
         self.files, self._built = files, built
-        self.definition, self.end_name = definition_of(files, built)
-        content = tokenizer_json.out_of_reach(self.definition, self.end_name)
-        self._backend = backend = tokenizers.Tokenizer.from_str(json.dumps(content))
-        self._adding, backend.post_processor = backend.post_processor, None
-        backend.encode_special_tokens = True
-        vocabulary, added = backend.get_vocab(), self.definition["added_tokens"]
-        self.size, self.end_of_text = max(vocabulary.values()) + 1, vocabulary[UNREACHABLE_NAME]
+        self.definition, self.end_name = tokenizer_files.definition_of(files, built)
+        self._backend = tokenizers.Tokenizer.from_str(json.dumps(self.definition))
+        vocabulary, added = self._backend.get_vocab(), self.definition["added_tokens"]
+        self.size, self.end_of_text = max(vocabulary.values()) + 1, vocabulary[self.end_name]
         self.special_tokens = {self.end_name: {"id": self.end_of_text}}
         self.special_tokens |= {token["content"]: token for token in added if token["special"]}
         self.sha256 = tokenizer_json.digest(self.definition, self.end_name)
@@ -158,7 +159,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
         built = self.files.built if self.files else self._built
         trial = Tokenizer(models.WordLevel({"a": 0}, "a"))
-        trial.post_processor = built.backend_tokenizer.post_processor if built else self._adding
+        trial.post_processor = (built.backend_tokenizer if built else self._backend).post_processor
         opening = tuple((found := trial.encode("a")).ids[: found.sequence_ids.index(0)])
         templates, roles = (built.chat_template, built.special_tokens_map) if built else ({}, {})
         templates = {"default": templates} if isinstance(templates, str) else templates or {}
@@ -166,41 +167,35 @@ class HuggingFaceTokenizer(Tokenizer):
         return Conventions(templates, {k: v for k, v in roles.items() if type(v) is str}, opening)
 
     def numbering(self, *, with_special: bool = True) -> object:
+        from boundlm.corpus.tokenizer_json import digest
+
         # The hash takes added tokens' ids as stated, but the library numbers them in list order.
         vocabulary, content = self._backend.get_vocab(), self.definition
         if with_special:
             return self.sha256, type(self._backend.model), vocabulary
         added = [token for token in content["added_tokens"] if not token["special"]]
-        ids = [vocabulary.get(token["content"]) for token in added]
-        digest = tokenizer_json.digest({**content, "added_tokens": added}, "")
-        return digest, type(self._backend.model), ids
+        ids = {token["content"]: vocabulary.get(token["content"]) for token in added}
+        return digest({**content, "added_tokens": added}, ""), type(self._backend.model), ids
 
-    def encode_documents(self, texts: Sequence[str], skipped: int = 0) -> np.ndarray:
-        try:
-            encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
-        except Exception as error:  # The library raises nothing more specific.
-            raise InputError(
-                f"The tokenizer {self.name} cannot encode this text: {error}. "
-                "Choose another --tokenizer."
-            ) from None
-        lengths = np.fromiter(map(len, encodings), np.int64, len(encodings)) - skipped
-        each = chain.from_iterable(x.ids[skipped:] if skipped else x.ids for x in encodings)
-        ids = np.fromiter(each, np.uint32, lengths.sum())
-        if (ids == self.end_of_text).any():
-            raise InputError(
-                f"The tokenizer {self.name} gives its end-of-text id to text that it does not "
-                "know, which would end a document early. Choose another --tokenizer."
-            )
-        return np.insert(ids, lengths.cumsum(), self.end_of_text)
+    @cached_property
+    def _encoder(self) -> "TextEncoder":
+        from boundlm.corpus.tokenizer_encoding import TextEncoder
+
+        return TextEncoder(self.name, self.definition, self.end_name, self.end_of_text)
+
+    def encode_documents(self, texts: Sequence[str]) -> np.ndarray:
+        return self._encoder.encode(texts, after_special=False)
 
     def encode_after_special(self, texts: Sequence[str]) -> np.ndarray:
-        return self.encode_documents([UNREACHABLE_NAME + text for text in texts], skipped=1)
+        return self._encoder.encode(texts, after_special=True)
 
     def _decode(self, spans: list[list[int]]) -> list[str]:
         return self._backend.decode_batch(spans, skip_special_tokens=False)
 
     def token_names(self) -> dict[int, str]:
-        return tokenizer_json.names_by_id(self.definition)
+        from boundlm.corpus.tokenizer_json import names_by_id
+
+        return names_by_id(self.definition)
 
 
 def load_tokenizer(
@@ -217,6 +212,8 @@ def load_tokenizer(
     """
     if name == "bytes":
         return ByteTokenizer()
+    from boundlm.corpus.tokenizer_files import TokenizerFiles, unusable
+
     path = os.path.expanduser(name)
     if name.startswith("local:") and not (path := str(local_copies.found(sha256 or "") or "")):
         raise InputError(f"The tokenizer {name} is a local one. Give its folder with --tokenizer.")

@@ -1,7 +1,6 @@
 """A Hugging Face tokenizer's files: as they are written, and as transformers builds them."""
 
 import json
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from boundlm.corpus.downloads import download
+from boundlm.corpus.downloads import download, unlogged
 from boundlm.corpus.tokenizer_json import END_NAME, Definition, names_by_id, special_token
 from boundlm.support.errors import InputError
 
@@ -59,7 +58,8 @@ class TokenizerFiles:
     def built(self) -> Any:
         """By transformers, whose class may override tokenizer.json. None if that stands alone."""
         file, has_settings = self.path("tokenizer.json"), self.path("tokenizer_config.json")
-        if file and not (has_settings and file.name == "tokenizer.json"):
+        is_accompanied = has_settings or self.path("chat_template.jinja")
+        if file and not (is_accompanied and file.name == "tokenizer.json"):
             return None
         older = (any(Path(self.name, self.subfolder).glob(each)) for each in ("vocab*", "*.model"))
         if self.is_local and not file and not any(older):
@@ -70,21 +70,17 @@ class TokenizerFiles:
             (file.parent, "") if self.is_local and file else (self.name, self.subfolder)
         )
         place = {"revision": self.revision, "subfolder": subfolder, "trust_remote_code": False}
-        level = logging.root.manager.disable
-        logging.disable(logging.WARNING)
         try:
-            from transformers import AutoTokenizer, PreTrainedTokenizerFast
+            with unlogged():
+                from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-            with suppress(ValueError):  # Its class is remote code, which is never run.
-                if hasattr(
-                    own := AutoTokenizer.from_pretrained(name, **place), "backend_tokenizer"
-                ):
-                    return own
-            return PreTrainedTokenizerFast.from_pretrained(name, **place)
+                with suppress(ValueError):  # Its class is remote code, which is never run.
+                    own = AutoTokenizer.from_pretrained(name, **place)
+                    if hasattr(own, "backend_tokenizer") and (has_settings or not file):
+                        return own
+                return PreTrainedTokenizerFast.from_pretrained(name, **place)
         except Exception as error:  # transformers raises nothing more specific.
             raise unusable(self.name, error) from None
-        finally:
-            logging.disable(level)
 
 
 def unusable(name: str, error: Exception) -> InputError:

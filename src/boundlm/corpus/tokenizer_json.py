@@ -1,4 +1,4 @@
-"""The content of a tokenizer.json: its hash, and a form in which no text ends a document."""
+"""The content of a tokenizer.json, and its hash."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ def digest(definition: Definition, end_name: str) -> str:
     """Hash what decides the ids, in a form that saving the file again does not change."""
     model = dict(definition["model"])
     vocabulary = model.pop("vocab")
-    merges = _merges(model)
+    merges = merges_of(model)
     # The model's type is evident from its other keys, and old files leave it out.
     settings = {key: value for key, value in model.items() if key not in ("type", "merges")}
     for affix in ("continuing_subword_prefix", "end_of_word_suffix"):
@@ -49,42 +49,12 @@ def decoder_digest(definition: Definition) -> str:
     return hashlib.sha256(json.dumps(decoder, sort_keys=True).encode()).hexdigest()
 
 
-def out_of_reach(definition: Definition, end_name: str) -> Definition:
-    """A copy in which no text spells end-of-text.
-
-    Not matching special tokens is not enough: T5's "</s>" is an ordinary piece as well.
-    """
-
-    def renamed(name: str) -> str:
-        return UNREACHABLE_NAME if name == end_name else name
-
-    model = dict(definition["model"])
-    if isinstance(model["vocab"], dict):
-        model["vocab"] = {renamed(name): index for name, index in model["vocab"].items()}
-    else:
-        model["vocab"] = [[renamed(name), score] for name, score in model["vocab"]]
-    if model.get("unk_token"):
-        model["unk_token"] = renamed(model["unk_token"])
-    if "merges" in model:
-        prefix = model.get("continuing_subword_prefix") or ""
-        model["merges"] = [
-            [left, right]
-            for left, right in _merges(model)
-            if end_name not in (left, right, left + right.removeprefix(prefix))
-        ]
-    # In its place in the list, which decides its id. Not being special, it can open a text.
-    index = next(index for index, name in names_by_id(definition).items() if name == end_name)
-    end = {**special_token(UNREACHABLE_NAME, index), "special": False}
-    added = [end if token["content"] == end_name else token for token in definition["added_tokens"]]
-    return {**definition, "model": model, "added_tokens": added + [end] * (end not in added)}
-
-
 def special_token(name: str, index: int) -> dict[str, Any]:
     rules = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     return {"id": index, "content": name, "special": True, **rules}
 
 
-def _merges(model: dict[str, Any]) -> list[list[str]]:
+def merges_of(model: dict[str, Any]) -> list[list[str]]:
     merges = model.get("merges", [])
     return [merge.split(" ") if isinstance(merge, str) else merge for merge in merges]
 

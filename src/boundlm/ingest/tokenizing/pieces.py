@@ -61,7 +61,7 @@ def _ids(
     """A prompt's ids come from the prompt alone: they must not show how the answer starts."""
     ids: list[int] = []
     marks: list[int] = []
-    restarts, context, is_astray = [], list[int](), False
+    restarts, context, is_astray = list[int](), list[int](), False
     for part in parts:
         if part == AFRESH:
             restarts, context, is_astray = [*restarts, len(ids)], [], False
