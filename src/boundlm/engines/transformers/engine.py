@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 from torch.overrides import TorchFunctionMode
 
 from boundlm.core.engine import Engine, Predictions
 from boundlm.corpus.passages import Passage
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.engines.transformers.library import guarded
+from boundlm.predictors.pretrained.library import guarded
+from boundlm.engines.transformers.logits import TILE_ROWS, score_block, score_in_tiles
 from boundlm.predictors.devices import cores, exact_float32, on_all_cores
 from boundlm.predictors.network.product import has_onednn, product
 from boundlm.support.errors import InputError
@@ -54,19 +56,6 @@ def _context(config: Any) -> int:
     return min(limits)
 
 
-def _ranks(logits: Tensor, ids: Tensor) -> tuple[Any, Any]:
-    """Of the true ids, and the likeliest ids. On a CPU, NumPy is four times as fast as torch."""
-    if logits.is_cpu:
-        rows, count = logits.numpy(), np.count_nonzero
-        pairs = zip(rows, ids.tolist(), strict=True)
-        return [count(x[:i] >= x[i]) + count(x[i:] > x[i]) for x, i in pairs], rows.argmax(1)
-    own, is_lower = (
-        logits.gather(1, ids[:, None]),
-        torch.arange(logits.shape[1]).to(ids) < ids[:, None],
-    )
-    return ((logits > own) | (logits == own) & is_lower).sum(1).cpu(), logits.argmax(1).cpu()
-
-
 class TransformersEngine(Engine):
     def __init__(
         self,
@@ -92,6 +81,8 @@ class TransformersEngine(Engine):
         self.uses_onednn = has_onednn(self._device) and dtype == "float32" and not is_quantised
         with self._running():
             self._probe()
+        self._block_rows = max(1, _BLOCK_LOGITS[self._place] // self.vocabulary)
+        self.is_tiled = self.uses_onednn and self.is_head_plain and type(self._head) is nn.Linear
         # Quantised layers keep scratch state of their own.
         self.is_concurrent &= not is_quantised
         self.is_batched &= self.pins.get("quantisation") != "bitsandbytes int8"
@@ -175,63 +166,58 @@ class TransformersEngine(Engine):
             batches[-1].append(passage)
         return batches
 
-    def _blocks(self, batch: list[Passage]) -> Iterator[tuple[Tensor, Tensor]]:
-        """The features of the scored ids, and those ids, for a bounded number of logits."""
-        ids, scored = (
-            nn.utils.rnn.pad_sequence([torch.tensor(x) for x in column], batch_first=True)
-            for column in zip(*((x.ids.astype(np.int64), x.scored) for x in batch), strict=True)
-        )
+    def _read(self, batch: list[Passage]) -> tuple[Tensor, Tensor]:
+        """The features that predict the scored ids, and those ids."""
+        ids = pad_sequence([torch.tensor(x.ids.astype(np.int64)) for x in batch], True)
+        scored = pad_sequence([torch.tensor(x.scored[1:]) for x in batch], True)
         if (highest := int(ids.max())) >= min(self._known_ids, self.vocabulary):
             raise InputError(
                 f"The tokenizer gives the id {highest:,}, which {self.pins['name']} lacks. "
                 "Use the tokenizer that the model was trained with."
             )
-        features, scored = self._features(ids[:, :-1]), scored[:, 1:]
-        features, targets = features[scored.to(features.device)], ids[:, 1:][scored]
-        count = max(1, math.ceil(len(targets) * self.vocabulary / _BLOCK_LOGITS[self._place]))
-        return zip(features.tensor_split(count), targets.tensor_split(count), strict=True)
+        features = self._features(ids[:, :-1])
+        return features[scored.to(features.device)], ids[:, 1:][scored]
 
-    def _log_probs(self, logits: Tensor) -> Tensor:
-        log_probs = logits.log_softmax(1)
-        if log_probs[:, 0].isnan().any():
+    def _checked(self, log_probs: np.ndarray) -> np.ndarray:
+        if np.isnan(log_probs[:, 0]).any():
             raise InputError(
                 f"{self.pins['name']} gives logits that are not numbers: a weight is not finite, "
                 "a new token has none, or the dtype overflows and another --dtype is needed."
             )
         return log_probs
 
-    def _score(self, batch: list[Passage], ranked: bool) -> np.ndarray:
-        """A row for each scored id: its log-probability, and perhaps its rank and the likeliest."""
-        found = []
-        for features, targets in self._blocks(batch):
-            block = self._logits(features)
-            rows = 8 if block.is_cpu else len(block)  # So few stay in a core's cache.
-            for logits, ids in zip(
-                block.split(rows), targets.to(block.device).split(rows), strict=True
-            ):
-                own = self._log_probs(logits).gather(1, ids[:, None]).cpu().double()
-                found.append(np.column_stack([own, *(_ranks(logits, ids) if ranked else ())]))
-        return np.concatenate(found)
+    def _score(self, batch: list[Passage]) -> np.ndarray:
+        found = [np.empty((0, 3))]
+        features, targets = self._read(batch)
+        rows = TILE_ROWS if self.is_tiled else self._block_rows
+        for start in range(0, len(targets), rows):
+            some, ids = features[start : start + rows], targets[start : start + rows]
+            if self.is_tiled and (tiled := score_in_tiles(some, self._head, ids)) is not None:
+                found.append(tiled)
+                continue
+            self.is_tiled, logits = False, self._logits(some)
+            few = 8 if logits.is_cpu else rows  # So few stay in a core's cache.
+            found += map(score_block, logits.split(few), ids.to(logits.device).split(few))
+        return self._checked(np.concatenate(found))
 
     def predict(self, passages: Sequence[Passage], ranked: bool) -> Predictions:
         order = np.argsort([-len(passage.ids) for passage in passages], kind="stable")
         batches = self._batches([passages[index] for index in order])
         with self._running():
             if self.is_concurrent and len(batches) >= cores(self._device) > 1:
-                found = on_all_cores(self._device, lambda x: self._score(x, ranked), batches)
+                found = on_all_cores(self._device, self._score, batches)
             else:
-                found = [self._score(batch, ranked) for batch in batches]
+                found = list(map(self._score, batches))
         owners = np.repeat(order, [passages[index].scored.sum() for index in order])
-        rows = np.concatenate([np.empty((0, 1 + 2 * ranked)), *found])
-        rows = rows[np.argsort(owners, kind="stable")]
-        return Predictions(rows[:, 0] / math.log(2), *rows[:, 1:].T.astype(np.int64))
+        rows = np.concatenate([np.empty((0, 3)), *found])[np.argsort(owners, kind="stable")]
+        return Predictions(rows[:, 0], *(rows[:, 1:].T.astype(np.int64) if ranked else ()))
 
     def distributions(self, passages: Sequence[Passage]) -> Iterator[np.ndarray]:
         # The caller's own code runs between two blocks, so no setting is held across a yield.
         for batch in self._batches(passages):
             with self._running():
-                blocks = self._blocks(batch)
-            for features, _ in blocks:
+                features, _ = self._read(batch)
+            for some in features.split(self._block_rows):
                 with self._running():
-                    block = self._log_probs(self._logits(features)).cpu().numpy()
-                yield block
+                    block = self._logits(some).log_softmax(1).cpu().numpy()
+                yield self._checked(block)

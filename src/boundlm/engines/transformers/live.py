@@ -8,7 +8,7 @@ import torch
 from boundlm.engines.transformers import adapter
 from boundlm.engines.transformers.checkpoint import digest
 from boundlm.engines.transformers.engine import TransformersEngine
-from boundlm.engines.transformers.library import guarded
+from boundlm.predictors.pretrained.library import guarded
 from boundlm.engines.transformers.opening import as_tokenizer, open_saved
 from boundlm.engines.transformers.weights import scheme_of
 from boundlm.support.errors import InputError

@@ -7,7 +7,7 @@ from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
 from boundlm.engines.transformers import adapter
 from boundlm.engines.transformers.checkpoint import Checkpoint, digest
 from boundlm.engines.transformers.engine import TransformersEngine
-from boundlm.engines.transformers.library import guarded
+from boundlm.predictors.pretrained.library import guarded
 from boundlm.engines.transformers.weights import load_weights
 from boundlm.support.errors import InputError
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from boundlm.engines.transformers.checkpoint import Checkpoint, digest
-from boundlm.engines.transformers.library import guarded
+from boundlm.predictors.pretrained.library import guarded
 from boundlm.predictors.devices import pick_device
 from boundlm.predictors.pretrained.files import not_causal, read_json
 from boundlm.support.errors import InputError
