@@ -53,7 +53,7 @@ def tiny_model(family="gpt2", seed=0, **settings):
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM
 
     ids = {"bos_token_id": END_OF_TEXT, "eos_token_id": END_OF_TEXT, "pad_token_id": None}
-    values = {"vocab_size": VOCABULARY, **ids, **_SETTINGS[family], **settings}
+    values = {"vocab_size": VOCABULARY, **ids, **_SETTINGS.get(family, {}), **settings}
     factory = AutoModelForMaskedLM if family == "bert" else AutoModelForCausalLM
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(seed)

@@ -74,9 +74,13 @@ def adapted(adapter: Checkpoint, base: Any) -> Any:
     """A few kinds, such as PiSSA, also alter weights that `base` shares."""
     import peft
 
-    name, settings = adapter.name, adapter.config
+    name, settings = adapter.name, deepcopy(adapter.config)
     if any(map(settings.get, _READS_MORE)):
         raise InputError(f"{name} needs files or code from elsewhere, which no hash would pin.")
+    # An adapter that was trained without the head anchors its patterns one level lower.
+    start = rf"^(?:{base.base_model_prefix}\.)?"
+    for key in filter(settings.get, ("alpha_pattern", "rank_pattern")):
+        settings[key] = {start + x[1:] if x[:1] == "^" else x: y for x, y in settings[key].items()}
     config = peft.PeftConfig.from_peft_type(**settings | {"task_type": None})
     # With no name, peft asks the Hub nothing about the base.
     config.base_model_name_or_path, config.inference_mode = None, True

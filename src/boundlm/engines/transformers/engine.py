@@ -1,6 +1,7 @@
 """Scoring by a model's own forward pass, with shortcuts where a probe finds them harmless."""
 
 import math
+import operator
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -15,10 +16,10 @@ from torch.overrides import TorchFunctionMode
 from boundlm.core.engine import Engine, Predictions
 from boundlm.corpus.passages import Passage
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.predictors.pretrained.library import guarded
 from boundlm.engines.transformers.logits import TILE_ROWS, score_block, score_in_tiles
 from boundlm.predictors.devices import cores, exact_float32, on_all_cores
 from boundlm.predictors.network.product import has_onednn, product
+from boundlm.predictors.pretrained.library import guarded
 from boundlm.support.errors import InputError
 
 TOLERANCE_BITS = {"float32": 0.002, "float16": 0.05, "bfloat16": 0.25}
@@ -69,23 +70,22 @@ class TransformersEngine(Engine):
         dtype = str(model.dtype).removeprefix("torch.")
         stated = pins | {"engine": "transformers", "dtype": dtype}
         self.pins = {key: value for key, value in stated.items() if value is not None}
-        is_quantised = "quantisation" in self.pins
+        scheme = self.pins.get("quantisation")
         # Kernels for quantised weights may work in bfloat16, whatever the dtype.
-        self.tolerance_bits = TOLERANCE_BITS.get("bfloat16" if is_quantised else dtype, 0.002)
+        self.tolerance_bits = TOLERANCE_BITS.get("bfloat16" if scheme else dtype, 0.002)
         self.context = _context(model.config.get_text_config())
         self.seconds_per_token = model.num_parameters() / _MULTIPLICATIONS_PER_SECOND + 3e-5
         self._device, self._head = model.device, model.get_output_embeddings()
         self._place = "cpu" if self._device.type == "cpu" else "accelerator"
         self._known_ids = len(model.get_input_embeddings().weight)
         self._thread = threading.local()
-        self.uses_onednn = has_onednn(self._device) and dtype == "float32" and not is_quantised
+        self.uses_onednn = has_onednn(self._device) and dtype == "float32" and not scheme
+        self.is_concurrent = not scheme  # Quantised layers keep scratch state.
+        self.is_batched = scheme != "bitsandbytes int8"  # Its outliers are those of a whole batch.
+        self.is_head_plain = self.is_tiled = False
         with self._running():
             self._probe()
         self._block_rows = max(1, _BLOCK_LOGITS[self._place] // self.vocabulary)
-        self.is_tiled = self.uses_onednn and self.is_head_plain and type(self._head) is nn.Linear
-        # Quantised layers keep scratch state of their own.
-        self.is_concurrent &= not is_quantised
-        self.is_batched &= self.pins.get("quantisation") != "bitsandbytes int8"
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -108,10 +108,12 @@ class TransformersEngine(Engine):
         return order
 
     def _forward(self, ids: Tensor) -> Tensor:
-        return self.model(input_ids=ids.to(self._device), use_cache=False, return_dict=True).logits
+        # Training in mixed precision leaves a model's forward wrapped in autocast.
+        forward = vars(self.model).get("_original_forward", self.model)
+        return forward(input_ids=ids.to(self._device), use_cache=False, return_dict=True).logits
 
     def _features(self, ids: Tensor) -> Tensor:
-        """[passages, places, width], or the logits themselves if the head is never called."""
+        """[passages, places, width], or the logits if the head cannot be run apart."""
         self._thread.order = None
         try:
             with _OneDnn() if self.uses_onednn else nullcontext():
@@ -124,7 +126,7 @@ class TransformersEngine(Engine):
     def _logits(self, features: Tensor) -> Tensor:
         """A model that caps or scales its logits does so in a pass over one token, with these."""
         with _OneDnn() if self.uses_onednn else nullcontext():
-            if not self.has_head:
+            if self._head is None:
                 return features.float()
             if self.is_head_plain:
                 return self._head(features[None])[0].float()
@@ -132,27 +134,34 @@ class TransformersEngine(Engine):
             return self._forward(torch.zeros(1, 1, dtype=torch.int64))[0].float()
 
     def _probe(self) -> None:
+        """Turn off each shortcut that does not give the logits of a plain forward pass."""
         ids = torch.randint(self._known_ids, (4, 8), generator=torch.Generator().manual_seed(0))
-        ids = ids[:, : self.context]
         ids[2, :4] = ids[0, :4]
-        own = self._forward(ids[:1, :4])[0].float()
-        state = [x for layer in self.model.modules() for x in vars(layer).values()]
-        features, others = self._features(ids[:2])[0, :4], self._features(ids[2:])[0, :4]
-        after = [x for layer in self.model.modules() for x in vars(layer).values()]
-        self.is_concurrent = list(map(id, state)) == list(map(id, after))
-        self.vocabulary, self.has_head, self.is_head_plain = own.shape[1], False, False
+        own = self._forward(ids[:1, :4])[0].float().log_softmax(1)
+        self.vocabulary, likeliest = own.shape[1], own.argmax(1)
+
+        def agrees(log_probs: Any) -> bool:
+            return bool(abs(own.amax(1).cpu() - log_probs).max() < self.tolerance_bits)
+
+        def state() -> list[Any]:
+            return [value for layer in self.model.modules() for value in vars(layer).values()]
+
+        before = state()
+        features, beside_others = (self._features(x)[0, :4] for x in ids.split(2))
+        self.is_concurrent &= all(map(operator.is_, before, state()))
         # Neither padding nor a neighbour may move them. Experts round by how many tokens they get.
-        is_apart = (features - others).abs().max() <= 1e-5 * features.abs().max()
+        moved = (features - beside_others).abs().max() / features.abs().max()
+        self.is_batched &= bool(moved < 1e-5)
         with suppress(RuntimeError, ValueError, TypeError, IndexError):
-            self.has_head = self._head is not None
-            through = self._logits(100 * features)  # A soft cap hides in small logits.
+            large = self._logits(100 * features)  # A soft cap hides in small logits.
             self.is_head_plain = True
-            self.is_head_plain = torch.equal(through, self._logits(100 * features))
-            gaps = self._logits(features).log_softmax(1) - own.log_softmax(1)
-            if (gaps * own.softmax(1)).nan_to_num().abs().sum(1).max() < self.tolerance_bits:
-                self.is_batched = bool(is_apart)
+            self.is_head_plain = torch.equal(large, self._logits(100 * features))
+            if agrees(self._logits(features).log_softmax(1).amax(1).cpu()):
+                if self.uses_onednn and self.is_head_plain and type(self._head) is nn.Linear:
+                    tiled = score_in_tiles(features, self._head, likeliest)
+                    self.is_tiled = tiled is not None and agrees(tiled[:, 0] * math.log(2))
                 return
-        self._head, self.has_head, self.is_batched, self.uses_onednn = None, False, False, False
+        self._head, self.is_batched, self.uses_onednn = None, False, False
 
     def _batches(self, passages: Sequence[Passage]) -> list[list[Passage]]:
         """Runs of passages, which are padded on the right to the longest of each."""

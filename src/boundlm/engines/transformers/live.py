@@ -8,12 +8,13 @@ import torch
 from boundlm.engines.transformers import adapter
 from boundlm.engines.transformers.checkpoint import digest
 from boundlm.engines.transformers.engine import TransformersEngine
-from boundlm.predictors.pretrained.library import guarded
 from boundlm.engines.transformers.opening import as_tokenizer, open_saved
 from boundlm.engines.transformers.weights import scheme_of
+from boundlm.predictors.pretrained.library import guarded
 from boundlm.support.errors import InputError
 
 _QUANTISERS = {"torchao": "torchao", "optimum": "quanto", "bitsandbytes": "bitsandbytes"}
+_ADAPTER_STATE = ("_active_adapter", "_disable_adapters", "merged_adapters")
 
 
 def _pins(model: Any) -> dict[str, Any]:
@@ -33,15 +34,12 @@ def _pins(model: Any) -> dict[str, Any]:
     scheme = scheme_of(config) or next((y for x, y in _QUANTISERS.items() if x in libraries), None)
     if adapters := getattr(model, "peft_config", None):
         states = [getattr(x, key, None) for x in model.modules() for key in _ADAPTER_STATE]
-        notes = {"adapters": str(adapters), "states": str(states)}
+        notes = {name: digest(x.to_dict(), {}, states) for name, x in adapters.items()}
     elif scheme != "quanto":
         tensors = remove_tied_weights_from_state_dict(tensors, model)
         tensors = revert_weight_conversion(model, tensors)
     sha256 = digest(config, tensors, notes)
     return {"name": f"local:{type(model).__name__}", "sha256": sha256, "quantisation": scheme}
-
-
-_ADAPTER_STATE = ("_active_adapter", "_disable_adapters", "merged_adapters")
 
 
 def _without_adapter(model: Any) -> Any:

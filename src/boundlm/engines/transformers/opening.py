@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
+from boundlm.corpus.tokenizer_files import live_tokenizer
 from boundlm.engines.transformers import adapter
 from boundlm.engines.transformers.checkpoint import Checkpoint, digest
 from boundlm.engines.transformers.engine import TransformersEngine
-from boundlm.predictors.pretrained.library import guarded
 from boundlm.engines.transformers.weights import load_weights
+from boundlm.predictors.pretrained.library import guarded
+from boundlm.support import local_copies
 from boundlm.support.errors import InputError
 
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
@@ -17,11 +19,11 @@ _TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
 def as_tokenizer(given: Any) -> Tokenizer:
     if isinstance(given, Tokenizer):
         return given
-    return load_tokenizer(str(given))
+    return load_tokenizer(str(given)) if isinstance(given, str | Path) else live_tokenizer(given)
 
 
 def _tokenizer_of(checkpoint: Checkpoint) -> Tokenizer:
-    return load_tokenizer(checkpoint.name, checkpoint.revision)
+    return load_tokenizer(checkpoint.name, checkpoint.revision, subfolder=checkpoint.subfolder)
 
 
 def _whole(
@@ -49,6 +51,8 @@ def open_saved(
     if base is None:
         base = own.config.get("base_model_name_or_path")
         base_revision = base_revision or own.config.get("revision")
+        if str(base).startswith("local:"):  # boundlm's exports give its hash as the revision.
+            base = local_copies.locate(base, str(base_revision), "--base")
     if not base or not isinstance(base, str | Path):
         raise InputError(f"Give the name or the folder of the base of {name} with --base.")
     try:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from boundlm.engines.transformers.checkpoint import Checkpoint, digest
-from boundlm.predictors.pretrained.library import guarded
 from boundlm.predictors.devices import pick_device
 from boundlm.predictors.pretrained.files import not_causal, read_json
+from boundlm.predictors.pretrained.library import guarded
 from boundlm.support.errors import InputError
 
 _DTYPES = ("float32", "bfloat16", "float16", "auto")
