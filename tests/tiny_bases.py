@@ -65,9 +65,9 @@ def tiny_model(family="gpt2", seed=0, **settings):
 
 
 def save_with_tokenizer(model, folder):
-    from boundlm.predictors.pretrained.backbone import quiet_transformers
+    from boundlm.predictors.pretrained.library import guarded
 
-    with quiet_transformers():
+    with guarded("Cannot save the model"):
         model.save_pretrained(folder)
     vocabulary = {word: index for index, word in enumerate(WORDS)}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token=WORDS[0]))

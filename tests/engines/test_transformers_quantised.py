@@ -76,7 +76,7 @@ def test_quanto(original, tmp_path):
     edit_weights(
         folder / "model.safetensors", lambda x: {k: x[k] for k in x if "model.norm" not in k}
     )
-    with pytest.raises(InputError, match="lacks the weight model.norm"):
+    with pytest.raises(InputError, match=r"lacks the weight model\.norm"):
         opened(folder)
 
 

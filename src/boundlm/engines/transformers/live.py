@@ -1,10 +1,12 @@
 """An engine for a model in memory. Its hash is that of the folder that it would save."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.engines.transformers import adapter
 from boundlm.engines.transformers.checkpoint import digest
 from boundlm.engines.transformers.engine import TransformersEngine
@@ -66,6 +68,33 @@ def _without_adapter(model: Any) -> Any:
     return base if len(status.active_adapters) == 1 else None
 
 
+def _dtype(model: Any) -> str:
+    return str(model.dtype).removeprefix("torch.")
+
+
+def _with_adapter(model: Any, tokenizer: Tokenizer, base: Any, name: str) -> TransformersEngine:
+    import peft
+
+    settings, under = model.active_peft_config.to_dict(), None
+    adapter.check_settings("The model", settings)
+    if isinstance(base, torch.nn.Module):
+        under = open_live(base, tokenizer, None, None)
+    elif base is not None:
+        under = open_saved(str(base), str(model.device), tokenizer=tokenizer, dtype=_dtype(model))
+    inner, made_for = _without_adapter(model), adapter.made_for(settings)
+    pins = _pins(model.get_base_model() if inner is None else inner)
+    if inner is not None:
+        # A published base keeps its own name and hash, if it is the one inside.
+        if under is None or _pins(under.model)["sha256"] == pins["sha256"]:
+            under = under or TransformersEngine(inner, tokenizer, pins, is_live=True)
+            pins["sha256"], made_for = under.pins["sha256"], under.pins["name"]
+        options = {"adapter_name": model.active_adapter, "save_embedding_layers": False}
+        tensors = peft.get_peft_model_state_dict(model, **options)
+        pins["sha256"] = digest(settings, tensors, pins["sha256"])
+    pins |= {"name": name, "made_for": made_for}
+    return TransformersEngine(model, tokenizer, pins, under, is_live=True)
+
+
 def open_live(model: Any, tokenizer: Any, base: Any, dtype: str | None) -> TransformersEngine:
     """It runs where and as it is."""
     if not isinstance(model, torch.nn.Module) or tokenizer is None:
@@ -75,28 +104,12 @@ def open_live(model: Any, tokenizer: Any, base: Any, dtype: str | None) -> Trans
     with guarded("Cannot read the model"):
         from accelerate.utils import extract_model_from_parallel
 
-        model, reader = extract_model_from_parallel(model), as_tokenizer(tokenizer)
-        model = getattr(model, "_orig_mod", model)
-        if dtype not in (None, "auto", own := str(model.dtype).removeprefix("torch.")):
-            raise InputError(f"A live model is run as it is, and this one is {own}, not {dtype}.")
-        if not hasattr(model, "get_base_model"):
-            return TransformersEngine(model, reader, _pins(model), is_live=True)
-        import peft
-
-        settings = model.active_peft_config.to_dict()
-        adapter.check_settings("The model", settings)
-        under = None
-        if isinstance(base, torch.nn.Module):
-            under = open_live(base, reader, None, None)
-        elif base is not None:
-            under = open_saved(str(base), str(model.device), tokenizer=reader, dtype=own)
-        inner = _without_adapter(model)
-        pins = _pins(model.get_base_model() if inner is None else inner)
-        if inner is not None:
-            under = under or TransformersEngine(inner, reader, pins, is_live=True)
-            tensors = peft.get_peft_model_state_dict(
-                model, adapter_name=model.active_adapter, save_embedding_layers=False
-            )
-            pins = pins | {"sha256": digest(settings, tensors, pins["sha256"])}
-        pins |= {"name": f"local:{type(model).__name__}", "made_for": adapter.made_for(settings)}
-        return TransformersEngine(model, reader, pins, under, is_live=True)
+        model = extract_model_from_parallel(getattr(model, "_orig_mod", model))
+        name, reader = f"local:{type(model).__name__}", as_tokenizer(tokenizer)
+        if not isinstance(tokenizer, str | Path | Tokenizer) and reader.is_local:
+            reader.name = name  # So that `verify` looks for it beside the saved model.
+        if dtype not in (None, "auto", _dtype(model)):
+            raise InputError(f"A live model is run as it is, in {_dtype(model)}, not in {dtype}.")
+        if hasattr(model, "get_base_model"):
+            return _with_adapter(model, reader, base, name)
+        return TransformersEngine(model, reader, _pins(model), is_live=True)

@@ -46,9 +46,8 @@ def score_in_tiles(features: Tensor, head: nn.Linear, ids: Tensor) -> np.ndarray
         some, bar = values[rows], own[rows, None]
         is_lower = np.arange(tile.shape[1]) < columns[rows, None]
         ranks[rows] += ((some > bar) | (some == bar) & is_lower).sum(1)
-        tiles.append(
-            [start + best, top, tile.sub_(torch.tensor(top)[:, None]).exp2_().sum(1).numpy()]
-        )
+        total = tile.sub_(torch.from_numpy(top)[:, None]).exp2_().sum(1)
+        tiles.append([start + best, top, total.numpy()])
     bests, tops, sums = np.array(tiles, np.float64).transpose(1, 0, 2)
     totals = np.logaddexp2.reduce(tops + np.log2(sums))
     return np.column_stack([own - totals, ranks, bests[tops.argmax(0), places]])

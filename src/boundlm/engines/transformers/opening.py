@@ -1,10 +1,12 @@
 """An engine for a saved model or adapter."""
 
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
-from boundlm.corpus.tokenizer_files import live_tokenizer
+from huggingface_hub import is_offline_mode
+
+from boundlm.corpus.tokenizer import Tokenizer, live_tokenizer, load_tokenizer
 from boundlm.engines.transformers import adapter
 from boundlm.engines.transformers.checkpoint import Checkpoint, digest
 from boundlm.engines.transformers.engine import TransformersEngine
@@ -24,6 +26,13 @@ def as_tokenizer(given: Any) -> Tokenizer:
 
 def _tokenizer_of(checkpoint: Checkpoint) -> Tokenizer:
     return load_tokenizer(checkpoint.name, checkpoint.revision, subfolder=checkpoint.subfolder)
+
+
+def _has_tokenizer(checkpoint: Checkpoint) -> bool:
+    """Told to stay offline, we take the cache's copy for the whole adapter, as peft does."""
+    with suppress(InputError) if is_offline_mode() else nullcontext():
+        return checkpoint.fetch(*_TOKENIZER_FILES) is not None
+    return False
 
 
 def _whole(
@@ -48,9 +57,10 @@ def open_saved(
     if not own.is_adapter:
         return _whole(own, tokenizer, device, dtype)
     adapter.check_settings(name, own.config)
+    named = own.config.get("base_model_name_or_path")
+    is_named = base is None or str(base) == named
     if base is None:
-        base = own.config.get("base_model_name_or_path")
-        base_revision = base_revision or own.config.get("revision")
+        base, base_revision = named, base_revision or own.config.get("revision")
         if str(base).startswith("local:"):  # boundlm's exports give its hash as the revision.
             base = local_copies.locate(base, str(base_revision), "--base")
     if not base or not isinstance(base, str | Path):
@@ -67,7 +77,8 @@ def open_saved(
         sha256 = digest(own.config, own.read()[0], untouched.pins["sha256"])
     if adapter.stamps(untouched.model) != before:
         untouched = _whole(under, untouched.tokenizer, device, untouched.pins["dtype"])
-    has_tokenizer = tokenizer is None and own.fetch(*_TOKENIZER_FILES)
-    pins = untouched.pins | own.pins(sha256) | {"made_for": adapter.made_for(own.config)}
-    reader = _tokenizer_of(own) if has_tokenizer else untouched.tokenizer
+    made_for = untouched.pins["name"] if is_named else adapter.made_for(own.config)
+    pins = untouched.pins | own.pins(sha256) | {"made_for": made_for}
+    is_own = tokenizer is None and _has_tokenizer(own)
+    reader = _tokenizer_of(own) if is_own else untouched.tokenizer
     return TransformersEngine(model, reader, pins, untouched)
