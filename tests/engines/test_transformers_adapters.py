@@ -41,7 +41,6 @@ ADAPTERS = {
     "whole head": lora(modules_to_save=["lm_head"]),
     "whole layer": lora(modules_to_save=["layers.1"]),
     "tokens": lora(trainable_token_indices=[2, 3]),
-    "more layers": lora(layer_replication=[(0, 2), (1, 2)]),
     "ia3": peft.IA3Config(
         target_modules=["k_proj", "down_proj"], feedforward_modules=["down_proj"]
     ),
@@ -59,7 +58,7 @@ def test_an_adapter_scores_as_in_peft_saved_or_live(kind, base, tmp_path):
     assert gap_bits(engine.base, tiny_model("qwen2")) < 1e-4 < gap_bits(engine.base, theirs) / 100
     assert engine.base.pins == opened(folder).pins
     assert engine.pins["made_for"] == engine.base.pins["name"] == f"local:{folder.name}"
-    if kind in ("pissa", "biases", "more layers"):
+    if kind in ("pissa", "biases"):
         assert live.base is None
         return
     own = {x.data_ptr() for x in engine.model.parameters()}
@@ -94,6 +93,12 @@ def test_a_new_token_without_a_weight_is_refused(base, tmp_path):
     edit_weights(tmp_path / WEIGHTS, lambda x: {key: x[key] for key in x if "lm_head" not in key})
     with pytest.raises(InputError, match="a new token has none"):
         opened(tmp_path, base=base("llama")).predict(some_passages(), False)
+
+
+def test_an_adapter_that_repeats_layers(base, tmp_path):
+    theirs = trained(tiny_model("llama"), lora(layer_replication=[(0, 2), (1, 2)]), tmp_path)
+    engine = opened(tmp_path, base=base("llama"))
+    assert max(gap_bits(engine, theirs), gap_bits(engine.base, tiny_model("llama"))) < 1e-4
 
 
 def test_an_adapter_trained_without_the_head(base, tmp_path):

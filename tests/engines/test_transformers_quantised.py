@@ -88,7 +88,7 @@ SCHEMES = {
         "format": "int-quantized",
         "quantization_status": "compressed",
         "ignore": ["lm_head"],
-        "config_groups": {"all": {"targets": ["Linear"], "weights": ROWS}},
+        "config_groups": {"all": {"targets": ["Linear"], "weights": ROWS, "format": "int-quantized"}},
     },
 }
 

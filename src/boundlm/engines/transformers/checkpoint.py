@@ -29,9 +29,8 @@ _UNHASHED = re.compile(
 def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
     kept = {key: value for key, value in values.items() if not _UNHASHED.fullmatch(key)}
     # Saving writes these sets in any order.
-    for key in ("target_modules", "exclude_modules"):
-        if isinstance(kept.get(key), list | set):
-            kept[key] = sorted(kept[key])
+    sets = [key for key in kept if key.endswith("_modules") and isinstance(kept[key], list | set)]
+    kept |= {key: sorted(kept[key]) for key in sets}
     towers = [key for key in kept if re.fullmatch("(text|vision|audio)_config", key) and kept[key]]
     return kept | {key: _settings(kept[key]) for key in towers}
 
