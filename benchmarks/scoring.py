@@ -118,7 +118,7 @@ def against_the_machine(leads: Path, device: torch.device, repeats: int) -> None
         {"ours": partial(ours, model, corpus, DOCUMENTS // 2), **contenders}, repeats
     )
     tokens = corpus.offsets[DOCUMENTS // 2]
-    achieved = 2 * model.rungs[0].networks[0].backbone.size * tokens / times["ours"] / 1e9
+    achieved = 2 * model.rungs[0].backbone.size * tokens / times["ours"] / 1e9
     print(name)
     print(f"  {tokens / times['ours']:,.0f} tokens/s, {achieved:.0f} GFLOP/s in its weights")
     for key in kernels:

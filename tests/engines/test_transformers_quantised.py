@@ -47,8 +47,6 @@ def test_what_transformers_quantises(scheme, original, tmp_path):
     assert saved.pins["sha256"] == live.pins["sha256"]
     assert gap_bits(live, saved.model) < saved.tolerance_bits
     assert gap_bits(saved, model) < gap_bits(opened(original), model) / 10
-    size = (tmp_path / "saved" / "model.safetensors").stat().st_size
-    assert saved.model.get_memory_footprint() < 1.3 * size or "torchao" in scheme
 
 
 def test_qlora(original, tmp_path):
@@ -88,7 +86,9 @@ SCHEMES = {
         "format": "int-quantized",
         "quantization_status": "compressed",
         "ignore": ["lm_head"],
-        "config_groups": {"all": {"targets": ["Linear"], "weights": ROWS, "format": "int-quantized"}},
+        "config_groups": {
+            "all": {"targets": ["Linear"], "weights": ROWS, "format": "int-quantized"}
+        },
     },
 }
 

@@ -6,6 +6,7 @@ import torch
 from engine_checks import gap_bits, plain_log_probs, scored_ids, some_passages
 from huggingface_hub import errors, hf_hub_download
 from tiny_bases import END_OF_TEXT, VOCABULARY, save_with_tokenizer, tiny_base, tiny_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from boundlm import InputError
 from boundlm.corpus.passages import Passage
@@ -86,6 +87,13 @@ def test_a_model_that_mixes_a_batch_reads_each_passage_alone(base):
     assert not engine.is_batched and gap_bits(engine, model) < 1e-4
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_model_that_looks_ahead_is_refused(dtype, tmp_path):
+    model = tiny_model("llama", is_causal=False, initializer_range=0.5)
+    with pytest.raises(InputError, match="not a causal"):
+        opened(save_with_tokenizer(model, tmp_path), dtype=dtype)
+
+
 def test_no_shortcut_skips_what_was_added_to_the_head(base):
     before, after = tiny_model("llama"), tiny_model("llama")
     before.lm_head.register_forward_pre_hook(lambda _, inputs: 2 * inputs[0])
@@ -101,12 +109,12 @@ def test_a_model_that_keeps_state_is_not_shared_between_threads(base, tmp_path):
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_half_precision(dtype, tmp_path):
-    model = tiny_model("llama").to(getattr(torch, dtype))
-    own = opened(save_with_tokenizer(model, tmp_path), dtype="auto")
+    save_with_tokenizer(tiny_model("llama").to(getattr(torch, dtype)), tmp_path)
+    own, model = opened(tmp_path, dtype="auto"), AutoModelForCausalLM.from_pretrained(tmp_path)
     widened, asked = opened(tmp_path), opened(tmp_path, dtype=dtype)
     assert [x.pins["dtype"] for x in (own, widened, asked)] == [dtype, "float32", dtype]
     assert own.model.get_memory_footprint() < 1.3 * (tmp_path / "model.safetensors").stat().st_size
-    assert gap_bits(own, model) < own.tolerance_bits and gap_bits(widened, model.float()) < 1e-2
+    assert gap_bits(own, model) < 0.002 and gap_bits(widened, model.float()) < 1e-4
 
 
 def test_a_model_that_does_not_fit_in_float32_keeps_its_own_dtype(tmp_path, monkeypatch):
@@ -130,8 +138,6 @@ def test_longrope_is_read_only_as_far_as_its_length_does_not_show(base, tmp_path
 
 
 def test_a_real_model_scores_as_in_transformers():
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
     name = "EleutherAI/pythia-14m"
     try:
         hf_hub_download(name, "config.json")

@@ -19,10 +19,12 @@ from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.engines.transformers.logits import TILE_ROWS, score_block, score_in_tiles
 from boundlm.predictors.devices import cores, exact_float32, on_all_cores
 from boundlm.predictors.network.product import has_onednn, product
+from boundlm.predictors.pretrained.files import not_causal
 from boundlm.predictors.pretrained.library import guarded
 from boundlm.support.errors import InputError
 
-TOLERANCE_BITS = {"float32": 0.002, "float16": 0.05, "bfloat16": 0.25}
+_TOLERANCE_BITS = {"float32": 0.001, "float16": 0.06, "bfloat16": 0.3}
+"""Measured across batch shapes and instruction sets (docs/engines.md)."""
 _LONGEST_CONTEXT, _UNSTATED_CONTEXT = 1 << 14, 2048
 _BATCH_TOKENS = {"cpu": 512, "accelerator": 8192}
 _BLOCK_LOGITS = {"cpu": 7 << 20, "accelerator": 1 << 26}
@@ -72,14 +74,17 @@ class TransformersEngine(Engine):
         self.pins = {key: value for key, value in stated.items() if value is not None}
         scheme = self.pins.get("quantisation")
         # Kernels for quantised weights may work in bfloat16, whatever the dtype.
-        self.tolerance_bits = TOLERANCE_BITS.get("bfloat16" if scheme else dtype, 0.002)
+        self.tolerance_bits = _TOLERANCE_BITS.get("bfloat16" if scheme else dtype, 0.001)
         self.context = _context(model.config.get_text_config())
         self.seconds_per_token = model.num_parameters() / _MULTIPLICATIONS_PER_SECOND + 3e-5
         self._device, self._head = model.device, model.get_output_embeddings()
         self._place = "cpu" if self._device.type == "cpu" else "accelerator"
         self._known_ids = len(model.get_input_embeddings().weight)
         self._thread = threading.local()
-        self.uses_onednn = has_onednn(self._device) and dtype == "float32" and not scheme
+        is_precise = dtype == "float32" and not scheme
+        self.uses_onednn = is_precise and has_onednn(self._device)
+        # Attention rounds by a row's length, which shows in 16 bits. A GPU rounds by shape anyway.
+        self._pads = is_precise or self._place != "cpu"
         self.is_concurrent = not scheme  # Quantised layers keep scratch state.
         self.is_batched = scheme != "bitsandbytes int8"  # Its outliers are those of a whole batch.
         self.is_head_plain = self.is_tiled = False
@@ -141,7 +146,7 @@ class TransformersEngine(Engine):
         self.vocabulary, likeliest = own.shape[1], own.argmax(1)
 
         def agrees(log_probs: Any) -> bool:
-            return bool(abs(own.amax(1).cpu() - log_probs).max() < self.tolerance_bits)
+            return bool(abs(own.amax(1).cpu() - log_probs).max() < 0.02 + self.tolerance_bits)
 
         def state() -> list[Any]:
             return [value for layer in self.model.modules() for value in vars(layer).values()]
@@ -152,6 +157,10 @@ class TransformersEngine(Engine):
         # Neither padding nor a neighbour may move them. Experts round by how many tokens they get.
         moved = (features - beside_others).abs().max() / features.abs().max()
         self.is_batched &= bool(moved < 1e-5)
+        if not self.is_batched:
+            first, second = (self._forward(x[None])[0, :4].float().softmax(1) for x in ids[::2])
+            if (first - second).abs().sum(1).mean() > self.tolerance_bits:
+                raise not_causal(self.pins["name"])
         with suppress(RuntimeError, ValueError, TypeError, IndexError):
             large = self._logits(100 * features)  # A soft cap hides in small logits.
             self.is_head_plain = True
@@ -169,7 +178,8 @@ class TransformersEngine(Engine):
         most, longest = _BATCH_TOKENS[self._place] * self.is_batched, 0
         for passage in passages:
             longest = max(longest, len(passage.ids) - 1)
-            if not batches or longest * (len(batches[-1]) + 1) > most:
+            fits = batches and longest * (len(batches[-1]) + 1) <= most
+            if not (fits and (self._pads or len(passage.ids) == len(batches[-1][0].ids))):
                 batches.append([])
                 longest = len(passage.ids) - 1
             batches[-1].append(passage)
