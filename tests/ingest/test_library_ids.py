@@ -215,3 +215,13 @@ def test_a_saved_tokenizer_keeps_its_templates_and_adds_the_networks_opening(
     assert theirs("it is").input_ids == added + ours.encode("it is").tolist()
     assert theirs.chat_template == templates
     assert load_tokenizer(str(tmp_path)).sha256 == ours.sha256
+
+
+@pytest.mark.parametrize(
+    ("before", "text", "is_padded"),
+    [("' '", "red", False), ("'  '", "red", True), ("'red' * 30", REASONED, True)],
+)
+def test_padding_an_answer_is_a_warning(before, text, is_padded):
+    body = "{{ " + before + " if m.role == 'assistant' }}{{ m.content }}"
+    corpus = read([chat("where", text)], live_tokenizer(built(turns(body))), score="assistant")[1]
+    assert ("altered-answers" in corpus.info.warning_codes) == is_padded

@@ -41,6 +41,7 @@ class ChatTemplate:
                 f"be scored. {ALTERNATIVE}"
             )
         self._marker = marker[0]
+        self._spaces = " " * before.endswith(" "), " " * after.startswith(" ")  # As Llama 2's.
         added = before[len(prompt) :] if before.startswith(prompt) else ""
         self._empty_reasoning = added if forms.END_OF_REASONING.search(added) else ""
 
@@ -79,7 +80,7 @@ class ChatTemplate:
                 characters := characters + len(prompt + answer) - len(written)
             ) > MAX_DOCUMENT_CHARACTERS:
                 raise BadRow.too_long()
-            if not forms.is_spelled_by(message, answer):
+            if not forms.is_spelled_by(message, answer, self._spaces):
                 intake.warn(
                     "altered-answers",
                     "The chat template drops, alters or adds to some answers, so what is scored "

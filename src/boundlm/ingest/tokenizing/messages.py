@@ -15,6 +15,7 @@ Message = dict[str, Any]
 END_OF_REASONING = re.compile(r"[<\[]/[\w:]*(?:think|thought|reason)\w*[>\]]", re.IGNORECASE)
 REASONING_TAG = re.compile(END_OF_REASONING.pattern.replace("/", "/?"), re.IGNORECASE)
 _REASONING_KEY = re.compile("think|thought|reasoning")
+_MARKUP_CHARACTERS = 64
 # Some templates build a token's name from the role, so a role is never free text.
 _ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
@@ -65,16 +66,21 @@ def reasons(message: Message) -> bool:
     return has_field or bool(END_OF_REASONING.search(message["content"]))
 
 
-def is_spelled_by(message: Message, answer: str) -> bool:
-    """Whether what a template wrote holds all of an answer and, if that is plain text, no more."""
-    calls = message.get("tool_calls") or message.get("function_call")
+def is_spelled_by(message: Message, answer: str, spaces: tuple[str, str]) -> bool:
+    """Whether a template wrote all of an answer, and no padding that would dilute its loss.
+
+    `spaces` are those that it writes before and after every answer.
+    """
+    content, calls = message["content"], message.get("tool_calls") or message.get("function_call")
     if not (calls or reasons(message)):
-        return bool(answer.strip() == message["content"].strip())
+        return any(answer in (text, text.join(spaces)) for text in (content, content.strip()))
     thoughts = [value for key, value in message.items() if _REASONING_KEY.search(key)]
-    return all(
+    room = len(content) + sum(map(len, _texts(thoughts))) + _MARKUP_CHARACTERS
+    room += 2 * len(json.dumps(calls)) + _MARKUP_CHARACTERS if calls else 0
+    return len(answer) <= room and all(
         text.strip() in answer
         or any(json.dumps(text, ensure_ascii=x)[1:-1] in answer for x in (False, True))
-        for text in _texts([REASONING_TAG.split(message["content"]), thoughts, calls])
+        for text in _texts([REASONING_TAG.split(content), thoughts, calls])
     )
 
 
