@@ -25,7 +25,6 @@ COMMANDS = {
     "evaluate": "evaluate $/tuned CORPUS --base $/base --trained-on $/other.csv",
     "compare": "compare $/out/tune $/tuned CORPUS",
     "rank": "rank CORPUS --model $/base --model $/tuned --model $/out/tune",
-    "scores": "scores $/scores.csv --metric correct",
     "prepare": "prepare CORPUS --tokenizer $/base",
     "compress": "compress $/tuned CORPUS --base $/base",
     "adapter": "export $/out/tune",
@@ -34,7 +33,7 @@ COMMANDS = {
     "card": "export $/out/evaluate",
     "study": "study size CORPUS --grid $/grid.toml --base $/base",
 }
-CANNOT_RESUME = ("prepare", "compress", "export", "scores")
+CANNOT_RESUME = ("prepare", "compress", "export")
 
 
 def arguments(name, home, out, corpus=None):
@@ -58,7 +57,6 @@ def home(tmp_path_factory):
     for name, text in {
         "notes.csv": table(texts[:60]),
         "other.csv": table(texts[55:]),
-        "scores.csv": "question,correct\n" + "".join(f"{SECRET}{n},{n % 2}\n" for n in range(30)),
         "tables.toml": 'network.use = "never"',
         "gpt2.toml": f'extends = "sublora"\nnetwork.architecture = {shape}',
         "own.toml": 'extends = "default"\ntraining.steps = 1',

@@ -132,7 +132,7 @@ def test_methods_gives_the_error_of_the_best_part_and_names_it(tmp_path):
     figure, part = cells[headings.index("top-100 error")].split("% ")
     assert float(figure) / 100 == pytest.approx(line.best.bound, abs=1e-4)
     assert line.best.bound < line.bound - 0.01
-    assert part == f"(part {line.best.rung})"
+    assert part == f"(--rung {line.best.rung})"
 
 
 def test_the_command_prints_a_table_per_inequality_and_force_starts_again(tmp_path, capsys):

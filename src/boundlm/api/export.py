@@ -134,7 +134,7 @@ def export(
         if file is not None and isinstance(top, CodedNetwork):
             builder = Builder(file.given, "cpu", base, tokenizer, unlimited=unlimited)
             own_base = file.given.base and builder.base.folder / "config.json"
-            folder.check([own_base, Path(builder.tokenizer.name, "tokenizer.json")])
+            folder.check([own_base, tokenizer and Path(tokenizer, "tokenizer.json")])
             notes = _notes(file, write_weights(top, builder, draft), builder)
             result = result.changed(format="transformers", notes=notes)
             if (draft / ADAPTER_CONFIG).exists():

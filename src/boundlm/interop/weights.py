@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from boundlm.codec.container import ModelFile
-from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.interop.adapter_writing import low_rank_layers, write_adapter
 from boundlm.interop.card import CARDS, TAG
 from boundlm.interop.folder_writing import write_folder
@@ -69,7 +68,9 @@ def _settings(folder: Path) -> dict[str, Any]:
     else:
         values = AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
         ignored = ["_name_or_path", "transformers_version"]
-    return values | dict.fromkeys(ignored) | {"tokenizer": load_tokenizer(str(folder)).sha256}
+    tokenizer = read_json(folder / "tokenizer.json")
+    encoding = [tokenizer.get(key) for key in ("model", "normalizer", "pre_tokenizer")]
+    return values | dict.fromkeys(ignored) | {"tokenizer": encoding}
 
 
 def _are_alike(folder: Path, rebuilt: Path) -> bool:
