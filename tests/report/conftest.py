@@ -1,6 +1,6 @@
 import pytest
 
-from boundlm import Certificate, Comparison
+from boundlm import Certificate, Comparison, Ranking
 
 LOSS = {
     "bound": 3.38201,
@@ -55,7 +55,7 @@ def comparison():
         return Comparison(
             models=[MODEL | {"name": name, "bits": 0, "tokenizer": "t"} for name in names],
             corpora=[CORPUS | (corpus or {})] * 2,
-            losses=(3, 3.2),
+            losses=fields.pop("losses", (3, 3 + lead["empirical"])),
             difference=lead | {"unit": "bits_per_token", "cap": 8},
             verdict="A" if lower > 0 else "B" if upper < 0 else "undecided",
             **CLAIM | found | fields,
@@ -65,8 +65,36 @@ def comparison():
 
 
 @pytest.fixture
-def hostile(certificate, comparison):
-    """Makes results with `text` wherever a user's text can be, and counts those places."""
+def ranking():
+    def make(names=("x", "y", "z")):
+        x, y, z = names
+        leads = [(x, y, -1, "B"), (x, z, -0.9, "B"), (y, z, 0.05, "undecided")]
+        ends = {-1: (-1.1, -0.9), -0.9: (-1, -0.8), 0.05: (-0.1, 0.2)}
+        pairs = [
+            {"a": a, "b": b, "verdict": verdict}
+            | {"difference": {"lower": ends[lead][0], "upper": ends[lead][1], "empirical": lead}}
+            for a, b, lead, verdict in leads
+        ]
+        return Ranking(
+            kind="ranking",
+            names=names,
+            models=[MODEL | {"name": name, "bits": 0} for name in names],
+            corpora=[CORPUS] * 3,
+            losses=(4, 3, 3.05),
+            counts_end=True,
+            unit="bits_per_token",
+            cap=8,
+            pairs=pairs,
+            unbeaten=(y, z),
+            **CLAIM | {"format": 3},
+        )
+
+    return make
+
+
+@pytest.fixture
+def hostile(certificate, comparison, ranking):
+    """Makes results with `text` wherever a user's text can be."""
 
     def make(text):
         shared = {"corpus": {"name": text}, "assumptions": (f"Warning: {text}", text)}
@@ -74,10 +102,11 @@ def hostile(certificate, comparison):
         by_class = {text: {"bound": 0.5, "empirical": 0.1, "documents": 9}}
         words = {"base": text, "words": {text: (("word", 1.0),), "b": ((text, 1.0),)}}
         return [
-            (certificate(model={"name": text, "base": text}, improvement=gain, **shared), 6),
-            (certificate(rungs=(text, "network"), **shared), 4),
-            (certificate({"by_class": by_class}, labels=(text, "b"), model=words, **shared), 7),
-            (comparison(names=(text, text), **shared), 5),
+            certificate(model={"name": text, "base": text}, improvement=gain, **shared),
+            certificate(rungs=(text, "network"), **shared),
+            certificate({"by_class": by_class}, labels=(text, "b"), model=words, **shared),
+            comparison(names=(text, text), **shared),
+            ranking((text, f"{text}2", "z")),
         ]
 
     return make

@@ -112,7 +112,11 @@ def scores(
     columns = np.array(
         [[fmean(fmean(x[key][1].values()) for key in unit) for unit in units] for x in systems]
     )
-    quantity = "mean " + (metrics[0] if metrics[0] == metrics[-1] else "score")
+    quantity = (
+        "mean "
+        + "capped " * (_LOSS in metrics)
+        + (metrics[0] if metrics[0] == metrics[-1] else "score")
+    )
     if (tries := max(len(epochs) for x in systems for _, epochs in x.values())) > 1:
         quantity += f" (each example's {tries} epochs averaged)"
     names = [x.name for x in paths] if len(paths) == len(systems) else metrics

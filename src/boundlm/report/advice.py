@@ -36,10 +36,10 @@ def advice(certificate: Certificate, name: str, yardsticks: Mapping[str, float])
         gap = measured(line.bound - line.empirical, name).replace("%", " points")
         cause = max(parts, key=parts.__getitem__)
         said = [f"The bound is {gap} above the measurement, mostly for {cause}."]
-        if missed and not line.vacuous:
-            said[0] += f" As it is, it does not beat {listed(missed, 'or')}."
+        said[0] += f" It does not beat {listed(missed, 'or')}." if missed else ""
+        said[0] += f" {TRY_AGAIN}" * bool(model.name)
     if certificate.inequality == "hoeffding":
-        said.append("This is the published bound. Without --inequality, most are tighter.")
+        said.append("This is the published bound. The default --inequality is usually tighter.")
     if model.name is None:
         said.append("The model file is learned from the text: share it only where that may go.")
     return said

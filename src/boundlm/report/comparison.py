@@ -11,56 +11,62 @@ from boundlm.report.figures import at_most, confidence, least_share, measured, t
 from boundlm.report.forecast import TRY_AGAIN
 from boundlm.report.summary import Picture, Summary
 
+_VISIBLE = 5e-4
 
-def _shared(
-    result: Comparison | Ranking, unit: str, cap: float
-) -> tuple[Terms, list[str], list[str]]:
-    """The terms, advice and conditions of a result about several models."""
-    corpus, models = result.corpora[0], result.models
-    where, is_bytes = wording.fresh_documents(corpus), wording.reads_bytes(models[0])
-    if unseen := [ascii_uppercase[place] for place, x in enumerate(models) if x.name]:
+
+def _terms(result: Comparison | Ranking, unit: str, is_capped: bool) -> Terms:
+    """`is_capped` says that the cap changed what was measured."""
+    where, is_bytes = (
+        wording.fresh_documents(result.corpora[0]),
+        wording.reads_bytes(result.models[0]),
+    )
+    if unseen := [ascii_uppercase[place] for place, x in enumerate(result.models) if x.name]:
         where += f", if {wording.listed(unseen)} never saw these"
+    where += (
+        f" (uncapped, they measured {wording.listed(map(measured, result.losses))})" * is_capped
+    )
     unit = " bits per byte" if is_bytes else f" {title(unit)}"
-    terms = Terms([*map(wording.name_of, models)], "capped loss", where, unit)
-    advice = ["Only some documents were scored: --samples all narrows this."] * result.subsampled
-    if bits := sum(x.bits for x in models):
+    return Terms([*map(wording.name_of, result.models)], "capped loss", where, unit)
+
+
+def _completed(told: Summary, result: Comparison | Ranking, cap: float) -> Summary:
+    advice = [*told.advice, "To see which documents differ most, add --by-document FILE.csv."]
+    if bits := sum(x.bits for x in result.models):
         advice.append(f"A model file's bits ({bits:,} here) are charged, which widens intervals.")
     capped = (
         f"Each document's loss is capped at random guessing's, {measured(cap)}. Without the cap, "
-        f"the models measured {wording.listed(map(measured, result.losses))}{terms.unit}."
+        f"the models measured {wording.listed(map(measured, result.losses))}."
     )
-    return terms, advice, [*result.assumptions, capped, wording.counts(result, corpus)]
+    conditions = [*wording.conditions_of(result, result.corpora[0]), capped]
+    return told._replace(advice=advice, conditions=conditions)
 
 
 def comparison_summary(result: Comparison) -> Summary:
     gap, (own_a, own_b), table = result.difference, result.losses, result.by_document
-    terms, advice, conditions = _shared(result, gap.unit, gap.cap)
+    terms = _terms(result, gap.unit, abs(own_b - own_a - gap.empirical) > _VISIBLE)
     told = paired_summary(result, result.delta, terms, table and table["difference"].to_numpy())
-    answer, findings = told.answer, [*told.findings]
-    if abs(own_b - own_a - gap.empirical) > 5e-4:
-        answer = f"{answer[:-1]} (uncapped, A measured {measured(own_a)} and B {measured(own_b)})."
+    findings = [*told.findings]
     if result.agreement and result.agreement.lower >= 0.01:
         share = least_share(result.agreement.lower)
         findings.append(f"On average, both rank the same token first at least {share} of the time.")
     if result.kl:
         kl = f"the KL divergence from B to A is at most {at_most(result.kl.upper)} bits per token"
         findings += on_typical(result.kl, kl)
-    return told._replace(
-        answer=answer, advice=[*told.advice, *advice], findings=findings, conditions=conditions
-    )
+    return _completed(told._replace(findings=findings), result, gap.cap)
 
 
 def ranking_summary(result: Ranking) -> Summary:
-    terms, advice, conditions = _shared(result, result.unit, result.cap)
+    own = dict(zip(result.names, result.losses, strict=True))
+    moved = max(abs(own[x.b] - own[x.a] - x.difference.empirical) for x in result.pairs)
+    terms = _terms(result, result.unit, moved > _VISIBLE)
     letters = dict(zip(result.names, ascii_uppercase, strict=False))
     full = {x: f"{letters[x]} ({name})" for x, name in zip(letters, terms.names, strict=True)}
     # By name, how far each other model lies behind that one.
     leads = {name: dict[str, Interval]() for name in letters}
     for pair in result.pairs:
         gap = leads[pair.a][pair.b] = pair.difference
-        leads[pair.b][pair.a] = gap.changed(
-            lower=-gap.upper, upper=-gap.lower, empirical=-gap.empirical
-        )
+        turned = Interval(lower=-gap.upper, upper=-gap.lower, empirical=-gap.empirical)
+        leads[pair.b][pair.a] = turned
     first = max(leads, key=lambda name: min(x.empirical for x in leads[name].values()))
     behind = sorted(leads[first].items(), key=lambda pair: pair[1].empirical)
     best, second = wording.listed((letters[x] for x in result.unbeaten), "or"), behind[0][0]
@@ -75,12 +81,12 @@ def ranking_summary(result: Ranking) -> Summary:
     caption = f"How far each is proved to lie behind {full[first]}, in{terms.unit}"
     pictures = [Picture(caption, [interval(full[name], gap) for name, gap in behind])]
     if (table := result.by_document) is not None:
-        own, other = (table[x].to_numpy().clip(0, result.cap) for x in (first, second))
-        pictures.append(histogram(other - own, (letters[first], letters[second])))
+        best_loss, other = (table[x].to_numpy().clip(0, result.cap) for x in (first, second))
+        pictures.append(histogram(other - best_loss, terms.unit, (letters[first], letters[second])))
     findings = [
         f"{letters[name]} is better than {wording.listed(beaten)}."
         for name in [first, *dict(behind)]
         if (beaten := [letters[x] for x, gap in leads[name].items() if gap.lower > 0])
     ]
     heading = f"The best is {best}" if len(result.unbeaten) < len(letters) else "Undecided"
-    return Summary(heading, answer, [*said, *advice], pictures, findings, conditions)
+    return _completed(Summary(heading, answer, said, pictures, findings, ()), result, result.cap)

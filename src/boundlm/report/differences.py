@@ -12,9 +12,8 @@ from boundlm.core.certificate.record import Typical
 from boundlm.report.figures import at_least, at_most, confidence, least_share, measured
 from boundlm.report.forecast import TRY_AGAIN
 from boundlm.report.summary import Bar, Ink, Picture, Summary
-from boundlm.report.wording import listed
 
-_MOST_LEFT_OUT = 0.1
+_MOST_LEFT_OUT, _LEAST_WINS = 0.1, 0.05
 _BINS_A_SIDE = 4
 _KINDS: dict[int, Ink] = {1: "measured", 0: "baseline", -1: "worse"}
 
@@ -26,7 +25,7 @@ def lead(found: Interval | Typical, a: str, b: str, unit: str) -> str:
         a, b, low, high = b, a, -high, -low
     if low > 0:
         return f"{a} is better than {b} by {at_least(low)} to {at_most(high)}{unit}"
-    return f"{a} is between {at_most(-low)} worse and {at_most(high)}{unit} better than {b}"
+    return f"{a} is between {at_most(-low)}{unit} worse and {at_most(high)} better than {b}"
 
 
 def on_typical(found: Typical, claim: str, things: str = "documents") -> list[str]:
@@ -40,7 +39,7 @@ def interval(label: str, found: Interval) -> Bar:
     return Bar(label, figure, "proved", found.upper, found.lower)
 
 
-def histogram(leads: Floats, names: Sequence[str] = "AB", things: str = "documents") -> Picture:
+def histogram(leads: Floats, unit: str, names: Sequence[str] = "AB") -> Picture:
     """Bins of one width, but for the outermost. Each is named by what it holds."""
     sizes = np.abs(leads[leads != 0])
     width = np.quantile(sizes, 0.95) / _BINS_A_SIDE if len(sizes) else math.inf
@@ -51,7 +50,9 @@ def histogram(leads: Floats, names: Sequence[str] = "AB", things: str = "documen
         span = " to ".join(dict.fromkeys(map(measured, (held.min(), held.max()))))
         label = f"{names[int(number < 0)]} better by {span}" if number else "level"
         bars.append(Bar(label, f"{len(held):,}", _KINDS[int(np.sign(number))], len(held)))
-    return Picture(f"The {len(leads):,} {things} here, by the difference on each", bars)
+    return Picture(
+        f"The {len(leads):,} that were scored, by the difference{unit and ' in'}{unit}", bars
+    )
 
 
 class Terms(NamedTuple):
@@ -72,32 +73,23 @@ def paired_summary(found: Outcome, delta: float, terms: Terms, leads: Floats | N
     heading, answer = f"{found.verdict} is better", f"With {said}"
     advice = [f"Choose {found.verdict}, unless the other is worth losing up to {most}."]
     if found.verdict == "undecided":
-        heading, answer = "Neither is proved better", f"Undecided: with {said}"
+        heading, answer = "Neither is proved better on average", f"Undecided: with {said}"
         advice = [f"If you can bear a difference of {most}, either will do."]
         if needed := found.documents_needed:
             advice.append(f"About {needed:,} {things} would tell which is better. {TRY_AGAIN}")
-    bars = [
-        interval("proved", gap),
-        Bar("measured", measured(gap.empirical), "measured", gap.empirical),
-    ]
-    pictures = [] if leads is None else [histogram(leads, things=things)]
-    pictures.append(
-        Picture(f"A's lead on average{unit and ', in'}{unit}; above 0, A is better", bars)
-    )
+    seen = Bar("measured", measured(gap.empirical), "measured", gap.empirical)
+    pictures = [] if leads is None else [histogram(leads, unit)]
+    pictures += [Picture("A's average lead; above 0, A is better", [interval("proved", gap), seen])]
     typical = found.typical
     findings = on_typical(typical, lead(typical, "A", "B", unit), things) if typical else []
-    wins = [
-        f"{x} on at least {least_share(y.lower)}" for x, y in found.wins.items() if y.lower >= 0.01
-    ]
-    if wins:
-        findings.append(f"Of fresh {things}, the better one is {listed(wins)}.")
+    for side, won in found.wins.items():
+        said = f"{side} is the better on at least {least_share(won.lower)} of fresh {things}."
+        findings += [said] * (won.lower >= _LEAST_WINS)
     return Summary(heading, answer, advice, pictures, findings, ())
 
 
 def mean_summary(mean: Interval, delta: float, terms: Terms) -> Summary:
     span = f"from {at_least(mean.lower)} to {at_most(mean.upper)}"
-    answer = (
-        f"With {confidence(delta)} confidence, the {terms.quantity} is {span}, on {terms.where}."
-    )
+    said = f"With {confidence(delta)} confidence, the {terms.quantity} is {span}"
     advice = [f"Quote this interval. Four times as many {terms.things} would about halve it."]
-    return Summary(span, answer, advice, (), (), ())
+    return Summary(span, f"{said}, on {terms.where}.", advice, (), (), ())

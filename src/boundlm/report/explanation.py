@@ -1,9 +1,7 @@
 """What a certificate says, in words."""
 
-from dataclasses import dataclass
-
 from boundlm.core.certificate.assumptions import called
-from boundlm.core.certificate.record import Bound, Certificate
+from boundlm.core.certificate.record import Certificate
 from boundlm.report import wording
 from boundlm.report.advice import advice
 from boundlm.report.differences import histogram, lead, on_typical
@@ -12,61 +10,52 @@ from boundlm.report.lines import by_class, every_bound
 from boundlm.report.summary import Bar, Picture, Summary
 
 
-@dataclass(frozen=True)
+def _subject(certificate: Certificate) -> str:
+    """Whose loss is bounded."""
+    model, is_classifier = certificate.model, "error" in certificate.bounds
+    if model.name is not None:
+        return f"{wording.name_of(model)}, mixed half and half with random guessing,"
+    kind = "smoothed " * (certificate.inequality == "hoeffding") + "model"
+    kind = "classifier" if is_classifier else kind
+    if model.base is None:
+        return f"this {size(model.bits).replace(' bytes', '-byte')} {kind}"
+    joined = "on top of" if is_classifier else "of changes, in a mixture with"
+    return f"this {kind} ({size(model.bits)} {joined} {called(model.base)})"
+
+
+def _where(certificate: Certificate) -> str:
+    model, where = certificate.model, wording.fresh_documents(certificate.corpus)
+    if certificate.unit == "token":
+        return "a fresh next token, given all of the corpus before it (not on fresh documents)"
+    unseen = "it and its base" if model.base else "it"
+    return where + f", if {unseen} never saw these" * bool(model.name)
+
+
 class Explanation:
-    certificate: Certificate
+    """`name` and `line` are those of the bound that the claim is about."""
 
-    @property
-    def name(self) -> str:
-        """Of the line that the claim is about."""
-        return "error" if "error" in self.certificate.bounds else "bits_per_token"
-
-    @property
-    def line(self) -> Bound:
-        return self.certificate.bounds[self.name]
-
-    @property
-    def _unit(self) -> str:
-        return "error" if self.name == "error" else wording.loss_unit(self.certificate.model)
-
-    @property
-    def _subject(self) -> str:
-        """Whose loss is bounded."""
-        model = self.certificate.model
-        if model.name is not None:
-            return f"{wording.name_of(model)}, mixed half and half with random guessing,"
-        kind = "classifier" if self.name == "error" else "model"
-        if model.alpha and self.certificate.inequality == "hoeffding":
-            kind = "smoothed model"
-        if model.base is None:
-            return f"this {size(model.bits).replace(' bytes', '-byte')} {kind}"
-        joined = "on top of" if self.name == "error" else "of changes, in a mixture with"
-        return f"this {kind} ({size(model.bits)} {joined} {called(model.base)})"
-
-    @property
-    def _where(self) -> str:
-        model, where = self.certificate.model, wording.fresh_documents(self.certificate.corpus)
-        if self.certificate.unit == "token":
-            return "a fresh next token, given all of the corpus before it (not on fresh documents)"
-        unseen = "it and its base" if model.base else "it"
-        return where + f", if {unseen} never saw these" * bool(model.name)
+    def __init__(self, certificate: Certificate) -> None:
+        self.certificate, model = certificate, certificate.model
+        self.name = "error" if "error" in certificate.bounds else "bits_per_token"
+        self.line = certificate.bounds[self.name]
+        self.warnings = wording.warnings_of(certificate)
+        self.assumptions = [x for x in certificate.assumptions if x not in self.warnings]
+        self._unit = "error" if self.name == "error" else wording.loss_unit(model)
+        self._sure = f"With {confidence(certificate.delta)} confidence,"
+        own = model.rungs[-1].loss if model.name and model.rungs else self.line.empirical
+        self._own_loss = None if measured(own) == measured(self.line.empirical) else own
 
     @property
     def claim(self) -> str:
-        model, line, name = self.certificate.model, self.line, self.name
-        own = measured(model.rungs[-1].loss if model.name and model.rungs else line.empirical, name)
-        alone = f" (by itself it measured {own})" * (own != measured(line.empirical, name))
-        if line.vacuous:
-            return (
-                f"Nothing is proved of the {self._unit} of {self._subject.rstrip(',')}{alone}: the "
-                "bound is vacuous, which means no better than random guessing."
-            )
-        start = f"With {confidence(self.certificate.delta)} confidence, {self._subject}"
-        if name == "error":
-            return f"{start} mislabels at most {at_most(line.bound, name)} of {self._where}."
-        return (
-            f"{start} averages at most {at_most(line.bound)} {self._unit} on {self._where}{alone}."
-        )
+        subject, where = _subject(self.certificate), _where(self.certificate)
+        bound = at_most(self.line.bound, self.name)
+        alone = f" (by itself it measured {measured(self._own_loss)})" * bool(self._own_loss)
+        if self.line.vacuous:
+            start = f"The bound on the {self._unit} of {subject} is vacuous"
+            return f"{start}: it is no better than random guessing{alone}."
+        if self.name == "error":
+            return f"{self._sure} {subject} mislabels at most {bound} of {where}."
+        return f"{self._sure} {subject} averages at most {bound} {self._unit} on {where}{alone}."
 
     @property
     def yardsticks(self) -> dict[str, float]:
@@ -88,56 +77,47 @@ class Explanation:
         model, gain = self.certificate.model, self.certificate.improvement
         if gain is None:
             return []
-        base = called(
-            str(model.base)
-        ) + f" as read here (it {'; it '.join(gain.limits or ())})" * bool(gain.limits)
-        subject = self._subject if gain.cap is None else wording.name_of(model)
-        found = " in capped loss" * bool(gain.cap) + f" (measured: {measured(gain.empirical)})"
-        said = (
-            f"With {confidence(self.certificate.delta)} confidence, {subject} is better than "
-            f"{base} by at least {at_least(gain.bound)} {self._unit}{found}, on {self._where}."
-        )
+        base = called(str(model.base))
+        base += f" as read here (it {'; it '.join(gain.limits)})" if gain.limits else ""
+        subject = _subject(self.certificate) if gain.cap is None else wording.name_of(model)
+        said = f"{self._sure} {subject} is better than {base} by at least {at_least(gain.bound)}"
         if gain.bound <= 0:
-            said = f"No improvement over {base} is proved{found}."
-        if (typical := gain.typical) is None:
-            return [said]
-        return [
-            said,
-            *on_typical(typical, lead(typical, "the model", "its base", f" {self._unit}")),
-        ]
+            said = f"No improvement of {subject} over {base} is proved, in"
+        found = " of capped loss" * bool(gain.cap) + f" (measured: {measured(gain.empirical)})"
+        findings = [f"{said} {self._unit}{found}, on {_where(self.certificate)}."]
+        if typical := gain.typical:
+            findings += on_typical(
+                typical, lead(typical, "the model", "its base", f" {self._unit}")
+            )
+        return findings
 
-    @property
-    def picture(self) -> Picture:
+    def _picture(self) -> Picture:
         line, name = self.line, self.name
         baselines = {"random guessing": line.random_guess, **self.yardsticks}
         bars = [Bar(label, measured(x, name), "baseline", x) for label, x in baselines.items()]
         if not line.vacuous:
             bars.append(Bar("proved: at most", at_most(line.bound, name), "proved", line.bound))
-        for label, value in (("measured here", line.empirical), ("held-out", line.held_out)):
-            if value is not None:
-                bars.append(Bar(label, measured(value, name), "measured", value))
+        seen = {
+            "measured here": line.empirical,
+            "by itself": self._own_loss,
+            "held-out": line.held_out,
+        }
+        bars += [Bar(k, measured(x, name), "measured", x) for k, x in seen.items() if x is not None]
         bars.sort(key=lambda bar: -bar.end)
         return Picture(f"{self._unit.capitalize()}; lower is better", bars)
-
-    @property
-    def warnings(self) -> list[str]:
-        return wording.warnings_of(self.certificate)
-
-    @property
-    def assumptions(self) -> list[str]:
-        return [x for x in self.certificate.assumptions if not wording.is_warning(x)]
 
     @property
     def summary(self) -> Summary:
         certificate, line, gain = self.certificate, self.line, self.certificate.improvement
         heading = f"At most {at_most(line.bound, self.name)} {self._unit}"
-        heading, pictures = "Nothing is proved" if line.vacuous else heading, [self.picture]
+        heading, pictures = "No useful bound" if line.vacuous else heading, [self._picture()]
         if gain is not None:
             heading = "Better than its base" if gain.bound > 0 else "No improvement is proved"
             if (table := certificate.by_document) is not None:
-                pictures.insert(0, histogram(table["difference"].to_numpy(), ("model", "base")))
+                leads = table["difference"].to_numpy()
+                pictures.insert(0, histogram(leads, f" {self._unit}", ("model", "base")))
         answer, *findings = [*self.findings, *[self.claim] * (gain is None or not line.vacuous)]
         details = [*every_bound(certificate), *by_class(line)]
         steps = advice(certificate, self.name, self.yardsticks)
-        conditions = [*certificate.assumptions, wording.counts(certificate, certificate.corpus)]
+        conditions = wording.conditions_of(certificate, certificate.corpus)
         return Summary(heading, answer, steps, pictures, findings, conditions, details)

@@ -31,11 +31,13 @@ def documents_needed(result: Record, wanted: Requirement) -> int | None:
         return None
     is_charged = json.get("model", {}).get("bits")  # Its bits are spread over all documents.
     count = json["corpus"]["documents"] if is_charged else json.get("scored") or json["examples"]
-    cap = json.get("cap") or json.get(wanted.line, {}).get("cap")
+    cap, share = json.get("cap") or (json.get(wanted.line) or {}).get("cap"), wanted.line
     least = -cap if cap else json.get("low" if sign > 0 else "high")
-    if deviation is None or least is None:  # The gap shrinks at least as the root of the count.
+    if wanted.line.startswith("wins"):
+        deviation, least, share = math.sqrt(mean * (1 - mean)), 0, "no_win_a"
+    if deviation is None or least is None:  # The gap shrinks about as the root of the count.
         return math.ceil(count * ((mean - wanted.figure(json)) / room) ** 2)
-    delta = json["shares"].get(wanted.line) or max(json["shares"].values())  # The headline's.
+    delta = json["shares"].get(share) or max(json["shares"].values())  # The headline's.
     bits = sum(sorted(model["bits"] for model in json.get("models", ()))[-2:])
     least *= 1 if cap else sign
     found = draws_needed(sign * mean, abs(deviation), least, sign * wanted.limit, delta, bits)
@@ -50,13 +52,11 @@ def to_meet(result: Record, requirements: Sequence[Requirement]) -> list[str]:
             continue
         if needed := documents_needed(result, wanted):
             things = "examples" if "examples" in json else "documents"
-            said.append(f"About {needed:,} {things} would prove '{wanted.text}'. {TRY_AGAIN}")
+            said.append(f"About {needed:,} {things} like these would prove '{wanted.text}'.")
         else:
             figure = measured(wanted.figure(_swapped(json, "empirical")))
-            said.append(
-                f"Even as measured ({figure}), '{wanted.text}' fails. More data will not help."
-            )
-    return said
+            said.append(f"'{wanted.text}' fails even as measured ({figure}): improve the model.")
+    return said + [TRY_AGAIN] * any(sentence.startswith("About") for sentence in said)
 
 
 def provable_with(corpus: CorpusSummary) -> Topic:

@@ -2,6 +2,7 @@
 
 import shlex
 from html import escape
+from string import ascii_uppercase
 
 from boundlm.core.certificate.record import Certificate
 from boundlm.report.lines import parts
@@ -18,11 +19,11 @@ def render_page(result: Result, command: str) -> str:
     models = [result.model] if isinstance(result, Certificate) else result.models
     corpus = result.corpus if isinstance(result, Certificate) else result.corpora[0]
     made, recheck = ["boundlm", command], ["boundlm verify FOLDER CORPUS"]
-    for x in models:
+    for letter, x in zip(ascii_uppercase, models, strict=False):
         is_served, is_own = x.engine == "server", is_local(x.name or "")
-        name = x.name if x.name and not is_own else "MODEL"
+        name = x.name if x.name and not is_own else "MODEL" + f"_{letter}" * (len(models) > 1)
         made += [*["--model"] * (command == "rank"), name] * (command not in ("run", "demo"))
-        recheck += ["--server URL"] * is_served + ["--model MODEL"] * is_own
+        recheck += ["--server URL"] * is_served + [f"--model {name}"] * is_own
         recheck += ["--base BASE"] * (is_local(x.base or "") and "--base BASE" not in recheck)
         if is_local(x.tokenizer) and x.tokenizer not in (x.name, x.base):
             recheck.append("--tokenizer TOKENIZER")

@@ -45,13 +45,13 @@ def verdict(stated: Result, found: Result) -> str:
     """What to say once `verify` has accepted `stated` and returned `found`."""
     if isinstance(found, Certificate):  # Only the author knows that these were not trained on.
         found = found.changed(bounds={k: x.changed(held_out=None) for k, x in found.bounds.items()})
-    opening, advice = "this result.", []
-    if found.fresh:
-        opening = f"the stated result. This one is new, on {found.scored:,} fresh draws."
-    elif found.subsampled:
-        advice = ["An author who tried often could have had lucky draws: `--fresh` makes its own."]
+    new = f"the stated result. This one is new, on {found.scored:,} fresh draws."
+    doubt = "An author who tried often could have had lucky draws: `--fresh` makes its own."
+    advice = [doubt] * (found.subsampled and not found.fresh)
     return paragraphs(
-        wrapped(f"Verified: the model and the corpus give {opening}"),
+        wrapped(
+            f"Verified: the model and the corpus give {new if found.fresh else 'this result.'}"
+        ),
         laid_out(summary_of(found)._replace(advice=advice)),
         _fresh_bounds(stated, found) if found.fresh else "",
         written(Topic("Not checked", found.unchecked or ())),

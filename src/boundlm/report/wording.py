@@ -40,11 +40,11 @@ def fresh_documents(corpus: CorpusSummary) -> str:
     return f"{said}, counting the {part} only"
 
 
-def counts(claim: Claim, corpus: CorpusSummary) -> str:
-    scored = f"{claim.scored:,} random draws from them" if claim.subsampled else "all of them"
-    return (
-        f"It rests on {corpus.documents:,} documents ({corpus.tokens:,} tokens): {scored} scored."
-    )
+def conditions_of(claim: Claim, corpus: CorpusSummary) -> list[str]:
+    """What is taken on trust comes first, and what only describes the claim follows."""
+    scored = f"{claim.scored:,} random draws" if claim.subsampled else "all"
+    counts = f"Of {corpus.documents:,} documents ({corpus.tokens:,} tokens), {scored} were scored."
+    return sorted([*claim.assumptions, counts], key=lambda x: not x.startswith("Assumes"))
 
 
 def is_warning(condition: str) -> bool:
