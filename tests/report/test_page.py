@@ -64,7 +64,7 @@ def test_on_a_phone_pages_fit_and_their_bars_are_to_scale(hostile, tmp_path):
     shown = subprocess.run(["chromium", *flags], capture_output=True, text=True, timeout=120)
     found = json.loads(html.unescape(re.search("<body>(.*)</body>", shown.stdout, re.S)[1]))
     for page in found:
-        assert (page["overflow"], page["injected"], MARKUP in page["text"]) == (0, 0, True)
+        assert (page["overflow"], page["injected"], "<script>" in page["text"]) == (0, 0, True)
     guess, _, proved, *_ = (width for _, width in found[1]["bars"])
     assert proved / guess == pytest.approx(3.38201 / 8.0056, abs=0.01)
     (start, width), (zero, lead) = found[3]["bars"]
