@@ -103,6 +103,7 @@ def test_logs_that_differ_or_are_incomplete_are_refused(tmp_path, name, old, new
         "score\n1\n0.5\n0\n",
         "id,epoch,score\n1,1,1\n2,1,1\n3,1,0\n2,2,0\n",
         '{"id": 1, "score": true}\n\n{"id": 2, "score": "0.5"}\n{"id": 3, "score": 0}',
+        '{"score": 1}\r{"score": 0.5}\r{"score": 0}\r',
         '[\n{"score": 1},\n{"score": 0.5},\n{"score": 0}\n]',
     ],
 )

@@ -27,19 +27,22 @@ def _examples(
     path: Path, answers: list[Answer], metric: str, column: str | None, low: float, high: float
 ) -> _Examples:
     examples: _Examples = {}
+    value: float | None
     for row, (fields, cells) in enumerate(answers, 1):
-        key, epoch = str(fields.get(column) if column else row).strip(), fields.get("epoch")
+        key, epoch = str(fields.get(column) if column else row).strip(), str(fields.get("epoch"))
         epochs = examples.setdefault(key, (fields, {}))[1]
         if epochs.setdefault(epoch, None) is not None and metric in cells:
             raise InputError(
                 f"{path} repeats the id {key!r}. Give one system's scores on one task, with a "
                 "column `epoch` for repeated tries, or name the examples' ids with --id."
             )
-        if metric == _LOSS and isinstance(cell := cells.get(metric), list):
-            log_likelihood, size_bytes = cell
-            epochs[epoch] = min(-log_likelihood / math.log(2) / max(size_bytes, 1), high)
-        elif metric in cells:
-            if (value := number(cells[metric])) is None or not low <= value <= high:
+        if metric in cells:
+            match metric, cells[metric]:
+                case "bits_per_byte", [float(log_likelihood), int(size_bytes)]:
+                    value = min(-log_likelihood / math.log(2) / max(size_bytes, 1), high)
+                case _, cell:
+                    value = number(cell)
+            if value is None or not low <= value <= high:
                 raise InputError(
                     f"{path}, example {key}: its {metric} is {str(cells[metric])[:40]!r}, and no "
                     f"number from {low:g} to {high:g}. Give the range of any score as --low and "

@@ -28,6 +28,7 @@ _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))")  # 1,234 could be either.
 _NUMERAL = re.compile(r"-?[\d.,]+")
 _FOOTERS = ("", "total", "totals", "sum", "mean", "average")
+_JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 _ZIP_ZSTD = 93
 _DAMAGED = (ValueError, LookupError, TypeError, AttributeError, EOFError, OSError, RecursionError)
 _DAMAGED_PACKING = (csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error)
@@ -62,7 +63,7 @@ def _from_inspect(log: dict[str, Any], samples: Iterable[dict[str, Any]]) -> Ite
     if log.get("status") != "success":
         raise ValueError("its run did not finish, and the samples that did are no fair draw")
     for sample in samples:
-        scores, asked = {}, sample["input"]
+        scores, asked = {}, sample.get("input") or ""
         for name, score in (sample.get("scores") or {}).items():
             value = score["value"]
             parts = value.items() if isinstance(value, dict) else ()
@@ -122,7 +123,7 @@ def _answers(file: BinaryIO, path: Path) -> Iterator[Answer]:
     elif not text.lstrip().startswith(("{", "[")):
         yield from ((row, row) for row in _delimited(text))
         return
-    elif re.match(r"\s*\{.*\}\s*[\r\n]\s*\{", text[: text.find("\n") + 100]):
+    elif _JSON_LINES.match(text):
         rows = [json.loads(line) for line in re.split("[\r\n]", text) if line.strip()]
     elif isinstance(rows := json.loads(text), dict) and "eval" in rows:
         yield from _from_inspect(rows, rows.get("samples") or ())
