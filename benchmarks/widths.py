@@ -38,14 +38,13 @@ def scores() -> None:
 def quantised(unseen: Path) -> None:
     import torch
     from torchao.quantization import Int8WeightOnlyConfig
-    from transformers import AutoModelForCausalLM, AutoTokenizer, TorchAoConfig
+    from transformers import AutoModelForCausalLM, TorchAoConfig
 
     scheme = TorchAoConfig(Int8WeightOnlyConfig())
     small = AutoModelForCausalLM.from_pretrained(
         BASE, dtype=torch.float32, quantization_config=scheme
     )
-    tokenizer = AutoTokenizer.from_pretrained(BASE)
-    found = boundlm.compare(small, BASE, unseen, tokenizer=tokenizer, require="typical>=-0.05")
+    found = boundlm.compare(small, BASE, unseen, tokenizer=BASE, require="typical>=-0.05")
     leads, typical = found.by_document["difference"].to_numpy(), found.typical
     print(f"8 bits, typical: {over_students(typical.lower, typical.upper, leads)}")
     print(f"  leaving out {typical.left_out:.2%}; agreement: {found.agreement}; KL: {found.kl}")
