@@ -80,6 +80,7 @@ def __getattr__(name: str) -> Any:
         return import_module("boundlm.bounds")
     if name not in _HOMES:
         raise AttributeError(f"module 'boundlm' has no attribute {name!r}")
+    import_module("boundlm.api")  # It lets a notebook show the records.
     return getattr(import_module(f"boundlm.{_HOMES[name]}"), name)
 
 

@@ -1,6 +1,7 @@
 """Open the models that a certificate pins: from the Hub, or from copies that the verifier has."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -68,6 +69,10 @@ class PinnedModels:
         # Each was opened by its stated name, or else is noted as not tied to it.
         is_tied = format == FORMAT or stated.tokenizer in (stated.name, stated.base)
         subject.pins |= {key: getattr(stated, key) for key in _NAMES[: 6 if is_tied else 4]}
+        # A relative folder that an adapter names is known as local only where it exists.
+        bases = str(stated.made_for), str(subject.pins.get("made_for"))
+        if any(map(is_local, bases)) and len({re.split("[:/]", x)[-1] for x in bases}) == 1:
+            subject.pins["made_for"] = stated.made_for
         return subject
 
     def _place(self, kind: str, name: str, sha256: str, revision: str | None, copy: Any) -> _Place:

@@ -24,7 +24,7 @@ from boundlm.corpus.store import Corpus
 from boundlm.support.errors import InputError
 
 _LEAST_CHECKS, _CHECKS_PER_PASSAGE = 8, 0.01
-_UNEXPLAINED = 8
+_UNEXPLAINED = 4
 """A mean gap of so many times an engine's tolerance is no matter of rounding."""
 
 

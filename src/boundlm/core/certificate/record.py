@@ -1,6 +1,5 @@
 """The certificate. A field never changes its meaning; docs/certificates.md describes each."""
 
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -261,10 +260,6 @@ class Claim(Part):
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2) + "\n"
-
-    def _repr_html_(self) -> str:
-        """How a notebook shows it. The report lies above this layer, and loads on first use."""
-        return str(import_module("boundlm.report.page").in_notebook(self))
 
 
 class Certificate(Claim):

@@ -18,6 +18,7 @@ from boundlm.core.claims.scores import Scores, needed
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
+from boundlm.legacy.format2.tokenizing import is_rebuilt
 from boundlm.predictors.devices import pick_device, within_memory
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.network.model import Network, opening_token
@@ -110,6 +111,8 @@ def _misread(model: External) -> Iterator[str]:
     network, tokenizer = model.network, model.tokenizer
     if (network.opening_token,) != tokenizer.opening:
         yield f"opens documents with token {network.opening_token}, not as the tokenizer does"
+    if is_rebuilt(tokenizer):
+        yield "runs tokenizer.json as it is written, which transformers changes"
     if network.backbone.known_tokens > tokenizer.size:
         yield "leaves the head's spare rows out of the softmax"
 
