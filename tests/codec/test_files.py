@@ -227,7 +227,6 @@ def unchecked(**fields):
         (lambda: [blank(16, 2048, context=1024, stride=32)], "multiplications"),
         (lambda: [blank(8, 2048, roles=("mlp",), dimension=2**24)], "dimensions"),
         (lambda: [blank(96, 256, roles=("mlp",), structure="lora", rank=1024)], "more changes"),
-        (lambda: [blank(96, 256, roles=("query", "key", "value"))], "one by one"),
         (
             lambda: [Section(blank(12, 2048, roles=("mlp",)).coded + b"\xff" * 9)],
             "ends too early|left over|too few|too long|too many",

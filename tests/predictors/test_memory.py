@@ -19,6 +19,7 @@ from boundlm.predictors.cache.model import WithMemory
 from boundlm.predictors.cache.zipf import Zipf, bands_of
 from boundlm.predictors.ngram.experts import Router, Tier
 from boundlm.predictors.predictor import RANK_CAP, Predictor, Text, Tilts
+from boundlm.training.ngram.counted import linear_parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +143,7 @@ def test_memory_agrees_with_the_reference(size, spread):
     model, expected = WithMemory(base, memory), np.log(expected)
     np.testing.assert_allclose(model.score(text, False)[0], expected[places, tokens], atol=1e-3)
     np.testing.assert_allclose(model.logits(text, places[::-3]), expected[::-3], atol=1e-3)
-    added, kept = model.linear_parts(text)
+    added, kept = linear_parts(model, text)
     together = np.log(added + kept * base_rows[places, tokens])
     np.testing.assert_allclose(together, expected[places, tokens], atol=1e-3)
 

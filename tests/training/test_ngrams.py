@@ -16,7 +16,7 @@ from boundlm.predictors.ngram.alphabet import alphabet_of
 from boundlm.predictors.ngram.experts import Router
 from boundlm.predictors.ngram.section import table_under
 from boundlm.predictors.ngram.table import NgramTable
-from boundlm.predictors.ngram.table_code import DecodedTable, code_table
+from boundlm.predictors.ngram.table_code import code_table
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.training.ngram import counts as ngram_counts
 from boundlm.training.ngram.counted import CountedText
@@ -42,7 +42,7 @@ def counted_text(seed, documents=150):
 
 def unigrams_of(text):
     logits = np.rint(4 * np.log2(np.bincount(text.tokens))).astype(np.int64)
-    return DecodedTable.of(NgramTable.of_unigrams(ALPHABET, logits))
+    return NgramTable.of_unigrams(ALPHABET, logits)
 
 
 @pytest.mark.parametrize("shaped", [0, 2])

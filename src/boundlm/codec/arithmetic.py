@@ -4,17 +4,48 @@ Encoder and decoder have the same methods, and each returns the value coded. One
 therefore describe a layout for both directions: a decoder ignores the value that it is passed.
 """
 
-from collections.abc import Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Hashable
 
 import numpy as np
+from numpy.typing import NDArray
 
+from boundlm.codec.jit import compiled
+from boundlm.corpus.batches import Ints
 from boundlm.support.errors import InputError
 
-_FULL = 1 << 48
-_LOW_WATER = 1 << 40
+Bytes = NDArray[np.uint8]
+
+WRITES, LOW, RANGE, PLACE = range(4)
+"""The coder's state. For a decoder, LOW is the offset into the range."""
 _LONGEST_NUMBER = 40
 _LOOK_AHEAD = 6
+
+
+@compiled
+def narrow(state: Ints, data: Bytes, value: bool, split: int) -> bool:
+    """Code one decision. A no keeps the range below `split`, and a yes the rest."""
+    if not state[WRITES]:
+        value = state[LOW] >= split
+    if value:
+        state[LOW] += split if state[WRITES] else -split
+    state[RANGE] = state[RANGE] - split if value else split
+    carried = state[PLACE]
+    while state[LOW] >> 48:
+        carried -= 1
+        data[carried] += 1
+        if data[carried]:
+            state[LOW] -= 1 << 48
+    while state[RANGE] < 1 << 40:
+        if state[PLACE] >= len(data):
+            raise InputError("a section ends too early")
+        if state[WRITES]:
+            data[state[PLACE]] = state[LOW] >> 40
+            state[LOW] = (state[LOW] & (1 << 40) - 1) << 8
+        else:
+            state[LOW] = state[LOW] << 8 | data[state[PLACE]]
+        state[PLACE] += 1
+        state[RANGE] <<= 8
+    return value
 
 
 class Coder:
@@ -22,23 +53,22 @@ class Coder:
 
     def __init__(self) -> None:
         self._counts: dict[Hashable, list[int]] = {}
-        self._range = _FULL
+        self.state, self.data = np.array([1, 0, 1 << 48, 0], np.int64), np.empty(0, np.uint8)
 
     def _decide(self, value: bool, split: int) -> bool:
-        raise NotImplementedError
+        return narrow(self.state, self.data, value, split)
 
-    def lent(self, room_bytes: int) -> AbstractContextManager[tuple[np.ndarray, np.ndarray]]:
-        """Lend the state and the bytes to the loops of `codec.sets`, and take them back."""
-        raise NotImplementedError
+    def reserve(self, room_bytes: int) -> None:
+        """Make room for so many more bytes to be written."""
 
     def flag(self, value: object, context: Hashable = None) -> bool:
         """Code one decision: by Krichevsky and Trofimov's estimate, or evenly with no context."""
         if context is None:
-            return self._decide(bool(value), self._range >> 1)
+            return self._decide(bool(value), self.state.item(RANGE) >> 1)
         counts = self._counts.get(context)
         if counts is None:
             counts = self._counts[context] = [1, 1]
-        result = self._decide(bool(value), self._range * counts[0] // (counts[0] + counts[1]))
+        result = self._decide(bool(value), self.state.item(RANGE) * counts[0] // sum(counts))
         counts[result] += 2
         return result
 
@@ -66,51 +96,20 @@ class Coder:
 
 
 class RangeEncoder(Coder):
-    def __init__(self) -> None:
-        super().__init__()
-        self._low = 0
-        self._bytes = bytearray()
-
-    def _carry(self) -> None:
-        if self._low >= _FULL:
-            self._low -= _FULL
-            place = len(self._bytes) - 1
-            while self._bytes[place] == 255:
-                self._bytes[place] = 0
-                place -= 1
-            self._bytes[place] += 1
+    def reserve(self, room_bytes: int) -> None:
+        if (place := self.state.item(PLACE)) + room_bytes > len(self.data):
+            written, self.data = self.data[:place], np.empty(2 * place + room_bytes, np.uint8)
+            self.data[:place] = written
 
     def _decide(self, value: bool, split: int) -> bool:
-        if value:
-            self._low += split
-            self._range -= split
-            self._carry()
-        else:
-            self._range = split
-        while self._range < _LOW_WATER:
-            self._bytes.append(self._low >> 40)
-            self._low = (self._low % _LOW_WATER) << 8
-            self._range <<= 8
-        return value
-
-    @property
-    def size_bytes(self) -> int:
-        return len(self._bytes) + 1
-
-    @contextmanager
-    def lent(self, room_bytes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        state = np.array([1, self._low, self._range, len(self._bytes)], np.int64)
-        data = np.empty(len(self._bytes) + room_bytes, np.uint8)
-        data[: len(self._bytes)] = self._bytes
-        yield state, data
-        _, self._low, self._range, place = state.tolist()
-        self._bytes = bytearray(data[:place])
+        self.reserve(_LOOK_AHEAD)
+        return narrow(self.state, self.data, value, split)
 
     def finish(self) -> bytes:
         """One more byte, which followed by zeros lies inside the final interval."""
-        self._low += -self._low % _LOW_WATER
-        self._carry()
-        return bytes([*self._bytes, self._low >> 40])
+        _, low, _, place = self.state.tolist()
+        written = int.from_bytes(self.data[:place].tobytes())
+        return (256 * written - (-low >> 40)).to_bytes(place + 1)
 
 
 class RangeDecoder(Coder):
@@ -118,32 +117,10 @@ class RangeDecoder(Coder):
 
     def __init__(self, data: bytes) -> None:
         super().__init__()
-        self.size_bytes = len(data)
-        self._data = data + bytes(_LOOK_AHEAD - 1)
-        self._offset = int.from_bytes(self._data[:_LOOK_AHEAD])
-        self._next = _LOOK_AHEAD
-
-    def _decide(self, value: bool, split: int) -> bool:
-        value = self._offset >= split
-        if value:
-            self._offset -= split
-            self._range -= split
-        else:
-            self._range = split
-        while self._range < _LOW_WATER:
-            if self._next >= len(self._data):
-                raise InputError("a section ends too early")
-            self._offset = self._offset << 8 | self._data[self._next]
-            self._next += 1
-            self._range <<= 8
-        return value
-
-    @contextmanager
-    def lent(self, room_bytes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        state = np.array([0, self._offset, self._range, self._next], np.int64)
-        yield state, np.frombuffer(self._data, np.uint8).copy()
-        _, self._offset, self._range, self._next = state.tolist()
+        self.data = np.frombuffer(bytearray(data) + bytes(_LOOK_AHEAD - 1), np.uint8)
+        self.size_bytes, offset = len(data), int.from_bytes(self.data[:_LOOK_AHEAD].tobytes())
+        self.state[[WRITES, LOW, PLACE]] = 0, offset, _LOOK_AHEAD
 
     def finish(self) -> None:
-        if self._next != len(self._data):
+        if self.state[PLACE] != len(self.data):
             raise InputError("a section has bytes left over")

@@ -1,21 +1,17 @@
-"""The arithmetic coder as compiled loops, with a code for sets. It takes over from a `Coder`.
+"""Codes for compiled loops, on a `Coder`'s state and bytes: flags, counts and sets.
 
 As there, one function serves both directions, and a decoder ignores the values that it is passed.
 Probabilities come from + - * / alone, which round alike on every machine.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from boundlm.bounds.betting import Floats
+from boundlm.codec.arithmetic import RANGE, Bytes, narrow
 from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
 from boundlm.support.errors import InputError
 
-Bytes = NDArray[np.uint8]
-
-WRITES, LOW, RANGE, PLACE = range(4)
-"""The coder's state. For a decoder, LOW is the offset into the range."""
 LENGTHS = 22
 """How many contexts `natural` uses."""
 _LEAST = 2.0**-16
@@ -24,29 +20,7 @@ _LEAST = 2.0**-16
 @compiled
 def decide(state: Ints, data: Bytes, value: bool, chance_of_no: float) -> bool:
     chance = min(chance_of_no, 1 - _LEAST) if chance_of_no > _LEAST else _LEAST
-    split = int(state[RANGE] * chance)
-    if not state[WRITES]:
-        value = state[LOW] >= split
-    if value:
-        state[LOW] += split if state[WRITES] else -split
-    state[RANGE] = state[RANGE] - split if value else split
-    carried = state[PLACE]
-    while state[LOW] >> 48:
-        carried -= 1
-        data[carried] += 1
-        if data[carried]:
-            state[LOW] -= 1 << 48
-    while state[RANGE] < 1 << 40:
-        if state[PLACE] >= len(data):
-            raise InputError("a section ends too early")
-        if state[WRITES]:
-            data[state[PLACE]] = state[LOW] >> 40
-            state[LOW] = (state[LOW] & (1 << 40) - 1) << 8
-        else:
-            state[LOW] = state[LOW] << 8 | data[state[PLACE]]
-        state[PLACE] += 1
-        state[RANGE] <<= 8
-    return value
+    return narrow(state, data, value, int(state[RANGE] * chance))
 
 
 @compiled

@@ -6,12 +6,14 @@ import numpy as np
 import torch
 
 from boundlm.codec import lanes
-from boundlm.codec.arithmetic import Coder, RangeDecoder, RangeEncoder
+from boundlm.codec.arithmetic import RANGE, Bytes, Coder, RangeDecoder, RangeEncoder, narrow
+from boundlm.codec.jit import compiled
+from boundlm.corpus.batches import Ints
 from boundlm.support.errors import InputError
 
 STEP_CODE_BITS = 8
 LARGEST_INTEGER = (1 << 15) - 1
-LANES_FROM_SIZE = 1 << 18
+_LANES_FROM_SIZE = 1 << 18
 _LONGEST_LANE = 1 << 16
 _BITS_PER_LANE = 1 << 15
 _MAX_LEVELS = 256
@@ -52,18 +54,44 @@ def _code_levels(coder: Coder, levels: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(np.cumsum([coder.integer(gap, "level") for gap in gaps], dtype=int).tolist())
 
 
-def _code_small(coder: Coder, integers: list[int], levels: int, index: int) -> list[int]:
-    if not levels:
-        return [coder.integer(value, ("value", index)) for value in integers]
-    return [_code_symbol(coder, value, (levels - 1).bit_length(), index) for value in integers]
+@compiled
+def _code_each(state: Ints, data: Bytes, values: Ints, symbol_bits: int) -> None:
+    """In place, as `Coder.integer` would; or as symbols, whose digits adapt to those before."""
+    counts = np.ones((_MAX_LEVELS + 1, 2), np.int64)
+
+    def flag(value: int, context: int) -> int:
+        split = state[RANGE] * counts[context, 0] // (counts[context, 0] + counts[context, 1])
+        result = int(narrow(state, data, value != 0, split))
+        counts[context, result] += 2 * (context > 0)  # Context 0 stays even.
+        return result
+
+    for index, value in enumerate(values):
+        node, length = 1, 0
+        if symbol_bits >= 0:
+            for place in range(symbol_bits - 1, -1, -1):
+                node = 2 * node + flag(value >> place & 1, node)
+            values[index] = node - (1 << symbol_bits)
+            continue
+        while flag(abs(value) + 1 >> length + 1, 1 + length):
+            if (length := length + 1) > 15:
+                raise InputError("a tensor holds a number out of range")
+        for place in range(length - 1, -1, -1):
+            node = 2 * node + flag(abs(value) + 1 >> place & 1, (node == 1) * (32 + length))
+        values[index] = 1 - node if node > 1 and flag(int(value < 0), 0) else node - 1
 
 
-def _code_symbol(coder: Coder, value: int, bits: int, context: object) -> int:
-    """Every digit adapts to the digits before it, so any distribution can be learned."""
+def _code_small(coder: Coder, integers: np.ndarray, levels: int) -> Ints:
+    values = integers.astype(np.int64)
+    coder.reserve(8 * len(values) + 1024)
+    _code_each(coder.state, coder.data, values, (levels - 1).bit_length() if levels else -1)
+    return values
+
+
+def _code_character(coder: Coder, value: int) -> str:
     node = 1
-    for place in reversed(range(bits)):
-        node = 2 * node + coder.flag(value >> place & 1, ("symbol", context, node))
-    return node - (1 << bits)
+    for place in reversed(range(7)):
+        node = 2 * node + coder.flag(value >> place & 1, ("text", node))
+    return chr(node - 128)
 
 
 def code_text(coder: Coder, text: str) -> str:
@@ -71,10 +99,10 @@ def code_text(coder: Coder, text: str) -> str:
     length = coder.natural(len(content))
     if length > 1 << 13:
         raise InputError("a configuration is too long")
-    return "".join(chr(_code_symbol(coder, char, 7, "text")) for char in content.ljust(length))
+    return "".join(_code_character(coder, char) for char in content.ljust(length))
 
 
-def encode_tensor(encoder: RangeEncoder, tensor: Quantised, index: int) -> bytes:
+def encode_tensor(encoder: RangeEncoder, tensor: Quantised) -> bytes:
     """Returns the bytes of a large tensor, which go after the encoder's."""
     integers = tensor.integers
     lowest, highest = int(integers.min()), int(integers.max())
@@ -84,11 +112,11 @@ def encode_tensor(encoder: RangeEncoder, tensor: Quantised, index: int) -> bytes
         return b""
     encoder.fixed(tensor.step_code, STEP_CODE_BITS)
     _code_levels(encoder, tensor.levels)
-    if len(integers) < LANES_FROM_SIZE:
-        _code_small(encoder, integers.tolist(), len(tensor.levels), index)
+    if len(integers) < _LANES_FROM_SIZE:
+        _code_small(encoder, integers, len(tensor.levels))
         return b""
     counts = np.zeros(highest - lowest + 1, np.int64)
-    for part in np.array_split(integers, len(integers) // LANES_FROM_SIZE):
+    for part in np.array_split(integers, len(integers) // _LANES_FROM_SIZE):
         counts += np.bincount(part.astype(np.int64) - lowest, minlength=len(counts))
     frequencies = lanes.frequencies_of(counts)
     size_bits = counts @ (lanes.PRECISION_BITS - np.log2(np.maximum(frequencies, 1)))
@@ -102,14 +130,14 @@ def encode_tensor(encoder: RangeEncoder, tensor: Quantised, index: int) -> bytes
 
 
 def decode_tensor(
-    decoder: RangeDecoder, bulk: memoryview, size: int, index: int
+    decoder: RangeDecoder, bulk: memoryview, size: int
 ) -> tuple[Quantised, memoryview]:
     """The tensor, and what it leaves of the large tensors' bytes."""
     if not decoder.flag(None, "used"):
         return Quantised.zeros(size), bulk
     code, levels = decoder.fixed(0, STEP_CODE_BITS), _code_levels(decoder, ())
-    if size < LANES_FROM_SIZE:
-        integers = np.array(_code_small(decoder, [0] * size, len(levels), index))
+    if size < _LANES_FROM_SIZE:
+        integers = _code_small(decoder, np.zeros(size), len(levels))
     else:
         count, lowest = 1 + decoder.natural(0, "lanes"), decoder.integer(0, "lowest")
         span = decoder.natural(0, "span")

@@ -14,7 +14,6 @@ class Demand(Enum):
     MULTIPLICATIONS = "multiplications by those weights for each token", 10**10, 256
     DIMENSIONS = "dimensions of random subspaces", 1 << 20, 8
     CHANGES = "more changes than its network has weights", 1 << 26, 64
-    NUMBERS = "numbers that are decoded one by one", 1 << 24, 256
     ITEMS = "contexts and entries in its experts", 1 << 20, 16
 
     def check(self, amount: int, size_bytes: int) -> None:

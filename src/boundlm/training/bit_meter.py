@@ -2,7 +2,7 @@
 
 import math
 
-from boundlm.codec.arithmetic import Coder
+from boundlm.codec.arithmetic import RANGE, Coder
 
 
 class BitMeter(Coder):
@@ -11,5 +11,6 @@ class BitMeter(Coder):
     size_bits = 0.0
 
     def _decide(self, value: bool, split: int) -> bool:
-        self.size_bits -= math.log2(1 - split / self._range if value else split / self._range)
+        chance = split / self.state.item(RANGE)
+        self.size_bits -= math.log2(1 - chance if value else chance)
         return value

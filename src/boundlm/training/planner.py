@@ -79,7 +79,7 @@ class Planner:
 
     def _keep(self, trunks: list[Trunk], trunk: Trunk) -> None:
         trunks.append(trunk)
-        self.checkpoint.notes["sections"].append(trunk.sections[-1].coded.hex())
+        self.checkpoint.notes["sections"].append(trunk.objective.sections[-1].coded.hex())
         self.checkpoint.log(stage="table", bits=int(trunk.objective.bits[-1]), bound=trunk.bound)
 
     def _memory_ladders(self, empty: Trunk, counted: CountedText) -> list[Trunk]:

@@ -2,7 +2,6 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
-from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -16,6 +15,7 @@ CONDITIONS = ("token", "base", "classifier", "hoeffding")
 """The tables `[when.NAME]` that a recipe may have, in the order in which they apply."""
 
 _LONGEST_CHAIN, _DEEPEST_NESTING, _MOST_CHARACTERS = 8, 16, 1 << 18
+_PACKAGED = Path(__file__).with_name("recipes")
 Price = Annotated[float, Field(gt=0, le=1e6)]
 
 
@@ -112,8 +112,7 @@ class Recipe(Record):
 
 
 def recipe_names() -> list[str]:
-    files = resources.files("boundlm.training").joinpath("recipes").iterdir()
-    return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+    return sorted(file.stem for file in _PACKAGED.glob("*.toml"))
 
 
 def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
@@ -155,10 +154,7 @@ def _settings(
     if isinstance(recipe, Mapping):
         refuse_deep_nesting(own := dict(recipe), "The recipe")
     elif str(recipe).lower() in recipe_names():
-        packaged = resources.files("boundlm.training").joinpath(
-            "recipes", f"{str(recipe).lower()}.toml"
-        )
-        own = tomllib.loads(packaged.read_text(encoding="utf-8"))
+        own = read_toml(_PACKAGED / f"{str(recipe).lower()}.toml")
     elif (path := folder / str(recipe)).is_file():
         own, folder = read_toml(path), path.parent
     else:

@@ -9,7 +9,7 @@ from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints, chunks, ranges
 from boundlm.predictors.cache.counts import EXPLAINED, FIRST, PassageCounts, kind_of
-from boundlm.predictors.predictor import RANK_CAP, Tilts
+from boundlm.predictors.predictor import RANK_CAP, Tilts, no_leaders
 from boundlm.predictors.threads import in_parallel
 
 _CANDIDATES_AT_ONCE = 1 << 22
@@ -146,3 +146,10 @@ def list_candidates(
         in_parallel(_list, passages, counts, (*asked, *scaled, *state), found)
         kept = ranges(edges[:-1], found.counts)
         yield found._replace(tokens=found.tokens[kept], bonuses=found.bonuses[kept])
+
+
+def all_candidates(
+    counts: PassageCounts, places: Ints, worth: Floats, tilts: Tilts
+) -> Iterator[Candidates]:
+    rows = np.arange(len(places))
+    return list_candidates(counts, places, rows, worth, tilts, np.zeros(len(rows)), no_leaders)

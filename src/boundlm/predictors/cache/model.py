@@ -9,11 +9,15 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
-from boundlm.predictors.cache.candidates import Candidates, list_candidates, raised_all
+from boundlm.predictors.cache.candidates import (
+    all_candidates,
+    list_candidates,
+    raised_all,
+)
 from boundlm.predictors.cache.counts import FIRST, PassageCounts, kind_of, passage_counts
 from boundlm.predictors.cache.gate import classes_of
 from boundlm.predictors.cache.interpolation import BASE_FEATURES, CacheInputs, Memory, Mixed, mix
-from boundlm.predictors.predictor import RANK_CAP, Predictor, Text, Tilts, Windowing, no_leaders
+from boundlm.predictors.predictor import RANK_CAP, Predictor, Text, Tilts, Windowing
 from boundlm.predictors.threads import in_parallel
 
 _SURE = np.log(0.6)
@@ -70,7 +74,7 @@ class WithMemory(Predictor):
     base: Predictor
     memory: Memory
 
-    def _passes(
+    def passes(
         self, text: Text, with_worth: bool, places: Ints | None = None
     ) -> Iterator[tuple[PassageCounts, Ints, Mixed, Tilts]]:
         """At ascending places, by default the scored ones."""
@@ -86,7 +90,7 @@ class WithMemory(Predictor):
     def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
         below, tokens = self.base.score(text, ranked=False)[0], text.batch.tokens
         log_probs, ranks = np.zeros(len(below)), np.zeros_like(tokens)
-        for counts, places, mixed, tilts in self._passes(text, with_worth=ranked):
+        for counts, places, mixed, tilts in self.passes(text, with_worth=ranked):
             keys = raised_all(below[places], mixed.bonuses)
             log_probs[places] = keys - mixed.log_normalisers
             if not ranked:
@@ -107,36 +111,16 @@ class WithMemory(Predictor):
                 ranks[some] += candidates.overtaking(theirs, keys[candidates.rows], tokens[some])
         return log_probs, ranks
 
-    def linear_parts(self, text: Text) -> tuple[Floats, Floats]:
-        """A and B, where each scored token's probability is `A + B * the base's`."""
-        added, kept = np.zeros(len(text.batch.tokens)), np.ones(len(text.batch.tokens))
-        for _, places, mixed, _ in self._passes(text, with_worth=False):
-            kept[places] = np.exp(-mixed.log_normalisers)
-            added[places] = mixed.bonuses * kept[places]
-        return added, kept
-
-    def favoured(self, text: Text, places: Ints) -> Iterator[tuple[Ints, Candidates]]:
-        """Every bonus at ascending places, each with the places that its rows count in."""
-        for counts, some, mixed, tilts in self._passes(text, True, places):
-            rows, bars = np.arange(len(some)), np.zeros(len(some))
-            for candidates in list_candidates(
-                counts, some, rows, mixed.worth, tilts, bars, no_leaders
-            ):
-                yield some, candidates
-
     def logits(self, text: Text, places: Ints) -> np.ndarray:
         ascending, order = np.unique(places, return_inverse=True)
         found = [np.empty((0, self.memory.vocabulary), np.float32)]
-        for counts, some, mixed, tilts in self._passes(text, True, ascending):
+        for counts, some, mixed, tilts in self.passes(text, True, ascending):
             logits = self.base.logits(text, some).astype(np.float64)
             logits -= logits.max(axis=1, keepdims=True)
             logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
-            rows, bars = np.arange(len(some)), np.zeros(len(some))
-            for candidates in list_candidates(
-                counts, some, rows, mixed.worth, tilts, bars, no_leaders
-            ):
-                cells = candidates.rows.repeat(candidates.counts), candidates.tokens
-                logits[cells] = raised_all(logits[cells], candidates.bonuses)
+            for lifted in all_candidates(counts, some, mixed.worth, tilts):
+                cells = lifted.rows.repeat(lifted.counts), lifted.tokens
+                logits[cells] = raised_all(logits[cells], lifted.bonuses)
             found.append((logits - mixed.log_normalisers[:, None]).astype(np.float32))
         return np.concatenate(found)[order]
 

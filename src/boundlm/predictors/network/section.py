@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.codec.message import Given, Section
-from boundlm.codec.tensors import LANES_FROM_SIZE, Quantised, decode_tensor, encode_tensor
+from boundlm.codec.tensors import Quantised, decode_tensor, encode_tensor
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.classifier.model import NetworkClassifier
 from boundlm.predictors.devices import exact_float32
@@ -27,7 +27,7 @@ def encode_network(spec: NetworkSpec, tensors: Sequence[Quantised] = ()) -> Sect
     """`tensors` follow the layout's sizes; a classifier's head and bias come last."""
     encoder = open_section("network")
     code_spec(encoder, spec)
-    bulk = [encode_tensor(encoder, tensor, index) for index, tensor in enumerate(tensors)]
+    bulk = [encode_tensor(encoder, tensor) for tensor in tensors]
     return Section(encoder.finish(), b"".join(bulk))
 
 
@@ -63,8 +63,8 @@ class CodedNetwork(CodedRung):
     def tensors(self, sizes: Sequence[int]) -> list[Quantised]:
         decoder, bulk, tensors = deepcopy(self.decoder), memoryview(self.section.bulk), []
         with refusing():
-            for index, size in enumerate(sizes):
-                tensor, bulk = decode_tensor(decoder, bulk, size, index)
+            for size in sizes:
+                tensor, bulk = decode_tensor(decoder, bulk, size)
                 tensors.append(tensor)
             decoder.finish()
             if len(bulk):
@@ -81,14 +81,10 @@ class CodedNetwork(CodedRung):
             width = spec.architecture.width
         sizes = tensor_sizes(sites, spec.parameterisation)
         head_sizes = [classes * width, classes] if classes else []
-        size_bytes, changed = (
-            self.section.size_bits // 8,
-            factor_sizes(sites, spec.parameterisation),
+        spare = sum(factor_sizes(sites, spec.parameterisation)) - sum(
+            math.prod(x.shape) for x in sites
         )
-        builder.allow(
-            Demand.CHANGES, sum(changed) - sum(math.prod(x.shape) for x in sites), size_bytes
-        )
-        builder.allow(Demand.NUMBERS, sum(x for x in sizes if x < LANES_FROM_SIZE), size_bytes)
+        builder.allow(Demand.CHANGES, spare, self.section.size_bits // 8)
         values = [tensor.values() for tensor in self.tensors([*sizes, *head_sizes])]
         backbone = builder.backbones[spec]
         with exact_float32(builder.device):

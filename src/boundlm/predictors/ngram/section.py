@@ -20,12 +20,7 @@ from boundlm.predictors.ngram.alphabet import Alphabet, alphabet_of
 from boundlm.predictors.ngram.context_tree import UNIT_NATS, Tree
 from boundlm.predictors.ngram.experts import Router, Tier
 from boundlm.predictors.ngram.table import NgramTable
-from boundlm.predictors.ngram.table_code import (
-    DecodedTable,
-    code_style,
-    code_table,
-    items_of,
-)
+from boundlm.predictors.ngram.table_code import code_style, code_table, items_of
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import Experts, Predictor
 from boundlm.predictors.section import CodedRung, refusing
@@ -40,16 +35,16 @@ def _alphabet(tokenizer: Tokenizer | None, vocabulary: int) -> Alphabet:
     return alphabet_of([names.get(token, "") for token in range(vocabulary)], tokenizer.end_of_text)
 
 
-def table_under(builder: Builder, below: Sequence[Predictor]) -> DecodedTable:
+def table_under(builder: Builder, below: Sequence[Predictor]) -> NgramTable:
     """What the next table adds to: the last table, or else the last Zipf's law, or equal odds."""
     size, bases = builder.given.vocabulary, [plain(rung) for rung in reversed(below)]
     for base in bases:
-        if isinstance(base, DecodedTable):
+        if isinstance(base, NgramTable):
             return base
     alphabet = _alphabet(builder.tokenizer if builder.given.tokenizer_sha256 else None, size)
     logits = next((base for base in bases if isinstance(base, Zipf)), Zipf(size)).log_probs
     units = np.rint((logits - logits.max())[alphabet.token_of] / UNIT_NATS).astype(np.int64)
-    return DecodedTable.of(NgramTable.of_unigrams(alphabet, units))
+    return NgramTable.of_unigrams(alphabet, units)
 
 
 def memory_under(below: Sequence[Predictor]) -> Memory | None:

@@ -11,14 +11,7 @@ from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.ngram import context_tree
 from boundlm.predictors.ngram.alphabet import Alphabet
-from boundlm.predictors.ngram.context_tree import (
-    UNIT_NATS,
-    Logits,
-    Symbols,
-    Tree,
-    Unigrams,
-    bare_tree,
-)
+from boundlm.predictors.ngram.context_tree import UNIT_NATS, Logits, Symbols, Tree, Unigrams
 from boundlm.predictors.predictor import RANK_CAP, STEEPEST_TILT, Predictor, Text, Tilts
 from boundlm.support.errors import InputError
 
@@ -123,6 +116,8 @@ class NgramTable(Predictor):
     alphabet: Alphabet
     unigrams: Unigrams
     tree: Tree
+    tallies: Ints | None = None
+    """What its code has learned. The next table's code starts from there."""
 
     is_sparse = True
 
@@ -132,7 +127,8 @@ class NgramTable(Predictor):
         logits, shapes = logits - logits.max(), alphabet.shape_of[: len(logits)]
         _check(logits)
         sums = np.bincount(shapes, np.exp(logits * UNIT_NATS)).astype(np.float64)
-        return cls(alphabet, Unigrams(logits, sums, np.lexsort((-logits, shapes))), bare_tree())
+        unigrams = Unigrams(logits, sums, np.lexsort((-logits, shapes)))
+        return cls(alphabet, unigrams, context_tree.bare_tree())
 
     @cached_property
     def _logits(self) -> Logits:
@@ -188,9 +184,8 @@ class NgramTable(Predictor):
         tokens = text.batch.tokens
         places = np.arange(len(tokens))
         log_probs = self.log_probs_of(text, places, tokens)
-        return log_probs, self.count_ahead(
-            text, places, log_probs, tokens
-        ) if ranked else 0 * tokens
+        ranks = self.count_ahead(text, places, log_probs, tokens) if ranked else 0 * tokens
+        return log_probs, ranks
 
     def logits(self, text: Text, places: Ints) -> np.ndarray:
         return context_tree.rows_at(self._logits, self.nodes(text, places))

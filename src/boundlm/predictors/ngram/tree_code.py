@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boundlm.codec.arithmetic import Bytes
 from boundlm.codec.jit import compiled
-from boundlm.codec.sets import LENGTHS, Bytes, add_mass, flag, mass_before, members, natural
+from boundlm.codec.sets import LENGTHS, add_mass, flag, mass_before, members, natural
 from boundlm.corpus.batches import Ints
-from boundlm.predictors.ngram.context_tree import MASSES, UNITS_PER_BIT, Tree, find
+from boundlm.predictors.ngram.context_tree import MASSES, UNITS_PER_BIT, Tree, find, tree_of
 from boundlm.support.errors import InputError
 
 MAX_LEVELS = 24
@@ -253,3 +254,11 @@ def walk(
                 row[_NEW], row[_EARLIER] = find(new.symbols, news[0], news[1], symbol), 0
             child, index = child - (older == symbol), index - (newer == symbol)
     return nodes[:node_count], entries[:entry_count]
+
+
+def in_order(nodes: Ints, entries: Ints, shaped: int) -> Tree:
+    """From the order of the walk to that of a `Tree`."""
+    order = np.argsort(nodes[:, LEVEL], kind="stable")
+    numbers = np.append(np.argsort(order), -1)
+    rows = np.column_stack([numbers[entries[:, 2]], entries[:, :2]])
+    return tree_of(numbers[nodes[order, PARENT]], nodes[order, SYMBOL], rows, shaped)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints, ranges
-from boundlm.predictors.cache.candidates import raised_all
+from boundlm.predictors.cache.candidates import all_candidates, raised_all
 from boundlm.predictors.cache.model import WithMemory
 from boundlm.predictors.devices import to_device
 from boundlm.predictors.ngram.context_tree import UNIT_NATS
@@ -35,11 +35,12 @@ class SparseLogits:
         """At distinct, ascending places."""
         if isinstance(table, WithMemory):
             below, cells = cls.of(table.base, text, places), []
-            for some, candidates in table.favoured(text, places):
-                own = some[candidates.rows].repeat(candidates.counts)
-                log_probs = table.base.log_probs_of(text, own, candidates.tokens)
-                lifts = raised_all(log_probs, candidates.bonuses) - log_probs
-                cells.append((np.searchsorted(places, own), candidates.tokens, lifts))
+            for counts, some, mixed, tilts in table.passes(text, True, places):
+                for found in all_candidates(counts, some, mixed.worth, tilts):
+                    own = some[found.rows].repeat(found.counts)
+                    log_probs = table.base.log_probs_of(text, own, found.tokens)
+                    lifts = raised_all(log_probs, found.bonuses) - log_probs
+                    cells.append((np.searchsorted(places, own), found.tokens, lifts))
             return replace(below, cells=below.cells + cells)
         if isinstance(table, Tier):
             rows = places_by_expert(table.route(text)[places], len(table.tables))

@@ -24,6 +24,15 @@ Weights = NDArray[np.float32]
 _CHUNK_TOKENS = 1 << 19
 
 
+def linear_parts(rung: WithMemory, text: Text) -> tuple[Floats, Floats]:
+    """A and B, where each scored token's probability is `A + B * the base's`."""
+    added, kept = np.zeros(len(text.batch.tokens)), np.ones(len(text.batch.tokens))
+    for _, places, mixed, _ in rung.passes(text, with_worth=False):
+        kept[places] = np.exp(-mixed.log_normalisers)
+        added[places] = mixed.bonuses * kept[places]
+    return added, kept
+
+
 @dataclass(frozen=True, eq=False)
 class CountedText:
     """A document's positions share a weight of 1, unless tokens are the units."""
@@ -74,7 +83,7 @@ class CountedText:
             text = self._text(part)
             own = probs = np.exp(plain(rung).score(text, ranked=False)[0].clip(min=-600))
             if isinstance(rung, WithMemory):
-                added, kept = rung.linear_parts(text)
+                added, kept = linear_parts(rung, text)
                 own, probs = kept * own, kept * own + added
             weights[places] = self.data.weights(text.batch) * own / probs
             if emphasis is not None:

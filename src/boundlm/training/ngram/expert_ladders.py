@@ -14,7 +14,8 @@ from boundlm.codec.message import CodedExpert, Section
 from boundlm.codec.weights import REST, mixture_weights
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.ngram.context_tree import Tree
-from boundlm.predictors.ngram.table_code import DecodedTable, code_table
+from boundlm.predictors.ngram.table import NgramTable
+from boundlm.predictors.ngram.table_code import code_table
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.training.ngram.counts import NgramCounts
 from boundlm.training.ngram.search import NgramSearch
@@ -85,14 +86,14 @@ class Terms:
 @dataclass(frozen=True)
 class ExpertLadder:
     schedule: PriceSchedule
-    tables: tuple[DecodedTable, ...]
+    tables: tuple[NgramTable, ...]
     coded: CodedExpert
     gain: float
 
 
 def encode_expert_rung(
-    changes: Tree, below: DecodedTable, style: Style, cuts: Ints
-) -> tuple[Section, DecodedTable]:
+    changes: Tree, below: NgramTable, style: Style, cuts: Ints
+) -> tuple[Section, NgramTable]:
     encoder = RangeEncoder()
     table = code_table(encoder, changes, below, style, cuts)
     return Section(encoder.finish()), table
@@ -100,12 +101,12 @@ def encode_expert_rung(
 
 def fit_ladder(
     counts: NgramCounts,
-    shared: DecodedTable,
+    shared: NgramTable,
     style: Style,
     cuts: Ints,
     prices: list[float],
     sweeps: int,
-) -> tuple[list[DecodedTable], list[Section]]:
+) -> tuple[list[NgramTable], list[Section]]:
     """`prices` are the search's own."""
     search, tables = NgramSearch(counts, shared, style), [shared]
     sections: list[Section] = []

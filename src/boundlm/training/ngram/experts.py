@@ -26,7 +26,7 @@ from boundlm.predictors.ngram.section import (
 )
 from boundlm.predictors.predictor import Experts, Predictor, Text
 from boundlm.predictors.threads import in_threads
-from boundlm.training.ngram.counted import CountedText
+from boundlm.training.ngram.counted import CountedText, linear_parts
 from boundlm.training.ngram.expert_ladders import ExpertLadder, PriceSchedule, Terms, fit_ladder
 from boundlm.training.ngram.search import count_ngrams
 from boundlm.training.ngram.tables import STYLE, SWEEPS, Trunk
@@ -218,7 +218,7 @@ class ExpertFitter:
         self._shared = table_under(split.trunk.builder, split.trunk.rungs)
         self._added, self._kept = np.zeros(size), np.ones(size)
         if (memory := split.memory) is not None:
-            self._added, self._kept = WithMemory(plain(like), memory).linear_parts(split.text)
+            self._added, self._kept = linear_parts(WithMemory(plain(like), memory), split.text)
         self._places = counted.places_by_expert(split.router)
         _ = split.terms, split.sampled_places  # Worked out once, before the threads need them.
 

@@ -1,7 +1,7 @@
 """One pass of coordinate descent over a context tree, level by level, as compiled loops.
 
 A node's *reach* for a shape turns a token's odds there into the mass that the table expects of it.
-The loops allocate nothing, so they do without Numba's counting of references, which is slow.
+The parts are inlined, so that Numba can drop its counting of references between them.
 """
 
 import math
@@ -22,7 +22,6 @@ SHARED_NODE = 0.8
 """A node that only leads to another bears this part of its bits, as others may come to use it."""
 _FACTORS = np.exp(np.arange(-1024, 1025) * UNIT_NATS)
 _TINY = 1e-30
-_compiled = compiled(_nrt=False)
 
 
 class Sweeping(NamedTuple):
@@ -62,7 +61,7 @@ class Pricing(NamedTuple):
 SUMS, FACTOR, REACH, EXPECTED = range(4)
 
 
-@_compiled
+@compiled(forceinline=True)
 def _descend(search: Sweeping, node: int) -> None:
     """Work out a node's odds from its parent's, and what it expects if it has no children."""
     (parents, _, _, first_entry, targets, before, _), _, masses, _, links = search[:5]
@@ -91,7 +90,7 @@ def _descend(search: Sweeping, node: int) -> None:
         sheets[node, EXPECTED, shape] = sheets[node, SUMS, shape] * (masses[node] / total)
 
 
-@_compiled
+@compiled(forceinline=True)
 def _ascend(search: Sweeping, first: int) -> None:
     """Let each node in the table, from `first` on, answer for its part of its parent's mass."""
     (parents, _, _, first_entry, targets, _, _), _, masses, _, links = search[:5]
@@ -115,7 +114,7 @@ def _ascend(search: Sweeping, first: int) -> None:
                 excess[link] += excess[entry] + (odds[entry] - odds[link]) * reach
 
 
-@_compiled
+@compiled(forceinline=True)
 def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
     """Improve one node's entries in turn, and return the gain less the price of their bits.
 
@@ -191,7 +190,7 @@ def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
     return gained
 
 
-@_compiled
+@compiled(forceinline=True)
 def _any(changes: Ints) -> bool:
     found = False
     for change in changes:
@@ -199,7 +198,7 @@ def _any(changes: Ints) -> bool:
     return found
 
 
-@_compiled
+@compiled
 def sweep(search: Sweeping, pricing: Pricing) -> None:
     (parents, _, _, first_entry, _, _, _), level_starts, masses = search[:3]
     naming_bits, written, changes, holders = search[7:11]

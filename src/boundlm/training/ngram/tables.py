@@ -56,11 +56,10 @@ class Trunk:
     builder: Builder
     objective: Objective
     rungs: tuple[Predictor, ...] = ()
-    sections: tuple[Section, ...] = ()
 
     def with_rung(self, rung: Predictor, section: Section) -> Self:
-        objective, rungs = self.objective.with_rung(rung, section), (*self.rungs, rung)
-        return replace(self, objective=objective, rungs=rungs, sections=(*self.sections, section))
+        objective = self.objective.with_rung(rung, section)
+        return replace(self, objective=objective, rungs=(*self.rungs, rung))
 
     @property
     def bound(self) -> float:
