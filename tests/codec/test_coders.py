@@ -1,5 +1,7 @@
 """Round trips by property, and sizes against constriction's."""
 
+from pathlib import Path
+
 import constriction
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 from boundlm import InputError
 from boundlm.codec import lanes
 from boundlm.codec.arithmetic import RangeDecoder, RangeEncoder
+from boundlm.codec.jit import compiled
 from boundlm.codec.tensors import LARGEST_INTEGER, Quantised, decode_tensor, encode_tensor
 from boundlm.predictors.network.spec_code import code_spec
 from boundlm.predictors.network.specs import ROLES, Architecture, NetworkSpec, Parameterisation
@@ -27,10 +30,10 @@ calls = st.one_of(
 def tensor_round_trip(tensor):
     """The size in bits."""
     encoder = RangeEncoder()
-    bulk = encode_tensor(encoder, tensor, 0)
+    bulk = encode_tensor(encoder, tensor)
     coded = encoder.finish()
     decoder = RangeDecoder(coded)
-    found, rest = decode_tensor(decoder, memoryview(bulk), len(tensor.integers), 0)
+    found, rest = decode_tensor(decoder, memoryview(bulk), len(tensor.integers))
     decoder.finish()
     assert not rest
     np.testing.assert_array_equal(found.integers, tensor.integers)
@@ -127,6 +130,8 @@ def test_descriptions_of_networks_come_back(start, context, seed, roles, dimensi
         context=context,
         stride=1 + seed % context,
         seed=seed,
+        depth=seed % 1025,
+        opening=context if seed % 3 else None,
         on_table=bool(seed % 2),
         parameterisation=Parameterisation(
             structure="kronecker",
@@ -138,3 +143,10 @@ def test_descriptions_of_networks_come_back(start, context, seed, roles, dimensi
     encoder = RangeEncoder()
     code_spec(encoder, spec)
     assert code_spec(RangeDecoder(encoder.finish()), None) == spec
+
+
+def test_loops_compile_where_numba_has_nowhere_to_keep_them():
+    """It looks beside the source and in the user's cache, and takes neither if there is no file."""
+    assert compiled(eval("lambda x: x + 1"))(1) == 2
+    source = Path(lanes.__file__).parents[1]
+    assert [x.name for x in source.rglob("*.py") if "njit" in x.read_text("utf-8")] == ["jit.py"]

@@ -28,6 +28,8 @@ from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import ByteTokenizer
 from boundlm.legacy.format1.model_file import Format1File
 from boundlm.predictors.builder import Builder
+from boundlm.predictors.limits import Demand
+from boundlm.predictors.loading import read_sections
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import Architecture, NetworkSpec
 from boundlm.predictors.network.transformer import Transformer
@@ -267,3 +269,19 @@ def test_a_local_folder_cannot_pose_as_a_public_base_or_tokenizer(tmp_path, monk
             getattr(Builder(given, CPU), part)
     with pytest.raises(InputError, match="differs from the one that the model file pins"):
         _ = Builder(given, CPU, tokenizer="famous/model").tokenizer
+
+
+def test_the_limits_on_cost_can_be_lifted(tmp_path):
+    (tmp_path / "model.blm").write_bytes(file_of([blank(1, 8, context=64, stride=1)]).to_bytes())
+    with pytest.raises(InputError, match=r"64 passes.*--unlimited"):
+        boundlm.load(tmp_path)
+    assert boundlm.load(tmp_path, unlimited=True).bits_per_token("a") == pytest.approx(8, abs=0.01)
+
+
+def test_the_papers_largest_model_is_within_the_limits():
+    shape = {"layers": 36, "width": 1280, "heads": 20, "context": 1024, "stride": 100}
+    spec = scratch_spec("gpt2", **shape, form={"dimension": 200_000})
+    (rung,) = read_sections(file_of([encode_network(spec)], vocabulary=50_257)).rungs
+    assert rung.demands()[Demand.WEIGHTS] > 770e6
+    for demand, amount in rung.demands().items():
+        demand.check(amount, size_bytes=0)

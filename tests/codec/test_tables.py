@@ -17,9 +17,10 @@ from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory
 from boundlm.predictors.cache.zipf import Zipf
-from boundlm.predictors.loading import read_sections, text_rungs
+from boundlm.predictors.loading import build, read_sections, text_rungs
 from boundlm.predictors.ngram import table_code
 from boundlm.predictors.ngram.alphabet import alphabet_of
+from boundlm.predictors.ngram.context_tree import bare_tree
 from boundlm.predictors.ngram.experts import Router
 from boundlm.predictors.ngram.section import Heading, table_under
 from boundlm.predictors.ngram.table import NgramTable
@@ -216,3 +217,18 @@ def test_experts_must_fit_their_router():
     bulky = replace(file.experts.router, bulk=b"spare")
     with pytest.raises(InputError, match="not n-gram tables"):
         read_sections(replace(file, experts=replace(file.experts, router=bulky)))
+
+
+def test_empty_experts_that_each_repeat_a_large_trunk_are_refused():
+    size, blank = 8192, Memory.blank(8192)
+    builder, style = Builder(Given(vocabulary=size)), Style(1, 7, 0, True)
+    weights = dict(zip(zip(range(size)), (4 + integers(0, size, 3)).tolist(), strict=True))
+    tree = tree_for(weights, table_under(builder, ()).alphabet)
+    table, section = encode_table(Heading(style, blank, Zipf(size)), tree, builder, ())
+    empty, _ = encode_expert_rung(bare_tree(), table, style, np.array([0, size]))
+    ladders = (CodedExpert((empty,), (0,)),) * (len(Router.of(table, 256).cuts) - 1)
+    experts = CodedExperts(1, 1, encode_router(Heading(style, blank), 256), ladders)
+    file = replace(file_of([section], vocabulary=size), experts=experts)
+    assert file.size_bits < 8 * 8000
+    with pytest.raises(InputError, match=r"entries in its experts.*--unlimited"):
+        build(file, read_sections(file), builder)

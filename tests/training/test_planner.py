@@ -7,6 +7,7 @@ import pytest
 
 import boundlm
 from boundlm.legacy.model_files import read_model
+from boundlm.predictors.ngram.experts import Router
 from boundlm.training import checkpoints
 from boundlm.training.ngram import expert_search
 
@@ -99,3 +100,10 @@ def test_tiny_and_trivial_corpora_get_a_model(tmp_path, texts):
         iter(texts), tmp_path, recipe=NO_NETWORK | {"memory": True}, minutes=0.01
     ).bounds["bits_per_token"]
     assert line.empirical <= line.bound
+
+
+def test_a_router_that_cuts_too_many_stretches_is_asked_for_fewer(tmp_path, monkeypatch):
+    of = Router.of
+    monkeypatch.setattr(Router, "of", lambda table, parts: of(table, 3 * parts))
+    monkeypatch.setattr(expert_search, "MAX_EXPERTS", 8)
+    assert 2 < len(trained(tmp_path, steps=0).experts.ladders) <= 8

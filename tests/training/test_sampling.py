@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from boundlm.corpus.marks import RESTART
 from boundlm.corpus.reading import Reading
-from boundlm.corpus.splits import split
 from boundlm.ingest.prepare import open_corpus
 from boundlm.training.network.shortlist import Shortlist
 from boundlm.training.sampling import TrainingData
@@ -35,7 +37,7 @@ def test_given_tokens_have_no_weight(per_token):
 
 
 def test_held_out_documents_are_never_trained_on():
-    certified, held_out = split(100, 10)
+    certified, held_out = np.arange(10, 100), range(10)
     corpus = open_corpus(iter("x" if i in held_out else "ab" for i in range(100)), None)
     data = TrainingData(corpus, certified, per_token=False, seed=0)
     assert ord("x") not in data.sample(10_000, purpose=0).tokens
@@ -53,3 +55,14 @@ def test_a_shortlist_estimates_the_normaliser_without_bias():
         assert len(tokens) == 24 and corrections[np.isin(tokens, [3, 200])].tolist() == [0, 0]
         totals.append(terms[tokens] @ np.exp(corrections))
     assert np.mean(totals) == pytest.approx(terms.sum(), abs=3 * np.std(totals) / np.sqrt(3000))
+
+
+def test_no_window_reaches_back_past_a_restart():
+    corpus = open_corpus([{"q": "q", "a": "abcdefgh"}], None, Reading(prompt="q", text=("a",)))
+    marks = np.array(corpus.marks)
+    marks[[0, 5]] = RESTART
+    data = TrainingData(replace(corpus, marks=marks), np.arange(1), False, seed=0)
+    pieces = data.pieces(0, np.zeros(400, np.int64), context=100)
+    windows = set(zip(pieces.offsets, pieces.lengths, pieces.openers, strict=True))
+    assert windows == {(1, 5, ord("q")), (6, 5, ord("d"))}
+    assert pieces.weights.sum() / 400 == pytest.approx(1, abs=0.05)
