@@ -1,7 +1,6 @@
 """One pass of coordinate descent over a context tree, level by level, as compiled loops.
 
 A node's *reach* for a shape turns a token's odds there into the mass that the table expects of it.
-The parts are inlined, so that Numba can drop its counting of references between them.
 """
 
 import math
@@ -61,7 +60,7 @@ class Pricing(NamedTuple):
 SUMS, FACTOR, REACH, EXPECTED = range(4)
 
 
-@compiled(forceinline=True)
+@compiled
 def _descend(search: Sweeping, node: int) -> None:
     """Work out a node's odds from its parent's, and what it expects if it has no children."""
     (parents, _, _, first_entry, targets, before, _), _, masses, _, links = search[:5]
@@ -90,7 +89,7 @@ def _descend(search: Sweeping, node: int) -> None:
         sheets[node, EXPECTED, shape] = sheets[node, SUMS, shape] * (masses[node] / total)
 
 
-@compiled(forceinline=True)
+@compiled
 def _ascend(search: Sweeping, first: int) -> None:
     """Let each node in the table, from `first` on, answer for its part of its parent's mass."""
     (parents, _, _, first_entry, targets, _, _), _, masses, _, links = search[:5]
@@ -114,7 +113,7 @@ def _ascend(search: Sweeping, first: int) -> None:
                 excess[link] += excess[entry] + (odds[entry] - odds[link]) * reach
 
 
-@compiled(forceinline=True)
+@compiled
 def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
     """Improve one node's entries in turn, and return the gain less the price of their bits.
 
@@ -190,7 +189,7 @@ def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
     return gained
 
 
-@compiled(forceinline=True)
+@compiled
 def _any(changes: Ints) -> bool:
     found = False
     for change in changes:
