@@ -150,3 +150,12 @@ def test_loops_compile_where_numba_has_nowhere_to_keep_them():
     assert compiled(eval("lambda x: x + 1"))(1) == 2
     source = Path(lanes.__file__).parents[1]
     assert [x.name for x in source.rglob("*.py") if "njit" in x.read_text("utf-8")] == ["jit.py"]
+
+
+def test_the_compiled_code_of_a_long_tensor_is_the_plain_one():
+    values, plain, fast = integers(0, 60_000, 9) // 8, RangeEncoder(), RangeEncoder()
+    plain.flag(True, "used"), plain.fixed(7, 8), plain.natural(0, "levels")
+    for value in values.tolist():
+        plain.integer(value, "value")
+    encode_tensor(fast, Quantised(values, 7))
+    assert fast.finish() == plain.finish()

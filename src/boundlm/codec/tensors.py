@@ -60,7 +60,9 @@ def _code_each(state: Ints, data: Bytes, values: Ints, symbol_bits: int) -> None
     counts = np.ones((_MAX_LEVELS + 1, 2), np.int64)
 
     def flag(value: int, context: int) -> int:
-        split = state[RANGE] * counts[context, 0] // (counts[context, 0] + counts[context, 1])
+        noes, total = counts[context, 0], counts[context, 0] + counts[context, 1]
+        # The range times `noes` would not fit in 64 bits.
+        split = state[RANGE] // total * noes + state[RANGE] % total * noes // total
         result = int(narrow(state, data, value != 0, split))
         counts[context, result] += 2 * (context > 0)  # Context 0 stays even.
         return result
