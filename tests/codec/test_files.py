@@ -26,6 +26,7 @@ from boundlm.codec.container import ModelFile
 from boundlm.codec.message import CodedExpert, CodedExperts, Given, Section
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import ByteTokenizer
+from boundlm.interop.tokenizer_writing import save_tokenizer
 from boundlm.legacy.format1.model_file import Format1File
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.limits import Demand
@@ -259,7 +260,7 @@ def test_absurd_models_are_refused_before_any_weight_is_drawn(monkeypatch, secti
 
 
 def test_a_local_folder_cannot_pose_as_a_public_base_or_tokenizer(tmp_path, monkeypatch):
-    ByteTokenizer().save(tmp_path / "famous/model")
+    save_tokenizer(ByteTokenizer(), tmp_path / "famous/model")
     monkeypatch.chdir(tmp_path)
     given = Given(
         tokenizer="famous/model", tokenizer_sha256="0", base="famous/model", base_sha256="0"

@@ -10,6 +10,7 @@ from handmade import CPU
 
 from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.codec.message import Given
+from boundlm.corpus.reading import Reading
 from boundlm.ingest.prepare import open_corpus
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.ngram.alphabet import alphabet_of
@@ -74,7 +75,9 @@ def test_counts_equal_brute_force_and_miss_nothing_common(shaped, listed):
 
 def test_light_positions_are_sampled_without_bias():
     data = TrainingData(
-        open_corpus(["abcab" * 20 + "c" * (n % 7) for n in range(2000)], None),
+        open_corpus(
+            ["abcab" * 20 + "c" * (n % 7) for n in range(2000)], None, Reading(duplicates="keep")
+        ),
         np.arange(2000),
         False,
         0,

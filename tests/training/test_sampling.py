@@ -13,7 +13,7 @@ from boundlm.training.sampling import TrainingData
 @pytest.mark.parametrize("per_token", [False, True])
 def test_batches_weigh_tokens_as_the_bound_does(per_token):
     # A third of the documents, but nine tenths of the tokens, are b's.
-    corpus = open_corpus(iter(["a", "b" * 35, "a"] * 50), None)
+    corpus = open_corpus(iter(["a", "b" * 35, "a"] * 50), None, Reading(duplicates="keep"))
     data = TrainingData(corpus, np.arange(150), per_token, seed=0)
     shares = []
     for step in range(400):
@@ -25,7 +25,7 @@ def test_batches_weigh_tokens_as_the_bound_does(per_token):
 @pytest.mark.parametrize("per_token", [False, True])
 def test_given_tokens_have_no_weight(per_token):
     rows = [{"q": "x" * 20, "a": "a"}, {"q": "x", "a": "b" * 7}] * 50
-    corpus = open_corpus(rows, None, Reading(prompt="q", text=("a",)))
+    corpus = open_corpus(rows, None, Reading(prompt="q", text=("a",), duplicates="keep"))
     data, totals = TrainingData(corpus, np.arange(100), per_token, seed=0), np.zeros(257)
     for step in range(400):
         pieces = data.pieces(step, data.chosen(step, 20), context=8)
@@ -38,7 +38,9 @@ def test_given_tokens_have_no_weight(per_token):
 
 def test_held_out_documents_are_never_trained_on():
     certified, held_out = np.arange(10, 100), range(10)
-    corpus = open_corpus(iter("x" if i in held_out else "ab" for i in range(100)), None)
+    corpus = open_corpus(
+        iter("x" if i in held_out else "ab" for i in range(100)), None, Reading(duplicates="keep")
+    )
     data = TrainingData(corpus, certified, per_token=False, seed=0)
     assert ord("x") not in data.sample(10_000, purpose=0).tokens
     for step in range(16):
@@ -46,7 +48,7 @@ def test_held_out_documents_are_never_trained_on():
 
 
 def test_a_shortlist_estimates_the_normaliser_without_bias():
-    corpus = open_corpus(iter(["abcabca", "the cat"] * 20), None)
+    corpus = open_corpus(iter(["abcabca", "the cat"] * 20), None, Reading(duplicates="keep"))
     shortlist = Shortlist(TrainingData(corpus, np.arange(40), False, seed=0), 24)
     random = np.random.default_rng(0)
     terms, totals = random.random(257), []
@@ -58,7 +60,9 @@ def test_a_shortlist_estimates_the_normaliser_without_bias():
 
 
 def test_no_window_reaches_back_past_a_restart():
-    corpus = open_corpus([{"q": "q", "a": "abcdefgh"}], None, Reading(prompt="q", text=("a",)))
+    corpus = open_corpus(
+        [{"q": "q", "a": "abcdefgh"}], None, Reading(prompt="q", text=("a",), duplicates="keep")
+    )
     marks = np.array(corpus.marks)
     marks[[0, 5]] = RESTART
     data = TrainingData(replace(corpus, marks=marks), np.arange(1), False, seed=0)

@@ -10,6 +10,7 @@ from handmade import CPU, scratch_spec, sentences
 from boundlm import InputError
 from boundlm.codec.message import Given
 from boundlm.core.certificate.question import Question
+from boundlm.corpus.reading import Reading
 from boundlm.ingest.prepare import open_corpus
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.devices import exact_float32
@@ -21,7 +22,12 @@ from boundlm.training.sampling import TrainingData
 
 @pytest.fixture
 def task():
-    data = TrainingData(open_corpus(iter(sentences(64)), None), np.arange(64), False, seed=0)
+    data = TrainingData(
+        open_corpus(iter(sentences(64)), None, Reading(duplicates="keep")),
+        np.arange(64),
+        False,
+        seed=0,
+    )
     below = Objective.on(data.sample(50, purpose=0), data, Question())
     spec = scratch_spec(width=16, context=32)
     return tasks.TextTask(below, spec, Builder(Given(), CPU).backbones[spec], None)

@@ -165,9 +165,3 @@ class ModelFile:
     def locate(model: str | Path) -> Path:
         """A run's folder stands for its model file."""
         return Path(model, MODEL) if Path(model).is_dir() else Path(model)
-
-    @staticmethod
-    def read(path: Path) -> "ModelFile":
-        from boundlm.legacy.model_files import read_model
-
-        return read_model(path)

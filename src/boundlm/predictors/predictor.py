@@ -31,6 +31,10 @@ class Text:
             self._shared[key] = compute()
         return self._shared[key]
 
+    def branch(self) -> "Text":
+        """It starts with what is known here, and what it adds is not kept here."""
+        return Text(self.batch, dict(self._shared))
+
 
 class Tilts(NamedTuple):
     """How much likelier than usual a predictor finds each group of tokens, at some places."""

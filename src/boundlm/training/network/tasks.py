@@ -6,7 +6,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -189,7 +189,9 @@ class TextTask(Task):
 
     def objective(self, tensors: list[Quantised]) -> Objective:
         section = encode_network(self.spec, tensors)
-        return self.below.with_rung(self.rung(tensors, self.table), section)
+        # The sample outlives every probe, and must not hold on to each one's features.
+        below = replace(self.below, text=self.below.text.branch())
+        return below.with_rung(self.rung(tensors, self.table), section)
 
     def probe(self, tensors: list[Quantised]) -> Probe:
         objective = self.objective(tensors)
