@@ -17,7 +17,7 @@ import boundlm
 from boundlm.codec.arithmetic import RangeDecoder, RangeEncoder
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.predictors.classifier.encoder import TextEncoder, unit
+from boundlm.predictors.classifier.encoder import SentenceEncoder, unit
 from boundlm.predictors.classifier.section import code_spelling
 from boundlm.predictors.classifier.spelling import Spelling, Word
 from boundlm.predictors.classifier.words import WordClassifier
@@ -62,7 +62,7 @@ def encoder_base(tmp_path_factory):
 
 def encoder_of(folder, first_token_pools=False):
     files = ModelFiles.find(str(folder), encoders=True)
-    return TextEncoder(files, load_tokenizer(str(folder)), first_token_pools, CPU)
+    return SentenceEncoder(files, load_tokenizer(str(folder)), first_token_pools, CPU)
 
 
 def coded(spelling, vocabulary):

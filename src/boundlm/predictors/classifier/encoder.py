@@ -65,7 +65,7 @@ def _load(files: ModelFiles) -> Any:
     return model.requires_grad_(False).eval()
 
 
-class TextEncoder:
+class SentenceEncoder:
     def __init__(
         self, files: ModelFiles, tokenizer: Tokenizer, first_token_pools: bool, device: torch.device
     ) -> None:

@@ -8,7 +8,7 @@ from math import comb
 from boundlm.codec.arithmetic import Coder, RangeDecoder
 from boundlm.codec.message import Given, Section
 from boundlm.predictors.builder import Builder
-from boundlm.predictors.classifier.encoder import TextEncoder
+from boundlm.predictors.classifier.encoder import SentenceEncoder
 from boundlm.predictors.classifier.spelling import (
     MAX_BIAS_HALVINGS,
     MAX_WORDS,
@@ -75,7 +75,9 @@ class CodedWords(CodedRung):
 
     def build(self, builder: Builder, below: Sequence[Predictor]) -> WordClassifier:
         spelling, tokenizer = self.spelling, builder.tokenizer
-        encoder = TextEncoder(builder.base, tokenizer, spelling.first_token_pools, builder.device)
+        encoder = SentenceEncoder(
+            builder.base, tokenizer, spelling.first_token_pools, builder.device
+        )
         return WordClassifier(encoder, spelling, spelling.by_label(self.given.labels, tokenizer))
 
 

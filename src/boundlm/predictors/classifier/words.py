@@ -4,7 +4,7 @@ import numpy as np
 
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Batch, Ints
-from boundlm.predictors.classifier.encoder import TextEncoder, unit
+from boundlm.predictors.classifier.encoder import SentenceEncoder, unit
 from boundlm.predictors.classifier.spelling import SignedWords, Spelling
 from boundlm.predictors.predictor import Labeller
 
@@ -23,7 +23,7 @@ class Dictionary:
     spaced tokens of the vocabulary, never of the corpus.
     """
 
-    def __init__(self, encoder: TextEncoder) -> None:
+    def __init__(self, encoder: SentenceEncoder) -> None:
         self._encoder, count = encoder, min(_CENTRING_WORDS, encoder.vocabulary)
         spaced = encoder.features(list(np.arange(count)[:, None] * encoder.vocabulary // count))
         self._mean = spaced.mean(0)
@@ -39,7 +39,7 @@ class Dictionary:
 
 
 class WordClassifier(Labeller):
-    def __init__(self, encoder: TextEncoder, spelling: Spelling, shown: SignedWords) -> None:
+    def __init__(self, encoder: SentenceEncoder, spelling: Spelling, shown: SignedWords) -> None:
         self._encoder, self.spelling, self._matrix = encoder, shown, None
         self._biases = np.array(spelling.biases) * spelling.bias_step
         if words := spelling.words:

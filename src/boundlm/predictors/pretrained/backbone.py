@@ -1,7 +1,6 @@
 """A transformers causal language model as a backbone."""
 
 import re
-from functools import partial
 from typing import Any
 
 import torch
@@ -28,7 +27,6 @@ _LINEAR_ROLES: list[tuple[str, tuple[Role, ...]]] = [
     (r"", ("mlp",)),
 ]
 _PROBE_TOKENS = 12
-quiet_transformers = partial(guarded, "transformers failed")
 
 
 def _compiled_keys(files: ModelFiles) -> dict[str, str] | None:

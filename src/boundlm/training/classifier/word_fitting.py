@@ -12,7 +12,7 @@ from boundlm.bounds.hoeffding import hoeffding_bound
 from boundlm.codec.message import Section
 from boundlm.core.certificate.question import Question
 from boundlm.corpus.batches import Batch
-from boundlm.predictors.classifier.encoder import TextEncoder
+from boundlm.predictors.classifier.encoder import SentenceEncoder
 from boundlm.predictors.classifier.section import code_spelling
 from boundlm.predictors.classifier.spelling import Spelling
 from boundlm.predictors.classifier.words import Dictionary, documents_of
@@ -52,7 +52,7 @@ def _first_token_pools(base: ModelFiles) -> bool:
     return bool(settings.get("pooling_mode_cls_token")) or settings.get("pooling_mode") == "cls"
 
 
-def _dictionary(encoder: TextEncoder, count: int) -> np.ndarray:
+def _dictionary(encoder: SentenceEncoder, count: int) -> np.ndarray:
     dictionary, parts = Dictionary(encoder), []
     with progress_bar("Reading the vocabulary", count) as advance:
         for start in range(0, count, _WORDS_AT_ONCE):
@@ -93,7 +93,11 @@ class _Budget(NamedTuple):
 
 
 def _budget(
-    data: TrainingData, encoder: TextEncoder, seconds: float, scored_documents: int, processes: int
+    data: TrainingData,
+    encoder: SentenceEncoder,
+    seconds: float,
+    scored_documents: int,
+    processes: int,
 ) -> _Budget:
     token_seconds = encoder.nominal_seconds() / _SPEED_UP[encoder.device.type]
     document_seconds = token_seconds * (data.lengths.mean() + 1) / processes
@@ -121,7 +125,7 @@ def fit_words(job: TrainingJob) -> Section:
             "Use the default recipe, or a causal --base such as EleutherAI/pythia-14m."
         )
     work, seconds, pools = checkpoint.work, 60 * recipe.minutes, _first_token_pools(builder.base)
-    encoder = TextEncoder(builder.base, builder.tokenizer, pools, builder.device)
+    encoder = SentenceEncoder(builder.base, builder.tokenizer, pools, builder.device)
     scored_documents = job.documents_to_score(encoder.nominal_seconds(alone=True))
     budget = _budget(data, encoder, seconds, scored_documents, work.processes.count)
     documents = data.random(0, 2).permutation(data.documents)[: budget.documents]

@@ -52,7 +52,7 @@ class PriceSchedule(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Terms:
+class SharedTerms:
     """What all experts share in the bound."""
 
     documents: int

@@ -27,7 +27,12 @@ from boundlm.predictors.ngram.section import (
 from boundlm.predictors.predictor import Experts, Predictor, Text
 from boundlm.predictors.threads import in_threads
 from boundlm.training.ngram.counted import CountedText, linear_parts
-from boundlm.training.ngram.expert_ladders import ExpertLadder, PriceSchedule, Terms, fit_ladder
+from boundlm.training.ngram.expert_ladders import (
+    ExpertLadder,
+    PriceSchedule,
+    SharedTerms,
+    fit_ladder,
+)
 from boundlm.training.ngram.search import count_ngrams
 from boundlm.training.ngram.tables import STYLE, SWEEPS, Trunk
 from boundlm.training.objective import Objective
@@ -84,11 +89,11 @@ class Split:
         return encode_router(self.heading, self.parts)
 
     @cached_property
-    def terms(self) -> Terms:
+    def terms(self) -> SharedTerms:
         objective = self.trunk.objective
         bits = int(objective.bits[-1]) + self.section.size_bits + _EXPERTS_HEADER_BITS
         sampled = len(self.text.batch.lengths)
-        return Terms(objective.data.units, sampled, bits, self.count, self.fee_bits)
+        return SharedTerms(objective.data.units, sampled, bits, self.count, self.fee_bits)
 
     @cached_property
     def sampled_places(self) -> list[Ints]:
