@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+from itertools import permutations
 
 import gguf
 import numpy as np
@@ -118,13 +119,13 @@ def test_a_missing_extra_is_named(model, module, extra, monkeypatch):
         opened(model)
 
 
-@pytest.mark.parametrize("kind", ["bytes", "pieces"])
-def test_a_file_is_compared_with_its_original_on_the_same_ids(kind, tmp_path):
+@pytest.mark.parametrize(("kind", "score"), [("pieces", "all"), ("bytes", "assistant")])
+def test_a_file_is_compared_with_its_original_on_the_same_ids(kind, score, tmp_path):
     tiny, asked = tiny_llama(kind), {"role": "user", "content": "x"}
-    texts = [f"The tug took {count} zebras" for count in range(20)]
-    chats = [{"messages": [asked, {"role": "assistant", "content": text}]} for text in texts]
-    for corpus, score in (texts, "all"), (chats, "assistant"):
-        found = boundlm.compare(tiny.gguf, tiny.folder, corpus, tmp_path / score, score=score)
-        assert found.losses[0] == pytest.approx(found.losses[1], abs=0.002)
-        assert found.agreement.empirical > 0.98 and found.kl.upper < 1e-4
-    boundlm.verify(tmp_path / score, chats, model=[tiny.gguf, tiny.folder])
+    corpus = [" ".join(words) for words in permutations(["tug", "took", "coal", "zebras"])]
+    if score == "assistant":
+        corpus = [{"messages": [asked, {"role": "assistant", "content": x}]} for x in corpus]
+    found = boundlm.compare(tiny.gguf, tiny.folder, corpus, tmp_path, score=score)
+    assert found.scored == 24 and found.losses[0] == pytest.approx(found.losses[1], abs=0.002)
+    assert found.agreement.empirical > 0.98 and found.kl.upper < 1e-4
+    boundlm.verify(tmp_path, corpus, model=[tiny.gguf, tiny.folder])
