@@ -1,7 +1,7 @@
 """SmolLM2-135M-Instruct against each way in which it is deployed. Every result is verified.
 
 It needs the `dev` extra. The copies are made in a temporary folder, and the served one is
-llama-cpp-python's server on this machine, which takes a tenth of a second for each token.
+llama-cpp-python's server on this machine, which is slow: it sorts every token's logits in Python.
 """
 
 import argparse
@@ -89,7 +89,7 @@ def deployed(folder: Path, copy: str) -> Iterator[tuple[Any, dict[str, Any], dic
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_folder", type=Path, help=f"holds {LEADS}")
-    parser.add_argument("--documents", type=int, default=100)
+    parser.add_argument("--documents", type=int, default=30)
     parser.add_argument("--copies", nargs="+", choices=COPIES, default=COPIES)
     given = parser.parse_args()
     with lzma.open(given.data_folder / LEADS, "rt") as lines:

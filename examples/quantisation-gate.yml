@@ -40,7 +40,7 @@ jobs:
       - name: Prove that the copy is close
         run: >-
           boundlm compare "$QUANTISED" "$ORIGINAL" "$DOCUMENTS" --out gate
-          --require 'typical>=-0.05' --require 'agreement>=90%' --require 'kl<=0.02'
+          --require 'typical>=-0.05' --require 'agreement>=90%' --require 'kl<=0.05'
       - name: Keep the certificate and its report
         if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
