@@ -20,9 +20,8 @@ from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest.prepare import open_corpus
 from boundlm.predictors.builder import Builder, given_by
-from boundlm.predictors.devices import pick_device
+from boundlm.predictors.devices import pick_device, product
 from boundlm.predictors.loading import Decoded, decode
-from boundlm.predictors.network.product import product
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import base_spec
 from boundlm.predictors.pretrained.files import ModelFiles

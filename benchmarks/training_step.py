@@ -16,9 +16,10 @@ from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest.prepare import open_corpus
 from boundlm.predictors.builder import Builder, given_by
-from boundlm.predictors.devices import TorchProcesses, pick_device
+from boundlm.predictors.devices import pick_device
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.predictors.torchrun import TorchProcesses
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.network.loop import Trainer
 from boundlm.training.network.tasks import TextTask

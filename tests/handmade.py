@@ -23,7 +23,6 @@ from boundlm.legacy.model_files import decode_model
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.zipf import Zipf
-from boundlm.predictors.devices import TorchProcesses
 from boundlm.predictors.loading import text_rungs
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.network.layout import tensor_sizes
@@ -35,6 +34,7 @@ from boundlm.predictors.ngram.section import Heading, table_under
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import Text
 from boundlm.predictors.subject import subject_of
+from boundlm.predictors.torchrun import TorchProcesses
 from boundlm.training.ngram.tables import encode_table
 
 CPU = torch.device("cpu")

@@ -39,8 +39,8 @@ from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import split_by_content
 from boundlm.corpus.store import BYTES_TYPE, Corpus, CorpusInfo
 from boundlm.ingest.prepare import open_corpus
-from boundlm.predictors.devices import TorchProcesses
 from boundlm.predictors.subject import TextSubject
+from boundlm.predictors.torchrun import TorchProcesses
 
 V, DELTA, DRAWS, SIXTEENTH = 12, 0.03, 700, 0.03 / 16
 SHIFTS = np.array(oracle.SHIFTS, float)

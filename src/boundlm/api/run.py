@@ -29,7 +29,7 @@ from boundlm.interop.provenance import SeenDocuments, refuse_trained_on
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.devices import pick_device
 from boundlm.predictors.pretrained.files import ModelFiles
-from boundlm.predictors.threads import join_processes
+from boundlm.predictors.processes import join_processes
 from boundlm.support.errors import BoundlmError, InputError
 from boundlm.support.keywords import public
 from boundlm.support.output import OutputFolder, check_file, output_folder

@@ -20,7 +20,7 @@ from boundlm.corpus.checking import open_prepared, without
 from boundlm.corpus.reading import Source
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.predictors.threads import join_processes
+from boundlm.predictors.processes import join_processes
 from boundlm.support import local_copies
 from boundlm.support.errors import InputError, VerificationError
 from boundlm.support.keywords import Only, public

@@ -60,8 +60,8 @@ def main() -> None:
     except Exception:  # Python's own exit code, 1, would say that a certificate is false.
         code = _fail(70, f"{traceback.format_exc()}This is a fault in boundlm. Please report it.")
     # After an error the others may be waiting for this process: torchrun ends them when it exits.
-    if code == 0 and (devices := sys.modules.get("boundlm.predictors.devices")):
-        devices.leave_processes()
+    if code == 0 and (torchrun := sys.modules.get("boundlm.predictors.torchrun")):
+        torchrun.leave_processes()
     # Python exits with 120 if it cannot flush these.
     for descriptor, stream in streams.items():
         try:

@@ -1,21 +1,17 @@
-"""Devices, their precision, and the group of processes that `torchrun` starts."""
+"""Devices, their precision, and their fastest float32 product."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
-import torch.distributed as dist
+from torch import Tensor
+from torch.nn import functional
 
 from boundlm.support.errors import InputError
-from boundlm.support.processes import Processes
 
-_PATIENCE = timedelta(days=7)
-"""Others wait while the leader alone fits tables, and NCCL's default gives up after ten minutes."""
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
@@ -38,15 +34,6 @@ def pick_device(name: torch.device | str | None) -> torch.device:
     return device
 
 
-def has_fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    if device.type == "mps":
-        return torch.backends.mps.is_macos_or_newer(14, 0)
-    # The public `get_capabilities` is too new for the oldest torch that we accept to be sure of it.
-    return torch.cpu._is_avx512_bf16_supported()
-
-
 @contextmanager
 def within_memory() -> Iterator[None]:
     try:
@@ -59,14 +46,6 @@ def within_memory() -> Iterator[None]:
             "The GPU ran out of memory. Free it, or use --device cpu; in training, a recipe with a "
             "shorter network.context needs less."
         ) from None
-
-
-def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    """From pinned memory, a copy does not wait for the work that a GPU still has queued."""
-    tensor = torch.from_numpy(array)
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
 
 
 @contextmanager
@@ -111,40 +90,18 @@ def on_all_cores(
         torch.set_num_threads(threads)
 
 
-class TorchProcesses(Processes):
-    """This process among those of `torchrun`, if it was started so."""
-
-    def __init__(self, device: torch.device) -> None:
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
-            if device.type == "cuda":
-                torch.cuda.set_device(device)
-            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
-        if dist.is_available() and dist.is_initialized():
-            self.rank, self.count = dist.get_rank(), dist.get_world_size()
-        self._wire = device if device.type == "cuda" else torch.device("cpu")
-
-    def total(self, values: torch.Tensor) -> torch.Tensor:
-        if self.count == 1:
-            return values
-        total = values.to(self._wire, copy=True)
-        dist.all_reduce(total)
-        return total.to(values.device)
-
-    def gather(self, content: bytes) -> list[bytes]:
-        """Every process's bytes, by rank. Plain tensors carry them: nothing is unpickled."""
-        if self.count == 1:
-            return [content]
-        sizes = torch.zeros(self.count, dtype=torch.int64)
-        sizes[self.rank] = len(content)
-        gathered = []
-        for rank, size in enumerate(self.total(sizes).tolist()):
-            own = bytearray(content if rank == self.rank else size) + b"\0"
-            buffer = torch.frombuffer(own, dtype=torch.uint8).to(self._wire)
-            dist.broadcast(buffer, rank)
-            gathered.append(buffer.cpu().numpy().tobytes()[:-1])
-        return gathered
+def has_onednn(device: torch.device) -> bool:
+    """`torch.mm` calls MKL, which on AMD's processors runs at under half of oneDNN's speed."""
+    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return device.type == "cpu" and on_x86 and torch.backends.mkldnn.is_available()
 
 
-def leave_processes() -> None:
-    if dist.is_available() and dist.is_initialized():
-        dist.destroy_process_group()
+def product(
+    x: Tensor, matrix: Tensor, bias: Tensor | None = None, gelu: str | None = None
+) -> Tensor:
+    """`x @ matrix.T + bias`, with no gradient. `gelu` applies one, of that `approximate` kind."""
+    if has_onednn(x.device):
+        after = "gelu" if gelu else "none"
+        return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, after, [], gelu or "")
+    result = functional.linear(x, matrix, bias)
+    return functional.gelu(result, approximate=gelu) if gelu else result

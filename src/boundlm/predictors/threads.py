@@ -11,7 +11,6 @@ import numpy as np
 from numba.core.config import NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 from boundlm.corpus.batches import Ints
-from boundlm.support.processes import Processes
 
 _LEAST_PER_THREAD = 4096
 _Result = TypeVar("_Result")
@@ -45,12 +44,3 @@ def in_parallel(loop: Callable[..., None], edges: Ints | int, *arguments: object
     if not isinstance(edges, int):
         cuts = edges[np.searchsorted(edges, cuts)]
     in_threads(lambda ends: loop(*ends, *arguments), pairwise(cuts.tolist()))
-
-
-def join_processes(device: Any) -> Processes:
-    """This process among those of `torchrun` or of the calling program, or else alone."""
-    if "WORLD_SIZE" not in os.environ and "torch.distributed" not in sys.modules:
-        return Processes()
-    from boundlm.predictors.devices import TorchProcesses, pick_device
-
-    return TorchProcesses(pick_device(device))

@@ -14,7 +14,7 @@ from boundlm.corpus.reading import Reading, Source
 from boundlm.ingest.prepare import open_corpus
 from boundlm.predictors.builder import given_by
 from boundlm.predictors.pretrained.files import ModelFiles
-from boundlm.predictors.threads import join_processes
+from boundlm.predictors.processes import join_processes
 from boundlm.report.figures import confidence
 from boundlm.report.templating import render
 from boundlm.report.wording import warnings_of

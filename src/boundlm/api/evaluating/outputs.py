@@ -19,7 +19,7 @@ from boundlm.core.certificate.record import CERTIFICATE, Claim
 from boundlm.core.certificate.sharing import SharedWork, pack
 from boundlm.core.claims.scores import Scores, needed
 from boundlm.corpus.store import Corpus
-from boundlm.predictors.threads import join_processes
+from boundlm.predictors.processes import join_processes
 from boundlm.report.page import render_page
 from boundlm.support.errors import InputError
 from boundlm.support.files import write_atomically

@@ -17,8 +17,7 @@ from boundlm.core.engine import Engine, Predictions
 from boundlm.corpus.passages import Passage
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.engines.transformers.logits import TILE_ROWS, score_block, score_in_tiles
-from boundlm.predictors.devices import cores, exact_float32, on_all_cores
-from boundlm.predictors.network.product import has_onednn, product
+from boundlm.predictors.devices import cores, exact_float32, has_onednn, on_all_cores, product
 from boundlm.predictors.pretrained.files import not_causal
 from boundlm.predictors.pretrained.library import guarded
 from boundlm.support.errors import InputError

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from boundlm.core.claims.scores import TOP_K
-from boundlm.predictors.network.product import product
+from boundlm.predictors.devices import product
 
 TILE_ROWS, _TILE_COLUMNS = 512, 2048
 _EXACT_RANKS = max(TOP_K)

@@ -14,8 +14,7 @@ import torch
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.predictors.devices import on_all_cores
-from boundlm.predictors.network.product import product
+from boundlm.predictors.devices import on_all_cores, product
 from boundlm.predictors.pretrained.backbone import load_model
 from boundlm.predictors.pretrained.families import freeze_rotary
 from boundlm.predictors.pretrained.files import ModelFiles

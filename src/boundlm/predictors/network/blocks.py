@@ -15,11 +15,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from boundlm.corpus.batches import Ints
-from boundlm.predictors.devices import to_device
 from boundlm.support.errors import InputError
 
 _LARGEST_NORM = 1e15
 """Under it no query times a key overflows, so a masked key gets a weight of exactly 0."""
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, a copy does not wait for the work that a GPU still has queued."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def bands(rows: int, length: int) -> Iterator[tuple[int, int, int]]:

@@ -5,22 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-
-def has_onednn(device: torch.device) -> bool:
-    """`torch.mm` calls MKL, which on AMD's processors runs at under half of oneDNN's speed."""
-    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return device.type == "cpu" and on_x86 and torch.backends.mkldnn.is_available()
-
-
-def product(
-    x: Tensor, matrix: Tensor, bias: Tensor | None = None, gelu: str | None = None
-) -> Tensor:
-    """`x @ matrix.T + bias`, with no gradient. `gelu` applies one, of that `approximate` kind."""
-    if has_onednn(x.device):
-        after = "gelu" if gelu else "none"
-        return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, after, [], gelu or "")
-    result = nn.functional.linear(x, matrix, bias)
-    return nn.functional.gelu(result, approximate=gelu) if gelu else result
+from boundlm.predictors.devices import has_onednn, product
 
 
 class Product(nn.Module):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from boundlm.predictors.network.product import product
+from boundlm.predictors.devices import product
 
 
 class _Linear(torch.autograd.Function):

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from boundlm.codec.tensors import Quantised
-from boundlm.predictors.devices import TorchProcesses, within_memory
+from boundlm.predictors.devices import within_memory
 from boundlm.predictors.network.section import encode_network
+from boundlm.predictors.torchrun import TorchProcesses
 from boundlm.support.errors import InputError
 from boundlm.support.progress import progress_bar
 from boundlm.training.checkpoints import Checkpoint

@@ -11,7 +11,7 @@ from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints, ranges
 from boundlm.predictors.cache.candidates import all_candidates, raised_all
 from boundlm.predictors.cache.model import WithMemory
-from boundlm.predictors.devices import to_device
+from boundlm.predictors.network.blocks import to_device
 from boundlm.predictors.ngram.context_tree import UNIT_NATS
 from boundlm.predictors.ngram.experts import Tier, places_by_expert
 from boundlm.predictors.ngram.table import NgramTable

@@ -15,11 +15,11 @@ from torch import Tensor
 
 from boundlm.codec.tensors import Quantised
 from boundlm.corpus.batches import Batch, Ints, chunks
-from boundlm.predictors.devices import has_fast_bfloat16, to_device
+from boundlm.predictors.devices import has_onednn
 from boundlm.predictors.network.backbone import Backbone, Changes, LowRank, dense
+from boundlm.predictors.network.blocks import to_device
 from boundlm.predictors.network.layout import Layout
 from boundlm.predictors.network.model import Network, opening_of
-from boundlm.predictors.network.product import has_onednn
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.predictor import Predictor, Text
@@ -38,6 +38,15 @@ _HIGH_FIRST_PRICE = 12.0
 """For a network that learns everything itself, or has more numbers than the corpus has units. At a
 low price, early steps fill its message with noise that a short run never clears. On a table a low
 start did better."""
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type == "mps":
+        return torch.backends.mps.is_macos_or_newer(14, 0)
+    # The public `get_capabilities` is too new for the oldest torch that we accept to be sure of it.
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 @dataclass(frozen=True)
