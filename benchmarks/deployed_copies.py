@@ -18,10 +18,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from boundlm.engines.transformers.library import guarded
 from timing import LEADS
 
 import boundlm
+from boundlm.predictors.pretrained.library import guarded
 
 ORIGINAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COPIES = ("bfloat16", "torchao-int8", "bitsandbytes-nf4", "Q8_0", "Q4_K_M", "served")
