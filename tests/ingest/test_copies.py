@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import boundlm
-from boundlm.corpus.checking import open_prepared, without
+from boundlm.corpus.checking import open_prepared
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import shuffled, split_by_content
+from boundlm.corpus.subsets import without
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest import sketches, stream
 from boundlm.ingest.copies import seen_in

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from boundlm.corpus.batches import Batch
-from boundlm.corpus.marks import GIVEN, RESTART, SCORED
 from boundlm.corpus.reading import Reading
+from boundlm.corpus.store import GIVEN, RESTART, SCORED
 from boundlm.ingest.prepare import open_corpus
 from boundlm.ingest.tokenizing.sandbox import Sandbox, TemplateRefusalError
 from boundlm.support.errors import InputError

@@ -1,4 +1,5 @@
 import json
+import shutil
 from unittest.mock import Mock
 
 import huggingface_hub
@@ -17,6 +18,7 @@ from boundlm.corpus.downloads import download
 from boundlm.corpus.tokenizer import live_tokenizer, load_tokenizer
 from boundlm.interop.tokenizer_writing import save_tokenizer
 from boundlm.support.errors import InputError
+from boundlm.support.local_copies import locate
 
 END = "<|endoftext|>"
 TEXT = f"the cät sat\n\ton the 杜 mat {END} \0 🙂"
@@ -184,12 +186,27 @@ def test_a_local_tokenizer_goes_by_its_folders_name_and_is_found_by_its_hash(bpe
     tokenizer = load_tokenizer(folder_with(bpe, tmp_path / "mine"))
     assert tokenizer.name == "local:mine"
     assert load_tokenizer("local:mine", sha256=tokenizer.sha256).sha256 == tokenizer.sha256
-    with pytest.raises(InputError, match="Give its folder with --tokenizer"):
+    with pytest.raises(InputError, match="Give its copy with --tokenizer"):
         load_tokenizer("local:mine", sha256="0" * 64)
     for subfolder in "mine", "absent":
         folder_with(bpe, tmp_path, eos_token="<other>")
         is_own = load_tokenizer(str(tmp_path), subfolder=subfolder).sha256 == tokenizer.sha256
         assert is_own == (subfolder == "mine")
+
+
+def test_a_later_copy_that_is_deleted_does_not_hide_the_original(bpe, tmp_path):
+    for name in "original", "copy":
+        pin = load_tokenizer(folder_with(bpe, tmp_path / name)).sha256
+    assert load_tokenizer("local:original", sha256=pin).name == "local:copy"
+    shutil.rmtree(tmp_path / "copy")
+    assert load_tokenizer("local:original", sha256=pin).name == "local:original"
+
+
+@pytest.mark.parametrize("name", ["", ".", "../x", "~nobody/x", "x" * 300, "a/b/c", "a\0"])
+def test_a_stated_name_is_local_or_one_that_the_hub_could_have(name):
+    assert locate("openai-community/gpt2", "", "--base") == "openai-community/gpt2"
+    with pytest.raises(InputError, match=r"not a public name.*--base"):
+        locate(name, "", "--base")
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from boundlm.corpus.marks import RESTART
 from boundlm.corpus.reading import Reading
+from boundlm.corpus.store import RESTART
 from boundlm.ingest.prepare import open_corpus
 from boundlm.training.network.shortlist import Shortlist
 from boundlm.training.sampling import TrainingData

@@ -16,7 +16,7 @@ from boundlm.core.certificate.record import CERTIFICATE, FORMAT, Certificate, Co
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.verification import recheck, wrong
 from boundlm.core.gate import gated
-from boundlm.corpus.checking import open_prepared, without
+from boundlm.corpus.checking import open_prepared
 from boundlm.corpus.reading import Source
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
@@ -84,7 +84,11 @@ class _Corpora:
         if count := len(set(left_out) - seen):
             said = f"The author left out {count:,} documents as seen in training"
             self.warnings.append(Warned("left-out", f"{said}. To check that, give --trained-on"))
-        return without(corpus, left_out) if left_out else corpus
+        if not left_out:
+            return corpus
+        from boundlm.corpus.subsets import without
+
+        return without(corpus, left_out)
 
     def held_out(self, stated: Certificate, tokenizer: Tokenizer, given: Any) -> Corpus | None:
         path = given or local_copies.found(stated.holdout.sha256 or "")

@@ -8,11 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from boundlm.corpus.marks import RESTART, SCORED
-from boundlm.corpus.store import Corpus
+from boundlm.corpus.store import RESTART, SCORED, Corpus, Ints
 from boundlm.support.errors import InputError
-
-Ints = NDArray[np.int64]
 
 
 def ranges(starts: Ints, lengths: Ints) -> Ints:

@@ -32,10 +32,7 @@ def download(name: str, *files: str, revision: str | None = None) -> Path | None
                 "Check the name, run `hf auth login` if the model is private"
             )
         except Exception as error:  # Its HTTP and Xet clients share no narrower type.
-            failure = (
-                f"The download of {file} from {name} broke off ({type(error).__name__}): "
-                "check the network and the free disk space"
-            )
+            failure = f"The download of {name} broke off ({type(error).__name__}): try again"
         break
     if failure:
         raise InputError(f"{failure}, or give the folder of a local copy.")

@@ -1,21 +1,14 @@
 """The options that say how files become documents."""
 
-import io
 import os
-from collections.abc import Iterable, Sized
+from collections.abc import Callable, Iterable, Sized
 from typing import Any, Literal, Self
 
-from pydantic import (
-    SerializerFunctionWrapHandler,
-    field_validator,
-    model_serializer,
-    model_validator,
-)
+from pydantic import field_validator, model_serializer, model_validator
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.support.records import Record
 
-DEFAULT_SEQUENCE_LENGTH = 1024
 FORMAT_1_FIELDS = {"text", "label", "group", "split", "separator", "sequence_length", "encoding"}
 
 Name = str | os.PathLike[str]
@@ -65,9 +58,7 @@ class Reading(Record):
     @property
     def piece_length(self) -> int | None:
         """Tokens per piece, if documents are to be cut."""
-        if self.split == "sequence":
-            return self.sequence_length or DEFAULT_SEQUENCE_LENGTH
-        return None
+        return (self.sequence_length or 1024) if self.split == "sequence" else None
 
     @field_validator("prompt", mode="before")
     @classmethod
@@ -76,7 +67,7 @@ class Reading(Record):
         return (value,) if isinstance(value, str) else value or ()
 
     @model_serializer(mode="wrap")
-    def _without_unset(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _without_unset(self, write: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
         fields = type(self).model_fields
         kept = FORMAT_1_FIELDS | {name for name, value in self if value != fields[name].default}
         written = {name: value for name, value in write(self).items() if name in kept}
@@ -93,20 +84,15 @@ class Reading(Record):
                 raise ValueError("--sequence-length needs --split sequence")
             if not 2 <= self.sequence_length <= MAX_DOCUMENT_TOKENS:
                 raise ValueError(f"--sequence-length must be from 2 to {MAX_DOCUMENT_TOKENS:,}")
-        if self.label is not None and self.split == "sequence":
-            raise ValueError("--label needs whole documents, so it excludes --split sequence")
-        if self.has_marks and (self.label is not None or self.split == "sequence"):
+        if self.has_marks + (self.label is not None) + (self.split == "sequence") > 1:
             raise ValueError(
-                "--prompt, --score assistant and --special-tokens go with neither --label nor "
-                "--split sequence"
+                "--label and --split sequence go neither with each other nor with --prompt, "
+                "--score assistant or --special-tokens"
             )
         if self.special_tokens and self.score == "assistant":
             raise ValueError("under --score assistant, only the template writes special tokens")
-        if self.encoding is not None:
-            try:
-                io.TextIOWrapper(io.BytesIO(), self.encoding)
-            except LookupError:
-                raise ValueError(
-                    f"--encoding {self.encoding} is unknown; try utf-8, cp1252 or utf-16"
-                ) from None
+        try:
+            "a".encode("utf-8" if self.encoding is None else self.encoding)
+        except LookupError:
+            raise ValueError(f"--encoding {self.encoding} is unknown; try cp1252") from None
         return self

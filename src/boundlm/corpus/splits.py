@@ -30,20 +30,7 @@ def shuffled(corpus: Corpus) -> Ints:
 
 def split_by_content(corpus: Corpus, holdout: int) -> tuple[Ints, Ints]:
     """The certified documents and the held-out ones, which end `shuffled`. Both are ascending."""
-    _check(len(corpus), holdout)
+    if not 0 <= holdout < len(corpus):
+        raise InputError(f"--holdout must be from 0 to {len(corpus) - 1} for this corpus.")
     order = shuffled(corpus) if holdout else np.arange(len(corpus), dtype=np.int64)
     return np.sort(order[: len(order) - holdout]), np.sort(order[len(order) - holdout :])
-
-
-def _check(documents: int, holdout: int) -> None:
-    if not 0 <= holdout < documents:
-        raise InputError(
-            f"--holdout must be from 0 to {documents - 1}, as the corpus has {documents} documents."
-        )
-
-
-def split(documents: int, holdout: int) -> tuple[Ints, Ints]:
-    """The indices of the certified documents and of the held-out ones, which are evenly spaced."""
-    _check(documents, holdout)
-    held_out = np.arange(1, holdout + 1, dtype=np.int64) * documents // max(holdout, 1) - 1
-    return np.delete(np.arange(documents, dtype=np.int64), held_out), held_out

@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
-from boundlm.corpus.marks import SCORED
 from boundlm.corpus.reading import Reading
-from boundlm.support.errors import InputError
+from boundlm.support.errors import VerificationError
 from boundlm.support.records import Record
 
 Ints = NDArray[np.int64]
+
+GIVEN, SCORED, RESTART = range(3)
+"""A token's mark. One that restarts is given, and nothing is read before it, no opening either."""
 
 BYTES, IDS, LABELS, MARKS, NAMES, OFFSETS, ORIGINS = (
     f"{name}.bin" for name in ("bytes", "ids", "labels", "marks", "names", "offsets", "origins")
@@ -56,7 +58,6 @@ class CorpusInfo(Record):
     empty_rows: int = Field(default=0, ge=0)
     """Rows without text. They are skipped."""
     labels: tuple[str, ...] = ()
-    """The classes, sorted."""
     reading: Reading = Reading()
     """The options as the user gave them."""
     columns: dict[str, tuple[str, ...]] = Field(default_factory=dict)
@@ -66,7 +67,6 @@ class CorpusInfo(Record):
     warnings: tuple[str, ...] = ()
     """Reasons to doubt that the documents are independent, or are the text that was meant."""
     warning_codes: tuple[str, ...] = ()
-    """A stable name for each warning."""
     name: str | None = None
     """What to call the source: file names, without their folders."""
     scored_tokens: int | None = Field(default=None, ge=1)
@@ -76,8 +76,7 @@ class CorpusInfo(Record):
     bad_rows: int = Field(default=0, ge=0)
     """Malformed rows, left out by `--skip-bad-rows`."""
     bytes_sha256: str | None = None
-    """Of the lengths in bytes, whether each text decodes back, and the decoder. None if they
-    are unknown, or if the tokens are bytes."""
+    """Of `measured_bytes` and the decoder. None without the raw text, or for tokens of bytes."""
     decoder_sha256: str = ""
     undecodable: int = Field(default=0, ge=0)
     """Documents whose scored tokens do not decode back to their text. They are kept."""
@@ -106,8 +105,6 @@ class CorpusInfo(Record):
 
 
 class Manifest(Record):
-    """The content of store.json."""
-
     format: Literal[1, 2, 3]
     corpus: CorpusInfo
 
@@ -123,11 +120,12 @@ class Origins(NamedTuple):
     def table(self, documents: Iterable[int]) -> dict[str, list[Any]]:
         """The columns `file`, `row` and `id` of these documents."""
         names, places = self.names.tobytes(), self.places[list(documents)]
-        spelled = {
-            key: [names[at : names.find(0, at)].decode(errors="replace") or None for at in column]
-            for key, column in (("file", places["file"].tolist()), ("id", places["id"].tolist()))
-        }
-        return {"file": spelled["file"], "row": places["row"].tolist(), "id": spelled["id"]}
+
+        def spelled(starts: Ints) -> list[str | None]:
+            return [names[at : names.find(0, at)].decode(errors="replace") or None for at in starts]
+
+        rows = places["row"].tolist()
+        return {"file": spelled(places["file"]), "row": rows, "id": spelled(places["id"])}
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +139,7 @@ class Corpus:
     """Each document's index into `info.labels`."""
     info: CorpusInfo
     marks: np.ndarray | None = None
-    """For each token, one of the values in `marks`. None if all are scored."""
+    """None if all tokens are scored."""
     measured_bytes: np.ndarray | None = None
     """One `BYTES_TYPE` per document, taken from the raw text."""
     is_prepared: bool = False
@@ -149,7 +147,6 @@ class Corpus:
     origins: Origins | None = None
     """None for a store of format 1 or 2."""
     format: int = 3
-    """Of the store that was opened."""
 
     def __len__(self) -> int:
         return self.info.documents
@@ -221,11 +218,11 @@ def is_store(folder: Path) -> bool:
     return sum(os.path.isfile(folder / name) for name in (IDS, OFFSETS, MANIFEST)) >= 2
 
 
-def open_store(folder: Path, on_damage: type[Exception] = InputError) -> Corpus:
+def open_store(folder: Path) -> Corpus:
     """Map a store and check its structure, without reading its tokens."""
 
-    def damaged(reason: str) -> Exception:
-        return on_damage(f"The prepared corpus {folder} is damaged: {reason}. Prepare it again.")
+    def damaged(reason: str) -> VerificationError:
+        return VerificationError(f"The prepared corpus {folder} is damaged: {reason}.")
 
     def mapped(name: str, dtype: np.dtype, count: int) -> np.ndarray:
         size = (folder / name).stat().st_size
@@ -253,8 +250,8 @@ def open_store(folder: Path, on_damage: type[Exception] = InputError) -> Corpus:
         raise damaged(f"{OFFSETS} does not divide the tokens into documents")
     if labels is not None and not 0 <= labels.min() <= labels.max() < len(info.labels):
         raise damaged(f"{LABELS} holds an unknown class")
-    if info.end_of_text >= info.vocabulary or (marks is None and tokens[-1] != info.end_of_text):
-        raise damaged("its last token is not end-of-text")
+    if info.end_of_text >= info.vocabulary:
+        raise damaged("end-of-text is outside the vocabulary")
     if measured is not None and measured["length"].min() < 1:
         raise damaged(f"{BYTES} holds a length of 0")
     codes = info.warning_codes or tuple(map(warning_code, info.warnings))

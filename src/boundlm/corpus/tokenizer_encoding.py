@@ -7,8 +7,10 @@ from itertools import chain
 import numpy as np
 import tokenizers
 
-from boundlm.corpus.tokenizer_json import UNREACHABLE_NAME, Definition, merges_of, special_token
+from boundlm.corpus.tokenizer_json import Definition, merges_of, special_token
 from boundlm.support.errors import InputError
+
+_UNREACHABLE = "\U0010fffe end of text \U0010ffff"
 
 
 class TextEncoder:
@@ -18,8 +20,8 @@ class TextEncoder:
         self._backend.encode_special_tokens = True
         self._name, self._end_id = name, end_id
 
-    def encode(self, texts: Sequence[str], *, after_special: bool) -> np.ndarray:
-        texts = [UNREACHABLE_NAME + text for text in texts] if after_special else texts
+    def encode(self, texts: Sequence[str], after_special: bool) -> np.ndarray:
+        texts = [_UNREACHABLE + text for text in texts] if after_special else texts
         try:
             encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
         except Exception as error:  # The library raises nothing more specific.
@@ -45,7 +47,7 @@ def _out_of_reach(definition: Definition, end_name: str, end_id: int) -> Definit
     """
 
     def renamed(name: str) -> str:
-        return UNREACHABLE_NAME if name == end_name else name
+        return _UNREACHABLE if name == end_name else name
 
     model = dict(definition["model"])
     if isinstance(model["vocab"], dict):
@@ -62,7 +64,7 @@ def _out_of_reach(definition: Definition, end_name: str, end_id: int) -> Definit
             if end_name not in (left, right, left + right.removeprefix(prefix))
         ]
     # In its place in the list, which decides its id. Not being special, it can open a text.
-    end = {**special_token(UNREACHABLE_NAME, end_id), "special": False}
+    end = {**special_token(_UNREACHABLE, end_id), "special": False}
     added = [end if token["content"] == end_name else token for token in definition["added_tokens"]]
     added += [end] * (end not in added)
     return {**definition, "model": model, "added_tokens": added, "post_processor": None}

@@ -6,9 +6,6 @@ from typing import Any
 
 Definition = dict[str, Any]
 
-END_NAME = "<|endoftext|>"
-UNREACHABLE_NAME = "\U0010fffe end of text \U0010ffff"
-
 # Newer versions of `tokenizers` write out settings that older ones left implicit.
 _DEFAULTS = {
     "unk_token": None,
@@ -72,12 +69,3 @@ def _canonical(step: Any) -> Any:
         for key, value in step.items()
         if key not in _WITHOUT_EFFECT_ON_IDS and (key, value) not in _DEFAULTS.items()
     }
-
-
-def names_by_id(definition: Definition) -> dict[int, str]:
-    vocabulary = definition["model"]["vocab"]
-    if isinstance(vocabulary, dict):
-        names = {index: name for name, index in vocabulary.items()}
-    else:
-        names = {index: name for index, (name, _score) in enumerate(vocabulary)}
-    return names | {token["id"]: token["content"] for token in definition.get("added_tokens", [])}

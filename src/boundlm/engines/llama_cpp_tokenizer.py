@@ -12,8 +12,6 @@ from boundlm.support.errors import InputError
 
 
 class LlamaCppTokenizer(Tokenizer):
-    is_local = True
-
     def __init__(self, model: Any, name: str, sha256: str) -> None:
         """It goes by the name and hash of the file that holds it."""
         self.name, self.sha256, self.decoder_sha256 = name, sha256, sha256
@@ -53,7 +51,7 @@ class LlamaCppTokenizer(Tokenizer):
     def token_names(self) -> dict[int, str]:
         return self._names
 
-    def encode_documents(self, texts: Sequence[str]) -> np.ndarray:
+    def encode_documents(self, texts: Sequence[str], after_special: bool = False) -> np.ndarray:
         found = [np.empty(0, np.int32)]
         for text in map(str.encode, texts):
             room = 3 * len(text) + 8  # At worst each byte becomes a character of three bytes.

@@ -14,7 +14,7 @@ from boundlm.core.engine import Engine, Predictions
 from boundlm.corpus.batches import Ints
 from boundlm.corpus.passages import Passage
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
-from boundlm.corpus.tokenizer_json import END_NAME, UNREACHABLE_NAME
+from boundlm.corpus.tokenizer_base import END_NAME
 from boundlm.engines.server_client import ServerClient
 from boundlm.support.errors import InputError
 
@@ -85,8 +85,7 @@ class ServerEngine(Engine):
     def _spelled(self, spans: Sequence[Ints]) -> list[str]:
         """With special tokens by name, as a server reads them."""
         closed = [np.append(span, 0) for span in spans]
-        texts = self.tokenizer.decode_spans(np.concatenate(closed), np.cumsum([*map(len, closed)]))
-        return [text.replace(UNREACHABLE_NAME, self.tokenizer.end_name) for text in texts]
+        return self.tokenizer.decode_spans(np.concatenate(closed), np.cumsum([*map(len, closed)]))
 
     def _by_id(self, passage: Passage) -> Floats:
         ids, shown = passage.ids, passage.ids != self._unlisted

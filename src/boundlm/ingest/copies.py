@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from boundlm.corpus.checking import subset
 from boundlm.corpus.store import Corpus, Ints
+from boundlm.corpus.subsets import subset
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest import sketches
 from boundlm.ingest.intake import Intake

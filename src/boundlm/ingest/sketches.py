@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from boundlm.codec.jit import compiled
-from boundlm.corpus.marks import SCORED
-from boundlm.corpus.store import Corpus
+from boundlm.corpus.store import SCORED, Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.intake import Document
 

@@ -4,8 +4,7 @@ from itertools import groupby, islice
 
 import numpy as np
 
-from boundlm.corpus.marks import SCORED
-from boundlm.corpus.store import Corpus
+from boundlm.corpus.store import SCORED, Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.rows.cells import listed

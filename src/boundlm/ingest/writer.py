@@ -10,8 +10,7 @@ import numpy as np
 
 from boundlm.corpus import store
 from boundlm.corpus.checking import counted
-from boundlm.corpus.marks import SCORED
-from boundlm.corpus.store import Corpus
+from boundlm.corpus.store import SCORED, Corpus
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.labels import Classes
 from boundlm.ingest.tokenizing.encoding import TokenBatch

@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from boundlm.corpus.tokenizer import HuggingFaceTokenizer, Tokenizer
+from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.corpus.tokenizer_hf import HuggingFaceTokenizer
 from boundlm.ingest.tokenizing.byte_level import byte_definition
 from boundlm.support.files import write_atomically
 

@@ -6,10 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from boundlm.corpus.checking import counted, subset
+from boundlm.corpus.checking import counted
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import shuffled
 from boundlm.corpus.store import Corpus
+from boundlm.corpus.subsets import subset
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.stream import TokenBatch

@@ -1,13 +1,13 @@
 """Options are spelled once, as the fields of a record. Here they become keyword arguments."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+import reprlib
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -25,8 +25,7 @@ class Only:
         self.names = names
 
 
-@dataclass(frozen=True)
-class OptionGroup:
+class OptionGroup(NamedTuple):
     record: type[Record]
     fields: dict[str, FieldInfo]
 
@@ -56,21 +55,18 @@ class OptionGroup:
         try:
             return self.record.model_validate(given)
         except ValidationError as error:
-            raise InputError(_complaint(error, given)) from None
+            raise InputError(_complaint(error)) from None
 
 
-def _complaint(error: ValidationError, given: Mapping[str, Any]) -> str:
-    place = error.errors()[0]["loc"][:1]
+def _complaint(error: ValidationError) -> str:
+    first = error.errors()[0]
+    if first["type"] == "value_error":
+        return first["msg"].removeprefix("Value error, ").rstrip(".") + "."
     # A field that takes several types has one fault for each.
-    faults = [fault for fault in error.errors() if fault["loc"][:1] == place]
-    if faults[0]["type"] == "value_error":
-        return faults[0]["msg"].removeprefix("Value error, ").rstrip(".") + "."
-    name, value = str(place[0]), given[str(place[0])]
-    shown = repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"
-    wanted = dict.fromkeys(x["msg"].removeprefix("Input should be ").split(",")[0] for x in faults)
-    if len(faults) == 1:
-        return f"--{name.replace('_', '-')} cannot be {shown}. {faults[0]['msg']}."
-    return f"--{name.replace('_', '-')} cannot be {shown}. It should be {', or '.join(wanted)}."
+    faults = [x["msg"] for x in error.errors() if x["loc"][:1] == first["loc"][:1]]
+    wanted = ", or ".join(dict.fromkeys(faults)).replace("or Input should be", "or")
+    flag = str(first["loc"][0]).replace("_", "-")
+    return f"--{flag} cannot be {reprlib.repr(first['input'])}. {wanted}."
 
 
 def show_parameters(function: Any, parameters: Iterable[Parameter]) -> None:
@@ -84,11 +80,10 @@ def show_parameters(function: Any, parameters: Iterable[Parameter]) -> None:
 def _check_path(parameter: Parameter, value: object) -> None:
     wants_path = parameter.annotation in (str | Path, str | Path | None)
     if wants_path and value is not parameter.default and not isinstance(value, str | os.PathLike):
-        advice = ""
-        if hasattr(value, "state_dict"):
-            advice = " Save a model that is in memory with save_pretrained, and give the folder to"
-            advice += " boundlm.evaluate or boundlm.compress."
-        raise InputError(f"`{parameter.name}` is a path, not a {type(value).__name__}.{advice}")
+        raise InputError(
+            f"`{parameter.name}` is a path, not a {type(value).__name__}. "
+            "A model in memory goes to boundlm.evaluate, or to a folder by save_pretrained."
+        )
 
 
 def public(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -5,8 +5,9 @@ Where it lies is noted in the user's own cache, so that this machine finds it ag
 
 import hashlib
 import os
+import re
 from contextlib import suppress
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 from platformdirs import user_cache_path
 
@@ -14,12 +15,12 @@ from boundlm.support.errors import InputError
 from boundlm.support.files import write_atomically
 
 _PREFIX = "local:"
+_HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
 
 
 def is_local(name: str) -> bool:
-    """Formats 1 and 2 held absolute paths."""
-    paths = PurePosixPath(name), PureWindowsPath(name)
-    return name.startswith(_PREFIX) or any(path.is_absolute() for path in paths)
+    """Formats 1 and 2 held absolute paths. Windows' rule knows those of POSIX too."""
+    return name.startswith(_PREFIX) or bool(PureWindowsPath(name).root)
 
 
 def _note(sha256: str) -> Path:
@@ -27,20 +28,24 @@ def _note(sha256: str) -> Path:
     return user_cache_path("boundlm") / "copies" / hashlib.sha256(sha256.encode()).hexdigest()
 
 
+def _copies(sha256: str) -> list[str]:
+    """Where this user gave a copy with this hash, newest first, if that place still exists."""
+    with suppress(OSError):
+        return list(filter(os.path.exists, os.fsdecode(_note(sha256).read_bytes()).split("\0")))
+    return []
+
+
 def named(path: str | Path, sha256: str) -> str:
     """The name that is shared for what the user gave as `path`, which `found` then knows."""
-    path = Path(os.path.abspath(os.path.expanduser(path)))
+    path = os.path.abspath(os.path.expanduser(path))
+    paths = dict.fromkeys([path, *_copies(sha256)])
     with suppress(OSError):  # Without the note, the user is asked for the path.
-        write_atomically(_note(sha256), os.fsencode(path))
-    return _PREFIX + path.name
+        write_atomically(_note(sha256), os.fsencode("\0".join(paths)))
+    return _PREFIX + Path(path).name
 
 
 def found(sha256: str) -> Path | None:
-    """Where this user last gave a copy with this hash, if that place still exists."""
-    with suppress(OSError):
-        if (path := Path(os.fsdecode(_note(sha256).read_bytes()))).exists():
-            return path
-    return None
+    return next(map(Path, _copies(sha256)), None)
 
 
 def locate(name: str, sha256: str, flag: str) -> str:
@@ -49,7 +54,9 @@ def locate(name: str, sha256: str, flag: str) -> str:
         if (path := found(sha256)) is None:
             raise InputError(f"This needs {name}, which is not public. Give its copy with {flag}.")
         return str(path)
-    if os.path.exists(os.path.expanduser(name)):
+    if not _HUB_NAME.fullmatch(name):
+        raise InputError(f"{name[:100]!r} is not a public name. Give a copy with {flag}.")
+    if os.path.exists(name):
         raise InputError(
             f"{name} is given as a public name, but here that is a local path. "
             f"Work in another folder or, if you trust that copy, name it with {flag}."

@@ -19,14 +19,7 @@ from filelock import FileLock, Timeout
 
 from boundlm.support.errors import InputError
 from boundlm.support.files import write_atomically
-from boundlm.support.ownership import (
-    LISTING,
-    UNFINISHED,
-    Listing,
-    file_sha256,
-    is_own,
-    read_listing,
-)
+from boundlm.support.ownership import LISTING, UNFINISHED, file_sha256, is_own, read_listing
 from boundlm.support.processes import Processes
 
 _LOCK, _DRAFT = ".boundlm-lock", ".boundlm-draft"
@@ -55,9 +48,7 @@ def check_file(path: Path, force: bool) -> None:
     """Before any work, for a single file that `write_atomically` will then write."""
     _refuse_foreign(path)
     if path.exists() and not force:
-        raise InputError(
-            f"{path} already exists. Choose another --out, or replace it with --force."
-        )
+        raise InputError(f"{path} already exists. Choose another --out, or give --force.")
 
 
 @dataclass(frozen=True)
@@ -86,25 +77,22 @@ class OutputFolder:
             _refuse_foreign(path)
         return held
 
-    def _list(self, listing: Listing) -> None:
-        if listing:
+    def _list(self, entries: dict[str, list[str]]) -> None:
+        """Add these to the folder's listing, and strike out the files that are gone."""
+        old = read_listing(self.path)
+        listing = {name: old[name] for name in os.listdir(self.path) if name in old} | entries
+        if not listing:
+            (self.path / LISTING).unlink(missing_ok=True)
+        elif listing != old:
             content = json.dumps({"written_by_boundlm": listing}, sort_keys=True)
             write_atomically(self.path / LISTING, content)
-        else:
-            (self.path / LISTING).unlink(missing_ok=True)
-
-    def _tidy_listing(self) -> None:
-        listing = read_listing(self.path)
-        left = {name: listing[name] for name in os.listdir(self.path) if name in listing}
-        if left != listing:
-            self._list(left)
 
     def clear(self) -> None:
         """Delete what the folder holds under `names`, and the folder if that is all."""
         for path in self.check():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         with suppress(OSError):
-            self._tidy_listing()
+            self._list({})
             self.path.rmdir()
 
     def _take_from(self, draft: Path, keep: Iterable[str]) -> None:
@@ -113,9 +101,7 @@ class OutputFolder:
             _refuse_foreign(self.path / name, any(map(Path(name).match, self.names)))
         held = [path for path in self._found(self.path) if path.name not in keep and is_own(path)]
         old = {path.name: file_sha256(path) for path in held if path.is_file()}
-        listing = read_listing(self.path)
-        both = {name: [x[name] for x in (old, new) if name in x] for name in old | new}
-        self._list(listing | both)
+        self._list({name: [x[name] for x in (old, new) if name in x] for name in old | new})
         for name, sha256 in old.items():
             # A file that stays the same may be the only copy of the model that was certified.
             if name == self.names[0] or new.get(name) != sha256:
@@ -124,7 +110,7 @@ class OutputFolder:
             (draft / name).replace(self.path / name)
         if self.unfinished in held:
             shutil.rmtree(self.unfinished)
-        self._list(listing | {name: [sha256] for name, sha256 in new.items()})
+        self._list({name: [sha256] for name, sha256 in new.items()})
 
     @contextmanager
     def draft(self, keep: Iterable[str] = ()) -> Iterator[Path]:
@@ -155,10 +141,7 @@ class OutputFolder:
         try:
             (lock := FileLock(self.path / _LOCK)).acquire(timeout=0)
         except Timeout:
-            raise InputError(
-                f"Another boundlm command is writing to {self.path}. "
-                "Wait for it, or choose another --out."
-            ) from None
+            raise InputError(f"Another boundlm command is writing to {self.path}.") from None
         try:
             shutil.rmtree(self.path / _DRAFT, ignore_errors=True)
             for leftover in self.path.glob(f".{LISTING}.*.tmp"):
@@ -166,7 +149,7 @@ class OutputFolder:
             yield
         finally:
             with suppress(OSError, InputError):
-                self._tidy_listing()
+                self._list({})
             # Before the release, so that nobody holds a lock whose file is then taken away.
             with suppress(OSError):
                 (self.path / _LOCK).unlink()
@@ -176,18 +159,15 @@ class OutputFolder:
                     path.rmdir()
 
     def _begin(self, held: list[Path], force: bool, resume: bool, finished: Sequence[str]) -> None:
-        if self.unfinished in held and not (force or resume):
-            raise InputError(
-                f"{self.path} holds an unfinished run. Continue it with --resume, "
-                "or start again with --force."
-            )
-        if not force and self.unfinished not in held:
-            for path in (x for name in finished for x in held if x.match(name)):
+        if self.unfinished not in held:
+            for path in (x for name in finished for x in held if x.match(name) and not force):
                 check_file(path, force=False)
-        if force and self.unfinished in held:
+        elif force:
             shutil.rmtree(self.unfinished)
+        elif not resume:
+            raise InputError(f"{self.path} holds an unfinished run. Give --resume or --force.")
         if UNFINISHED in self.names:
-            self._list(read_listing(self.path) | {UNFINISHED: []})
+            self._list({UNFINISHED: []})
 
 
 @contextmanager

@@ -10,13 +10,10 @@ import re
 import zipfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from boundlm.support.errors import InputError
 
 LISTING, UNFINISHED = ".boundlm-files.json", "unfinished"
-Listing = dict[str, list[str]]
-"""Each file's SHA-256; while it is being replaced, the old one and the new one."""
 
 _STARTS = {
     ".blm": rb"\x89BLM",
@@ -41,7 +38,8 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def read_listing(folder: Path) -> Listing:
+def read_listing(folder: Path) -> dict[str, list[str]]:
+    """Each file's SHA-256; while it is being replaced, the old one and the new one."""
     path = folder / LISTING
     with suppress(ValueError, TypeError, KeyError, AttributeError):
         files = json.loads(path.read_bytes())["written_by_boundlm"] if path.exists() else {}
@@ -49,7 +47,8 @@ def read_listing(folder: Path) -> Listing:
     raise InputError(f"{path} is damaged. Delete it, or choose another --out.")
 
 
-def _fits_its_store(path: Path, corpus: dict[str, Any]) -> bool:
+def _fits_its_store(path: Path) -> bool:
+    corpus = json.loads(path.with_name("store.json").read_bytes())["corpus"]
     tokens, documents = corpus["tokens"], corpus["documents"]
     size_bytes = {
         "ids.bin": tokens * (2 if corpus["vocabulary"] <= 2**16 else 4),
@@ -71,9 +70,7 @@ def _is_recognised(path: Path) -> bool:
             is_chunk = path.parent.name == UNFINISHED
             return is_alike and (is_chunk or _is_recognised(path.with_name("certificate.json")))
         if path.suffix.lower() == ".bin":
-            return _fits_its_store(
-                path, json.loads(path.with_name("store.json").read_bytes())["corpus"]
-            )
+            return _fits_its_store(path)
         if path.name == "study.png":
             return _is_recognised(path.with_name("study.json"))
         with path.open("rb") as file:

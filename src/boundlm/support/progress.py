@@ -9,9 +9,7 @@ from typing import IO, cast
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a user's text cannot drive the terminal."""
-    return "".join(
-        char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text
-    )
+    return "".join(x if x.isprintable() or x in "\n\t" else ascii(x)[1:-1] for x in text)
 
 
 def encodable(text: str, encoding: str) -> str:
@@ -57,18 +55,14 @@ def remark(text: str) -> None:
 @contextmanager
 def progress_bar(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the amount done so far."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    from rich import console, progress
 
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-    )
-    with Progress(
-        *columns,
-        console=Console(file=cast(IO[str], _Stderr())),
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=console.Console(file=cast(IO[str], _Stderr())),
         disable=not is_first_process(),
         refresh_per_second=2,
         redirect_stdout=False,

@@ -7,8 +7,7 @@ import numpy as np
 
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Batch, Ints, Windows, lengths_of, ranges
-from boundlm.corpus.marks import RESTART, SCORED
-from boundlm.corpus.store import Corpus
+from boundlm.corpus.store import RESTART, SCORED, Corpus
 
 _POOL_BATCHES = 8
 _SHORTEST_CUT = 2048

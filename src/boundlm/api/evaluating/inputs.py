@@ -12,9 +12,9 @@ from boundlm.api.options import Unseen
 from boundlm.core.certificate.engine_subject import EngineSubject
 from boundlm.core.certificate.subject import Subject
 from boundlm.core.comparing.contest import Opener
-from boundlm.corpus.checking import without
 from boundlm.corpus.reading import Reading, Source
 from boundlm.corpus.store import Corpus, Ints
+from boundlm.corpus.subsets import without
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.engines.loading import open_engine
 from boundlm.ingest.copies import seen_in

@@ -106,7 +106,7 @@ def open_live(model: Any, tokenizer: Any, base: Any, dtype: str | None) -> Trans
 
         model = extract_model_from_parallel(getattr(model, "_orig_mod", model))
         name, reader = f"local:{type(model).__name__}", as_tokenizer(tokenizer)
-        if not isinstance(tokenizer, str | Path | Tokenizer) and reader.is_local:
+        if not isinstance(tokenizer, str | Path | Tokenizer) and reader.name != "bytes":
             reader.name = name  # So that `verify` looks for it beside the saved model.
         if dtype not in (None, "auto", _dtype(model)):
             raise InputError(f"A live model is run as it is, in {_dtype(model)}, not in {dtype}.")

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from boundlm.corpus.marks import GIVEN, RESTART, SCORED
-from boundlm.corpus.store import MARK_TYPE, id_type
+from boundlm.corpus.store import GIVEN, MARK_TYPE, RESTART, SCORED, id_type
 from boundlm.ingest.intake import BadRow, Intake, MarkedIds
 from boundlm.ingest.rows import json_values
 from boundlm.ingest.rows.cells import Row, cell_at

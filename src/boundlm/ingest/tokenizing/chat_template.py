@@ -29,7 +29,7 @@ class ChatTemplate:
                 f"The tokenizer {tokenizer.name} has no chat template, which --score assistant "
                 "needs. Name a chat model, or its tokenizer with --tokenizer; or use --prompt."
             )
-        self._token_names = {**roles, "eos_token": tokenizer.end_name}
+        self._constants = {**roles, "eos_token": tokenizer.end_name, "documents": None}
         try:
             prompt = self._render([_QUESTION], None, is_prompt=True)
             before, _, after = self._render([_QUESTION, _ANSWER], None).partition("Quite so.")
@@ -76,9 +76,8 @@ class ChatTemplate:
             if not prompt.startswith(written):
                 self._allow_rewriting()
                 pieces, written = [*pieces, AFRESH], ""
-            if (
-                characters := characters + len(prompt + answer) - len(written)
-            ) > MAX_DOCUMENT_CHARACTERS:
+            characters += len(prompt + answer) - len(written)
+            if characters > MAX_DOCUMENT_CHARACTERS:
                 raise BadRow.too_long()
             if not forms.is_spelled_by(message, answer, self._spaces):
                 intake.warn(
@@ -128,9 +127,7 @@ class ChatTemplate:
         source = self._sources.get("tool_use" if tools else "default", self._sources["default"])
         variables = {"messages": messages, "tools": tools, "add_generation_prompt": is_prompt}
         try:
-            text = self._intake.sandbox.render(
-                source, {**self._token_names, **variables, "documents": None}
-            )
+            text = self._intake.sandbox.render(source, self._constants | variables)
         except TemplateRefusalError as error:
             raise BadRow(f"the chat template refuses it ({error}).") from None
         if len(text) > MAX_DOCUMENT_CHARACTERS:

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boundlm.corpus.checking import span_ends
-from boundlm.corpus.marks import SCORED
-from boundlm.corpus.store import BYTES_TYPE
+from boundlm.corpus.checking import check_spans
+from boundlm.corpus.store import BYTES_TYPE, SCORED
 from boundlm.corpus.tokenizer import ByteTokenizer, Conventions
 from boundlm.ingest.intake import Document, Intake, Piece
 from boundlm.ingest.tokenizing.byte_level import token_bytes
@@ -43,10 +42,9 @@ class DocumentEncoder:
     """Several threads may use one at a time."""
 
     def __init__(self, intake: Intake) -> None:
-        self._intake, self._tokenizer, self._reading = intake, intake.tokenizer, intake.reading
-        self._is_measured = not (
-            intake.reading.piece_length or isinstance(intake.tokenizer, ByteTokenizer)
-        )
+        self._intake, self._tokenizer = intake, intake.tokenizer
+        is_bytes = isinstance(intake.tokenizer, ByteTokenizer)
+        self._is_measured = not (is_bytes or intake.reading.piece_length)
         self._token_bytes = token_bytes(intake.tokenizer) if self._is_measured else None
         self.specials = SpecialTokens(intake.tokenizer)
         if intake.reading.has_marks:
@@ -54,19 +52,16 @@ class DocumentEncoder:
                 _ = intake.tokenizer.conventions
 
     def encode(self, documents: list[Document]) -> TokenBatch:
-        if self._reading.has_marks:
+        if self._intake.reading.has_marks:
             return self._marked([self._pieces(document) for document in documents])
         texts = [document.text for document in documents]
         ids = self._tokenizer.encode_documents(texts)
         labels = [document.label for document in documents if document.label is not None]
-        if not self._is_measured:
-            return TokenBatch(ids, labels)
-        ends = np.flatnonzero(ids == self._tokenizer.end_of_text) + 1
-        return TokenBatch(ids, labels, self._measured(texts, ids, ends))
+        return TokenBatch(ids, labels, self._measured(texts, ids) if self._is_measured else None)
 
     def _pieces(self, document: Document) -> list[Piece]:
         pieces = document.pieces or [(document.text, True), (self._tokenizer.end_of_text, True)]
-        if self._reading.special_tokens:
+        if self._intake.reading.special_tokens:
             return self.specials.read_in(pieces, conventions_of(self._intake).opening)
         return pieces
 
@@ -80,45 +75,43 @@ class DocumentEncoder:
         ids = np.fromiter(chain.from_iterable(ids for ids, _ in rows), np.uint32)
         marks = np.fromiter(chain.from_iterable(marks for _, marks in rows), np.uint8)
         ends, marker = np.cumsum([len(ids) for ids, _ in rows]), int(ids[-1])
-        texts = self._scored_texts(documents, marker)
+        starts = np.append(0, ends[:-1])
+        texts, scored = self._scored_texts(documents, marker), ids[marks == SCORED]
+        spans = np.add.reduceat((ids == marker) & (marks == SCORED), starts)
         try:
-            spans = span_ends(ids, marks, ends, marker, tokenizer.end_of_text)
+            check_spans(ids, marks, ends, marker, tokenizer.end_of_text)
+            is_regular = spans.sum() == len(texts)
         except VerificationError:
-            spans = None
-        if spans is None or len(spans) != len(texts):
+            is_regular = False
+        if not is_regular:
             raise InputError(
                 f"With the tokenizer {tokenizer.name}, an answer holds an end marker, or follows "
                 "another with no token between them. Choose another --tokenizer."
             )
         if not self._is_measured:
             return TokenBatch(ids, marks=marks, ends=ends)
-        scored = ids[marks == SCORED], (marks == SCORED).cumsum()[spans - 1]
-        by_span = self._measured(texts, *scored)
-        firsts = np.append(0, np.searchsorted(spans, ends[:-1]) + 1)
+        by_span, firsts = self._measured(texts, scored), spans.cumsum() - spans
         measured = np.empty(len(ends), BYTES_TYPE)
         measured["length"] = np.add.reduceat(by_span["length"], firsts)
         measured["decodes_back"] = np.logical_and.reduceat(by_span["decodes_back"], firsts)
         if intake.format >= 3 and not measured["decodes_back"].all():
-            continued = self._measured(texts, *scored, continued=True)["decodes_back"]
-            follows_prompt = marks[np.append(0, ends[:-1])] != SCORED
+            continued = self._measured(texts, scored, continued=True)["decodes_back"]
+            follows_prompt = marks[starts] != SCORED
             measured["decodes_back"] |= np.logical_and.reduceat(continued, firsts) & follows_prompt
         return TokenBatch(ids, (), measured, marks, ends)
 
     def _scored_texts(self, documents: list[list[Piece]], marker: int) -> list[str]:
-        spans: list[list[str]] = [[]]
+        spans, name_of = [list[str]()], self._tokenizer.name_of
         for piece in (piece for piece, is_scored in chain(*documents) if is_scored):
             if piece == marker:
                 spans.append([])
             else:
-                spans[-1].append(
-                    piece if isinstance(piece, str) else self._tokenizer.name_of(piece)
-                )
+                spans[-1].append(piece if isinstance(piece, str) else name_of(piece))
         return list(map("".join, spans[:-1]))
 
-    def _measured(
-        self, texts: list[str], ids: np.ndarray, ends: np.ndarray, continued: bool = False
-    ) -> np.ndarray:
-        encoded = [text.encode() for text in texts]
+    def _measured(self, texts: list[str], ids: np.ndarray, continued: bool = False) -> np.ndarray:
+        """`ids` are those of the texts, each closed by the end marker."""
+        encoded, ends = [text.encode() for text in texts], np.flatnonzero(ids == ids[-1]) + 1
         measured = np.ones(len(texts), BYTES_TYPE)
         measured["length"] += np.fromiter(map(len, encoded), np.uint32, len(texts))
         if self._token_bytes is not None:

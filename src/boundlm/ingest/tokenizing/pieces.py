@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boundlm.corpus.marks import GIVEN, RESTART, SCORED
+from boundlm.corpus.store import GIVEN, RESTART, SCORED
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.intake import Piece
 from boundlm.ingest.tokenizing.special_tokens import AFRESH
@@ -30,15 +30,16 @@ def marked(documents: list[list[Piece]], tokenizer: Tokenizer) -> list[Marked]:
     parts = [list(_parts(pieces)) for pieces in documents]
     texts = {part for each in parts for part in each if isinstance(part, _Text)}
     known: dict[tuple[str, bool], list[int]] = {}
-    for follows, encode in enumerate((tokenizer.encode_documents, tokenizer.encode_after_special)):
+    for follows in (False, True):
         some = [text for text in texts if text.follows_token == follows]
-        if distinct := list({x for text in some for x in (text.given, text.given + text.scored)}):
-            rows = each_text(encode(distinct), tokenizer)
-            known.update(zip(((text, bool(follows)) for text in distinct), rows, strict=True))
+        distinct = list({x for text in some for x in (text.given, text.given + text.scored)})
+        for text, ids in zip(distinct, _each_text(distinct, tokenizer, follows), strict=True):
+            known[text, follows] = ids
     return [_opened(*_ids(each, known, tokenizer), tokenizer) for each in parts]
 
 
-def each_text(encoded: np.ndarray, tokenizer: Tokenizer) -> list[list[int]]:
+def _each_text(texts: list[str], tokenizer: Tokenizer, after_special: bool) -> list[list[int]]:
+    encoded = tokenizer.encode_documents(texts, after_special)
     flat, ends = encoded.tolist(), np.flatnonzero(encoded == tokenizer.end_of_text).tolist()
     return [flat[start + 1 : end] for start, end in zip([-1, *ends], ends, strict=False)]
 
@@ -59,8 +60,7 @@ def _ids(
     parts: Iterable[_Text | Piece], known: dict[tuple[str, bool], list[int]], tokenizer: Tokenizer
 ) -> Marked:
     """A prompt's ids come from the prompt alone: they must not show how the answer starts."""
-    ids: list[int] = []
-    marks: list[int] = []
+    ids, marks = list[int](), list[int]()
     restarts, context, is_astray = list[int](), list[int](), False
     for part in parts:
         if part == AFRESH:
@@ -90,7 +90,7 @@ def _ids(
 def _continuation(text: str, tokenizer: Tokenizer) -> list[int]:
     """Its ids in the middle of a text, where no space is put before it."""
     for anchor in _ANCHORS:
-        before, whole = each_text(tokenizer.encode_documents([anchor, anchor + text]), tokenizer)
+        before, whole = _each_text([anchor, anchor + text], tokenizer, False)
         if before and whole[: len(before)] == before:
             return whole[len(before) :]
     return tokenizer.encode(text).tolist()

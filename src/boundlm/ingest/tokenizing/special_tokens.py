@@ -15,17 +15,23 @@ _BREAK = "\U0010fffd"
 
 class SpecialTokens:
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
         # A name of one character has no inside to break, so it always stays text.
         self._tokens = {k: v for k, v in tokenizer.special_tokens.items() if len(k) > 1}
         names = "|".join(map(re.escape, sorted(self._tokens, key=len, reverse=True)))
         self.pattern = re.compile(f"({names or '(?!)'})")
         self._first_characters = re.compile(f"(?={self.pattern.pattern})(.)", re.DOTALL)
 
-    def split(self, text: str) -> list[str | int]:
-        """Text, and the ids of the tokens that are named in it."""
-        parts = enumerate(self.pattern.split(text))
-        return [self._tokens[part]["id"] if index % 2 else part for index, part in parts if part]
+    def split(self, text: str, *, absorbs: bool = False) -> list[str | int]:
+        """Text, and the ids of the tokens named in it. Some are set to absorb the spaces beside."""
+        parts: list[Any] = self.pattern.split(text)
+        for index in range(1, len(parts), 2):
+            token = self._tokens[parts[index]]
+            parts[index] = token["id"]
+            if absorbs and token.get("lstrip"):
+                parts[index - 1] = parts[index - 1].rstrip()
+            if absorbs and token.get("rstrip"):
+                parts[index + 1] = parts[index + 1].lstrip()
+        return [part for part in parts if part != ""]
 
     def hidden(self, value: Any) -> Any:
         """A copy of JSON data in which `split_rendered` will find no token."""
@@ -42,20 +48,9 @@ class SpecialTokens:
         return self._first_characters.sub(rf"\2{_BREAK}", value)
 
     def split_rendered(self, text: str, *, is_scored: bool) -> list[Piece]:
-        """What a template wrote. Given text loses the spaces that a token is set to absorb."""
-        parts = self.pattern.split(text)
-        pieces: list[str | int] = []
-        for index, part in enumerate(parts):
-            if index % 2:
-                pieces.append(self._tokens[part]["id"])
-                continue
-            if not is_scored and index and self._tokens[parts[index - 1]].get("rstrip"):
-                part = part.lstrip()
-            is_last = index + 1 == len(parts)
-            if not (is_scored or is_last) and self._tokens[parts[index + 1]].get("lstrip"):
-                part = part.rstrip()
-            pieces.append(part.replace(_BREAK, ""))
-        return [(piece, is_scored) for piece in pieces if piece != ""]
+        """What a template wrote. Scored text keeps all its spaces."""
+        parts = self.split(text, absorbs=not is_scored)
+        return [(x.replace(_BREAK, "") if isinstance(x, str) else x, is_scored) for x in parts]
 
     def read_in(self, pieces: list[Piece], opening: tuple[int, ...]) -> list[Piece]:
         """For `--special-tokens`. `pieces` ends in end-of-text.
@@ -63,7 +58,7 @@ class SpecialTokens:
         The character after an inner end-of-text tells that the document goes on, so it is given.
         So is a token that opens the text: `opening`, or any where the tokenizer adds none.
         """
-        end = (self._tokenizer.end_of_text, True)
+        end = pieces[-1]
         found = [
             (part, is_scored)
             for piece, is_scored in pieces

@@ -6,6 +6,7 @@ text, or why there is none.
 
 import faulthandler
 import json
+import re
 import signal
 import sys
 from datetime import datetime
@@ -13,22 +14,13 @@ from functools import cache
 from types import FunctionType, GenericAlias
 from typing import Any, NoReturn
 
-from jinja2 import Template, TemplateError, ext, nodes
-from jinja2.parser import Parser
+from jinja2 import Template, TemplateError, ext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 TODAY = datetime(2025, 1, 1)
 """For templates that write the date, which would give the corpus another hash each day."""
-
-
-class _GenerationTag(ext.Extension):
-    """transformers' `{% generation %}` block, which writes its body."""
-
-    tags = {"generation"}  # noqa: RUF012 (Jinja's own declaration)
-
-    def parse(self, parser: Parser) -> list[nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
+"""transformers' own block, which only writes its body."""
 
 
 class _Forgetful(ImmutableSandboxedEnvironment):
@@ -49,9 +41,8 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 @cache
 def _compiled(source: str) -> Template:
-    environment = _Forgetful(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, ext.loopcontrols]
-    )
+    source = _GENERATION_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if true"), source)
+    environment = _Forgetful(trim_blocks=True, lstrip_blocks=True, extensions=[ext.loopcontrols])
     environment.filters["tojson"] = _to_json
     environment.globals.update(raise_exception=_raise, strftime_now=TODAY.strftime)
     return environment.from_string(source)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-from boundlm.corpus.marks import GIVEN, RESTART, SCORED
-from boundlm.corpus.tokenizer import Conventions, HuggingFaceTokenizer, Tokenizer
+from boundlm.corpus.store import GIVEN, RESTART, SCORED
+from boundlm.corpus.tokenizer import Conventions, Tokenizer
+from boundlm.corpus.tokenizer_hf import HuggingFaceTokenizer
 from boundlm.support.errors import InputError
 
 _Marked = tuple[list[int], list[int]]
