@@ -229,7 +229,7 @@ def test_an_adapter_whose_weights_do_not_all_load_is_refused(edit, message, base
     ("config", "message"),
     [
         (peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2), "learned prompt"),
-        (lora(task_type="CAUSAL_LM", alora_invocation_tokens=[3]), "merg"),
+        (lora(task_type="CAUSAL_LM", alora_invocation_tokens=[3]), "looks ahead"),
         (lora(layer_replication=[(0, 2), (1, 2)]), "adds or replaces layers"),
     ],
 )

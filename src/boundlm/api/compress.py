@@ -22,18 +22,11 @@ from boundlm.predictors.network.backbone import tensors_of
 from boundlm.predictors.network.model import opened_like
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec, base_spec
-from boundlm.predictors.pretrained.adapter_keys import ADAPTER_WEIGHTS
 from boundlm.predictors.pretrained.backbone import Pretrained, load_pretrained
 from boundlm.predictors.pretrained.families import cannot_tune
-from boundlm.predictors.pretrained.files import (
-    ADAPTER_CONFIG,
-    ModelFiles,
-    fetch,
-    only_pickled,
-    read_json,
-)
-from boundlm.predictors.pretrained.library import guarded
+from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.merging import merge_adapter
+from boundlm.predictors.pretrained.saved import ADAPTER_CONFIG, SavedModel
 from boundlm.support.errors import InputError
 from boundlm.support.files import write_atomically
 from boundlm.support.keywords import public
@@ -54,7 +47,7 @@ def _saved_model(name: str) -> str:
     steps = {
         int(x): path for path in folder.glob("checkpoint-*") if (x := path.name[11:]).isdecimal()
     }
-    if not steps or fetch(name, ADAPTER_CONFIG, "config.json"):
+    if not steps or any((folder / x).exists() for x in (ADAPTER_CONFIG, "config.json")):
         return name
     remark(f"Taking the last checkpoint, {steps[max(steps)]}. Name another to compress that one.")
     return str(steps[max(steps)])
@@ -76,20 +69,9 @@ def _own_tokenizer(files: ModelFiles) -> Tokenizer:
 
 def _tuned(name: str, base: ModelFiles) -> tuple[Pretrained, int]:
     """Also the highest rank that a change may have, for an adapter, which peft loads and merges."""
-    first = fetch(name, ADAPTER_CONFIG, "config.json")
-    if first is None or not first.with_name(ADAPTER_CONFIG).exists():
+    if not (saved := SavedModel(name)).is_adapter:
         return load_pretrained(ModelFiles.find(name)), 0
-    settings = read_json(first.with_name(ADAPTER_CONFIG))
-    if (weights := fetch(name, ADAPTER_WEIGHTS)) is None:
-        raise only_pickled(name)
-    model = load_pretrained(base)
-    # An adapter that was trained without the head anchors its patterns one level lower.
-    start = rf"^(?:{model.model.base_model_prefix}\.)?"
-    for key in ("alpha_pattern", "rank_pattern"):
-        if patterns := settings.get(key):
-            settings[key] = {start + x[1:] if x[:1] == "^" else x: patterns[x] for x in patterns}
-    with guarded(f"peft cannot load {name}"):
-        merged = merge_adapter(name, settings, weights, model)
+    merged, settings = merge_adapter(saved, load_pretrained(base)), saved.config
     # A tied head, and a start such as PiSSA's that alters the base, take two products.
     return merged, 2 * max([settings.get("r") or 0, *(settings.get("rank_pattern") or {}).values()])
 

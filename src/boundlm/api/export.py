@@ -16,7 +16,7 @@ from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.section import CodedMemory
 from boundlm.predictors.network.model import Network
 from boundlm.predictors.network.section import CodedNetwork
-from boundlm.predictors.pretrained.files import ADAPTER_CONFIG, read_json
+from boundlm.predictors.pretrained.saved import ADAPTER_CONFIG, read_json
 from boundlm.report.figures import wrapped
 from boundlm.support.errors import InputError
 from boundlm.support.keywords import public

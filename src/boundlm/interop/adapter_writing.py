@@ -8,8 +8,8 @@ from torch import Tensor
 
 from boundlm.predictors.network.backbone import LowRank, Site, tensors_of
 from boundlm.predictors.network.model import Network
-from boundlm.predictors.pretrained.adapter_keys import ADAPTER_WEIGHTS, PREFIX
-from boundlm.predictors.pretrained.files import ADAPTER_CONFIG
+from boundlm.predictors.pretrained.adapter import PREFIX
+from boundlm.predictors.pretrained.saved import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 
 
 def _layer(site: Site) -> str:

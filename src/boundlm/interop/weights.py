@@ -17,9 +17,9 @@ from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.section import CodedMemory
 from boundlm.predictors.network.model import Network
 from boundlm.predictors.network.section import CodedNetwork
-from boundlm.predictors.pretrained.adapter_keys import read_tensors
-from boundlm.predictors.pretrained.files import ADAPTER_CONFIG, read_json
+from boundlm.predictors.pretrained.adapter import read_tensors
 from boundlm.predictors.pretrained.library import guarded
+from boundlm.predictors.pretrained.saved import ADAPTER_CONFIG, read_json
 from boundlm.support.errors import InputError, VerificationError
 from boundlm.support.local_copies import is_local
 

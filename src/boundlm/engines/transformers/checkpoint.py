@@ -1,103 +1,122 @@
-"""A saved model's or adapter's files, and the hash that pins it whether it is saved or live."""
+"""An engine for a whole saved model, loaded so that every weight is used and nothing else is."""
 
-import hashlib
-import json
+import os
 import re
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
-from pathlib import Path, PurePosixPath
 from typing import Any
 
-import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from boundlm.predictors.pretrained.adapter_keys import ADAPTER_WEIGHTS
-from boundlm.predictors.pretrained.files import ADAPTER_CONFIG, fetch, only_pickled, read_json
-from boundlm.support import local_copies
+from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
+from boundlm.engines.transformers.engine import TransformersEngine
+from boundlm.engines.transformers.pins import digest, pins_of, scheme_of
+from boundlm.predictors.devices import pick_device
+from boundlm.predictors.pretrained.library import guarded
+from boundlm.predictors.pretrained.saved import SavedModel, read_json
 from boundlm.support.errors import InputError
 
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
-# Saving rewrites these, and none decides a score that `dtype` or the base's hash does not pin.
-_UNHASHED = re.compile(
-    "(transformers|peft)_version|(_|base_model_)name_or_path|revision|(torch_)?dtype"
-    "|architectures|auto_mapping|inference_mode|use_cache"
-)
+_DTYPES = ("float32", "bfloat16", "float16", "auto")
+_QUANTO_MAP = "quanto_qmap.json"
+_KERNELS_FROM_THE_HUB = ("fp8", "mxfp8", "mxfp4")
+_OLD_MASKS = re.compile(r"\.(attn|attention)\.(masked_)?bias$")
+_SPARE_MEMORY = 1.25
 
 
-def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {key: value for key, value in values.items() if not _UNHASHED.fullmatch(key)}
-    # Saving writes these sets in any order.
-    sets = [key for key in kept if key.endswith("_modules") and isinstance(kept[key], list | set)]
-    kept |= {key: sorted(kept[key]) for key in sets}
-    towers = [key for key in kept if re.fullmatch("(text|vision|audio)_config", key) and kept[key]]
-    return kept | {key: _settings(kept[key]) for key in towers}
+def _configuration(saved: SavedModel) -> Any:
+    """Whatever can be refused before a weight is fetched is refused here."""
+    from transformers import AutoConfig
+    from transformers.quantizers import AutoHfQuantizer
+
+    saved.check_causal()
+    others = ("configuration_files", "transformers_weights")
+    stated = saved.config | (saved.config.get("text_config") or {})
+    if any(map(stated.get, others)) or any(saved.folder.glob("shard-*.safetensors")):
+        raise InputError(
+            f"{saved.name} would make transformers read files that no hash pins. "
+            "Load it, and save it to an empty folder with save_pretrained."
+        )
+    config = AutoConfig.from_pretrained(saved.folder, trust_remote_code=False)
+    for part in (config, config.get_text_config()):
+        if scheme := getattr(part, "quantization_config", None):
+            # transformers would go on without it.
+            if not AutoHfQuantizer.supports_quant_method(scheme):
+                raise ValueError("transformers does not know that scheme")
+            if scheme.get("quant_method") in _KERNELS_FROM_THE_HUB:
+                scheme["dequantize"] = True
+    return config
 
 
-def _content(tensor: Any) -> Any:
-    if hasattr(tensor, "__tensor_flatten__"):  # A quantised tensor is made of plain ones.
-        names, layout = tensor.__tensor_flatten__()
-        return [repr(layout), *(_content(getattr(tensor, name)) for name in names)]
-    data = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
-    return [str(tensor.dtype), list(tensor.shape), hashlib.sha256(data).hexdigest()]
+def _read(saved: SavedModel) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors, mapped and not copied, and the notes in which torchao describes its own."""
+    tensors, notes = dict[str, Tensor](), dict[str, Any]()
+    for path in saved.weights[1:] or saved.weights:
+        with safe_open(path, "pt") as file:
+            tensors |= {key: file.get_tensor(key) for key in file.offset_keys()}
+            notes |= file.metadata() or {}
+    notes.pop("format", None)
+    return tensors, notes
 
 
-def digest(config: Mapping[str, Any], tensors: Mapping[str, Tensor], further: Any = None) -> str:
-    """It does not depend on how the tensors are split among files."""
-    with ThreadPoolExecutor() as pool:
-        contents = dict(zip(tensors, pool.map(_content, tensors.values()), strict=True))
-    whole = json.dumps([_settings(config), contents, further or None], sort_keys=True, default=str)
-    return hashlib.sha256(whole.encode()).hexdigest()
+def _fits_in_float32(tensors: dict[str, Tensor], device: Any, spreads: bool) -> bool:
+    from accelerate.utils import get_max_memory
+
+    free = get_max_memory()  # GPUs go by their numbers.
+    own = device.index if device.type == "cuda" else device.type
+    room = sum(free[x] for x in free if isinstance(x, int)) if spreads else free[own]
+    return 4 * sum(map(Tensor.numel, tensors.values())) * _SPARE_MEMORY < room
 
 
-class Checkpoint:
-    def __init__(
-        self, name: str, revision: str | None = None, subfolder: str | None = None
-    ) -> None:
-        self.name, self.is_local = name, Path(name).expanduser().is_dir()
-        self.revision, self._inside = revision, PurePosixPath(subfolder or "")
-        if not re.fullmatch(r"(\w[\w.@+= -]*(/|$))*", subfolder or ""):
-            raise InputError(f"--subfolder must name a folder inside {name}.")
-        self.subfolder = str(self._inside) if subfolder else None
-        if (path := self.fetch(ADAPTER_CONFIG, "config.json")) is None:
-            raise InputError(
-                f"{name} has no {self._inside / 'config.json'}, so it is not a transformers model. "
-                "If the model lies deeper, give --subfolder."
+def _check_report(name: str, report: dict[str, Any]) -> None:
+    if unused := [key for key in report["unexpected_keys"] if not _OLD_MASKS.search(key)]:
+        raise InputError(
+            f"transformers would leave {len(unused)} weights of {name} unused, such as "
+            f"{min(unused)}, and so score another model. If they are scales, config.json must "
+            "declare their scheme as quantization_config; or serve the model and give --server."
+        )
+    # transformers fills these at random.
+    if absent := [*report["missing_keys"], *(x[0] for x in report.get("mismatched_keys", ()))]:
+        raise InputError(f"{name} lacks the weight {min(absent)}, or has it in another shape.")
+
+
+def open_checkpoint(
+    saved: SavedModel, tokenizer: Tokenizer | None, device: str | None, dtype: str | None
+) -> TransformersEngine:
+    if dtype not in (None, *_DTYPES):
+        raise InputError(f"Unknown --dtype {dtype!r}. Use one of {', '.join(_DTYPES)}.")
+    name, chosen = saved.name, pick_device(device)
+    spreads = chosen.type == "cuda" and ":" not in str(device) and "LOCAL_RANK" not in os.environ
+    with guarded(failure := f"Cannot load {name}"):
+        if scheme := scheme_of(saved.config):
+            failure = f"{name} is quantised by {scheme}, which cannot run here. Install what it"
+            failure += " needs, or serve the model and give --server. The cause"
+    with guarded(failure):
+        from transformers import AutoModelForCausalLM
+
+        config, (tensors, notes) = _configuration(saved), _read(saved)
+        if any(key.endswith("weight._scale") for key in tensors):
+            from boundlm.engines.transformers.quanto import requantized
+
+            layers = read_json(saved.fetch(_QUANTO_MAP) or saved.folder / _QUANTO_MAP)
+            scheme, notes = "quanto", notes | layers
+            model, report = requantized(config, tensors, layers, chosen, dtype or "auto")
+        else:
+            is_widened = not scheme and not dtype and _fits_in_float32(tensors, chosen, spreads)
+            model, report = AutoModelForCausalLM.from_pretrained(
+                saved.folder,
+                config=config,
+                dtype="float32" if is_widened else dtype or "auto",
+                device_map="auto" if spreads else {"": chosen},
+                use_safetensors=True,
+                trust_remote_code=False,
+                attn_implementation=None,
+                experts_implementation=None,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,  # They are refused below, by name.
+                # A model that was saved under `torch.compile` has that wrapper's name in its keys.
+                key_mapping={r"_orig_mod\.": ""} if "_orig_mod." in "".join(tensors) else None,
             )
-        self.folder, self.config = path.parent, read_json(path)
-        self.is_adapter = path.name == ADAPTER_CONFIG
-        # The Hub's cache keeps a file under its commit, from which all the others then come.
-        self.revision = None if self.is_local else path.parents[len(self._inside.parts)].name
-
-    def fetch(self, *files: str) -> Path | None:
-        return fetch(self.name, *(str(self._inside / x) for x in files), revision=self.revision)
-
-    @cached_property
-    def files(self) -> list[Path]:
-        first = self.fetch(*([ADAPTER_WEIGHTS] if self.is_adapter else [_WEIGHTS, _INDEX]))
-        if first is None:
-            raise only_pickled(self.name)
-        if first.name != _INDEX:
-            return [first]
-        shards = sorted(set(read_json(first)["weight_map"].values()))
-        found = [re.fullmatch(r"[^/\\]+\.safetensors", x) and self.fetch(x) for x in shards]
-        if not all(found):
-            raise InputError(f"{self.name} lacks safetensors files that its index lists.")
-        return [self.folder / shard for shard in shards]
-
-    def read(self) -> tuple[dict[str, Tensor], dict[str, str]]:
-        """The tensors, mapped and not copied, and the notes in which torchao describes its own."""
-        tensors: dict[str, Tensor] = {}
-        notes: dict[str, str] = {}
-        for path in self.files:
-            with safe_open(path, "pt") as file:
-                tensors |= {key: file.get_tensor(key) for key in file.offset_keys()}
-                notes |= file.metadata() or {}
-        notes.pop("format", None)
-        return tensors, notes
-
-    def pins(self, sha256: str) -> dict[str, Any]:
-        name = local_copies.named(self.name, sha256) if self.is_local else self.name
-        place = {"revision": self.revision, "subfolder": self.subfolder}
-        return {"name": name, "sha256": sha256, **place}
+        _check_report(name, report)
+        pins = pins_of(saved, digest(saved.config, tensors, notes)) | {"quantisation": scheme}
+    del tensors  # Or their pages would stay in memory while the model is probed.
+    tokenizer = tokenizer or load_tokenizer(name, saved.revision, subfolder=saved.subfolder)
+    return TransformersEngine(model, tokenizer, pins)

@@ -18,8 +18,8 @@ from boundlm.corpus.passages import Passage
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.engines.transformers.logits import TILE_ROWS, score_block, score_in_tiles
 from boundlm.predictors.devices import cores, exact_float32, has_onednn, on_all_cores, product
-from boundlm.predictors.pretrained.files import not_causal
 from boundlm.predictors.pretrained.library import guarded
+from boundlm.predictors.pretrained.saved import not_causal
 from boundlm.support.errors import InputError
 
 _TOLERANCE_BITS = {"float32": 0.001, "float16": 0.06, "bfloat16": 0.3}
@@ -139,18 +139,15 @@ class TransformersEngine(Engine):
 
     def _probe(self) -> None:
         """Turn off each shortcut that does not give the logits of a plain forward pass."""
-        ids = torch.randint(self._known_ids, (4, 8), generator=torch.Generator().manual_seed(0))
-        ids[2, :4] = ids[0, :4]
-        own = self._forward(ids[:1, :4])[0].float().log_softmax(1)
-        self.vocabulary, likeliest = own.shape[1], own.argmax(1)
-
-        def agrees(log_probs: Any) -> bool:
-            return bool(abs(own.amax(1).cpu() - log_probs).max() < 0.02 + self.tolerance_bits)
 
         def state() -> list[Any]:
             return [value for layer in self.model.modules() for value in vars(layer).values()]
 
-        before = state()
+        # Two batches. The first passages of both start alike, and the rest differs.
+        ids = torch.randint(self._known_ids, (4, 8), generator=torch.Generator().manual_seed(0))
+        ids[2, :4] = ids[0, :4]
+        own = self._forward(ids[:1, :4])[0].float().log_softmax(1)
+        self.vocabulary, before = own.shape[1], state()
         features, beside_others = (self._features(x)[0, :4] for x in ids.split(2))
         self.is_concurrent &= all(map(operator.is_, before, state()))
         # Neither padding nor a neighbour may move them. Experts round by how many tokens they get.
@@ -160,13 +157,17 @@ class TransformersEngine(Engine):
             first, second = (self._forward(x[None])[0, :4].float().softmax(1) for x in ids[::2])
             if (first - second).abs().sum(1).mean() > self.tolerance_bits:
                 raise not_causal(self.pins["name"])
+
+        def agrees(log_probs: Any) -> bool:
+            return bool(abs(own.amax(1).cpu() - log_probs).max() < 0.02 + self.tolerance_bits)
+
         with suppress(RuntimeError, ValueError, TypeError, IndexError):
-            large = self._logits(100 * features)  # A soft cap hides in small logits.
-            self.is_head_plain = True
-            self.is_head_plain = torch.equal(large, self._logits(100 * features))
+            by_model = self._logits(100 * features)  # A soft cap hides in small logits.
+            self.is_head_plain = True  # On trial: now `_logits` calls the head alone.
+            self.is_head_plain = torch.equal(by_model, self._logits(100 * features))
             if agrees(self._logits(features).log_softmax(1).amax(1).cpu()):
                 if self.uses_onednn and self.is_head_plain and type(self._head) is nn.Linear:
-                    tiled = score_in_tiles(features, self._head, likeliest)
+                    tiled = score_in_tiles(features, self._head, own.argmax(1))
                     self.is_tiled = tiled is not None and agrees(tiled[:, 0] * math.log(2))
                 return
         self._head, self.is_batched, self.uses_onednn = None, False, False

@@ -1,18 +1,18 @@
 """An engine for a model in memory. Its hash is that of the folder that it would save."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.engines.transformers import adapter
-from boundlm.engines.transformers.checkpoint import digest
+from boundlm.corpus.tokenizer import Tokenizer, live_tokenizer
+from boundlm.engines.transformers.adapter import made_for
+from boundlm.engines.transformers.checkpoint import open_checkpoint
 from boundlm.engines.transformers.engine import TransformersEngine
-from boundlm.engines.transformers.opening import as_tokenizer, open_saved
-from boundlm.engines.transformers.weights import scheme_of
+from boundlm.engines.transformers.pins import digest, scheme_of
+from boundlm.predictors.pretrained.adapter import check_adapter, twin
 from boundlm.predictors.pretrained.library import guarded
+from boundlm.predictors.pretrained.saved import SavedModel
 from boundlm.support.errors import InputError
 
 _QUANTISERS = {"torchao": "torchao", "optimum": "quanto", "bitsandbytes": "bitsandbytes"}
@@ -54,45 +54,41 @@ def _without_adapter(model: Any) -> Any:
     is_altered = start not in (True, False, "gaussian", "eva", "orthogonal")
     is_altered |= getattr(config, "bias", "none") != "none"
     is_altered |= bool(getattr(config, "layer_replication", None))
-    if is_altered or status.enabled is not True or status.merged_adapters:
+    is_applied = status.enabled is True and not status.merged_adapters
+    if is_altered or not is_applied or len(status.active_adapters) != 1:
         return None
-    base = adapter.twin(model.get_base_model())
+    base = twin(model.get_base_model())
     for layer in base.modules():
         for name, child in list(layer.named_children()):
             while isinstance(child, BaseTunerLayer | AuxiliaryTrainingWrapper):
                 is_tuner = isinstance(child, BaseTunerLayer)
-                setattr(
-                    layer, name, child := child.base_layer if is_tuner else child.original_module
-                )
+                child = child.base_layer if is_tuner else child.original_module
+            setattr(layer, name, child)
     del base.peft_config
-    return base if len(status.active_adapters) == 1 else None
+    return base
 
 
-def _dtype(model: Any) -> str:
-    return str(model.dtype).removeprefix("torch.")
-
-
-def _with_adapter(model: Any, tokenizer: Tokenizer, base: Any, name: str) -> TransformersEngine:
+def _with_adapter(model: Any, tokenizer: Tokenizer, base: Any, dtype: str) -> TransformersEngine:
     import peft
 
     settings, under = model.active_peft_config.to_dict(), None
-    adapter.check_settings("The model", settings)
+    check_adapter("The model", settings)
     if isinstance(base, torch.nn.Module):
         under = open_live(base, tokenizer, None, None)
     elif base is not None:
-        under = open_saved(str(base), str(model.device), tokenizer=tokenizer, dtype=_dtype(model))
-    inner, made_for = _without_adapter(model), adapter.made_for(settings)
+        under = open_checkpoint(SavedModel(str(base)), tokenizer, str(model.device), dtype)
+    inner = _without_adapter(model)
     pins = _pins(model.get_base_model() if inner is None else inner)
+    named = {"name": f"local:{type(model).__name__}", "made_for": made_for(settings)}
     if inner is not None:
         # A published base keeps its own name and hash, if it is the one inside.
         if under is None or _pins(under.model)["sha256"] == pins["sha256"]:
             under = under or TransformersEngine(inner, tokenizer, pins, is_live=True)
-            pins["sha256"], made_for = under.pins["sha256"], under.pins["name"]
+            pins["sha256"], named["made_for"] = under.pins["sha256"], under.pins["name"]
         options = {"adapter_name": model.active_adapter, "save_embedding_layers": False}
         tensors = peft.get_peft_model_state_dict(model, **options)
         pins["sha256"] = digest(settings, tensors, pins["sha256"])
-    pins |= {"name": name, "made_for": made_for}
-    return TransformersEngine(model, tokenizer, pins, under, is_live=True)
+    return TransformersEngine(model, tokenizer, pins | named, under, is_live=True)
 
 
 def open_live(model: Any, tokenizer: Any, base: Any, dtype: str | None) -> TransformersEngine:
@@ -105,11 +101,12 @@ def open_live(model: Any, tokenizer: Any, base: Any, dtype: str | None) -> Trans
         from accelerate.utils import extract_model_from_parallel
 
         model = extract_model_from_parallel(getattr(model, "_orig_mod", model))
-        name, reader = f"local:{type(model).__name__}", as_tokenizer(tokenizer)
-        if not isinstance(tokenizer, str | Path | Tokenizer) and reader.name != "bytes":
-            reader.name = name  # So that `verify` looks for it beside the saved model.
-        if dtype not in (None, "auto", _dtype(model)):
-            raise InputError(f"A live model is run as it is, in {_dtype(model)}, not in {dtype}.")
+        if dtype not in (None, "auto", own := str(model.dtype).removeprefix("torch.")):
+            raise InputError(f"A live model is run as it is, in {own}, not in {dtype}.")
+        if not isinstance(tokenizer, Tokenizer):
+            tokenizer = live_tokenizer(tokenizer)
+            if tokenizer.name != "bytes":  # So that `verify` looks for it beside the saved model.
+                tokenizer.name = f"local:{type(model).__name__}"
         if hasattr(model, "get_base_model"):
-            return _with_adapter(model, reader, base, name)
-        return TransformersEngine(model, reader, _pins(model), is_live=True)
+            return _with_adapter(model, tokenizer, base, own)
+        return TransformersEngine(model, tokenizer, _pins(model), is_live=True)

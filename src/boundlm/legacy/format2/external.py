@@ -24,17 +24,8 @@ from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.network.model import Network, opening_token
 from boundlm.predictors.network.specs import base_spec
 from boundlm.predictors.predictor import Predictor, Text
-from boundlm.predictors.pretrained.adapter_keys import ADAPTER_WEIGHTS
 from boundlm.predictors.pretrained.backbone import Pretrained, load_pretrained
-from boundlm.predictors.pretrained.files import (
-    ADAPTER_CONFIG,
-    ModelFiles,
-    fetch,
-    located,
-    only_pickled,
-    read_json,
-    sha256_of,
-)
+from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.merging import merge_adapter
 from boundlm.predictors.subject import TextSubject
 from boundlm.predictors.summaries import windows_of
@@ -75,24 +66,20 @@ def _opened(
     device: torch.device,
     base: External | None,
 ) -> External:
-    path = fetch(name, ADAPTER_CONFIG, "config.json", revision=revision)
-    if path is None or path.name != ADAPTER_CONFIG:
+    if not (files := ModelFiles(name, revision)).is_adapter:
         files = ModelFiles.find(name, revision)
         tokenizer = load_tokenizer(files.name, files.revision, sha256=stated.tokenizer_sha256)
         network = _network(name, load_pretrained(files), tokenizer, device)
         return External(network, tokenizer, files.name, files.sha256(), files.revision)
-    settings, (name, revision) = read_json(path), located(name, path.parent)
-    if (weights := fetch(name, ADAPTER_WEIGHTS, revision=revision)) is None:
-        raise only_pickled(name)
     if base is None:
         raise VerificationError(f"{name} is an adapter, and the certificate pins no base for it.")
     tokenizer = base.tokenizer
-    if fetch(name, *_TOKENIZER_FILES, revision=revision):
-        tokenizer = load_tokenizer(name, revision, sha256=stated.tokenizer_sha256)
+    if files.fetch(*_TOKENIZER_FILES):
+        tokenizer = load_tokenizer(files.name, files.revision, sha256=stated.tokenizer_sha256)
     own = load_pretrained(ModelFiles.find(base.name, base.revision))
-    network = _network(name, merge_adapter(name, settings, weights, own), tokenizer, device)
-    made_for = settings.get("base_model_name_or_path") or None
-    return External(network, tokenizer, name, sha256_of(settings, [weights]), revision, made_for)
+    network = _network(name, merge_adapter(files, own, mends_patterns=False), tokenizer, device)
+    made_for = files.config.get("base_model_name_or_path") or None
+    return External(network, tokenizer, files.name, files.sha256(), files.revision, made_for)
 
 
 def open_external(

@@ -14,8 +14,9 @@ from boundlm.predictors.network.blocks import Block
 from boundlm.predictors.network.specs import MAX_CONTEXT, Role
 from boundlm.predictors.predictor import FAIR_CONTEXT
 from boundlm.predictors.pretrained import families
-from boundlm.predictors.pretrained.files import ModelFiles, not_causal
+from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.library import guarded
+from boundlm.predictors.pretrained.saved import not_causal
 from boundlm.support.errors import InputError
 
 _LINEAR_ROLES: list[tuple[str, tuple[Role, ...]]] = [

@@ -16,7 +16,8 @@ from boundlm.predictors.classifier.encoder import SentenceEncoder
 from boundlm.predictors.classifier.section import code_spelling
 from boundlm.predictors.classifier.spelling import Spelling
 from boundlm.predictors.classifier.words import Dictionary, documents_of
-from boundlm.predictors.pretrained.files import ModelFiles, fetch, read_json
+from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.predictors.pretrained.saved import read_json
 from boundlm.predictors.section import open_section
 from boundlm.support.errors import InputError
 from boundlm.support.progress import progress_bar, remark
@@ -44,7 +45,7 @@ def encode_words(spelling: Spelling, vocabulary: int) -> Section:
 def _first_token_pools(base: ModelFiles) -> bool:
     """As sentence-transformers would pool. The message carries the answer."""
     try:
-        path = fetch(base.name, "1_Pooling/config.json", revision=base.revision)
+        path = base.fetch("1_Pooling/config.json")
     except InputError:  # Offline, or behind a mirror, a file that is absent looks unreachable.
         remark("The base's pooling settings could not be fetched, so its tokens are averaged.")
         return False
