@@ -87,6 +87,23 @@ def test_a_checkpoint_saved_under_torch_compile(folder):
     assert gap_bits(opened(folder), tiny_model("llama")) < 1e-4
 
 
+def test_a_given_tokenizer_serves_only_a_model_that_has_none(folder, tmp_path):
+    import peft
+
+    model = peft.get_peft_model(tiny_model("llama"), peft.LoraConfig(r=2))
+    model.save_pretrained(tmp_path / "adapter")
+    tiny_model("llama").save_pretrained(tmp_path / "bare")
+    own = opened(folder, tokenizer=folder).tokenizer.sha256
+    assert opened(tmp_path / "bare", tokenizer=folder).tokenizer.sha256 == own
+    assert opened(model, tokenizer="bytes", base=folder).base.tokenizer.sha256 == own
+    for saved in folder, tmp_path / "adapter":
+        with pytest.raises(InputError, match="a tokenizer of its own"):
+            opened(saved, base=folder, tokenizer="bytes")
+    edit_settings(tmp_path / "adapter/adapter_config.json", base_model_name_or_path=str(folder))
+    with pytest.raises(InputError, match="with --base"):
+        opened(tmp_path / "adapter", base="")
+
+
 def test_a_subfolder(folder):
     engine = opened(folder.parent, subfolder="mine")
     assert (engine.pins["subfolder"], engine.pins["sha256"]) == (
@@ -103,12 +120,18 @@ def test_an_adapter_and_its_base_open_offline_from_the_cache(base, tmp_path):
     import peft
 
     old, new = "a" * 40, "b" * 40
+    unsaved = (
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+        "added_tokens.json",
+        "chat_template.jinja",
+    )
 
     def cached(name, commit):
         (refs := tmp_path / f"models--some--{name}" / "refs").mkdir(parents=True, exist_ok=True)
         (refs / "main").write_text(commit)
         (absent := refs.parent / ".no_exist" / commit).mkdir(parents=True)
-        for file in ("tokenizer_config.json", "special_tokens_map.json") * (name == "model"):
+        for file in unsaved * (name == "model"):
             (absent / file).touch()
         return refs.parent / "snapshots" / commit
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from boundlm.core.engine import Engine
 from boundlm.corpus.tokenizer import Tokenizer, live_tokenizer, load_tokenizer
+from boundlm.predictors.pretrained.saved import SavedModel
 from boundlm.support.errors import InputError
 
 
@@ -42,20 +43,22 @@ def open_engine(
         from boundlm.engines.server import ServerEngine
 
         return ServerEngine(name.removeprefix("server:"), server, tokenizer)
+    engine: Engine
     if name.lower().endswith(".gguf") and not Path(name).is_dir():
         _require("llama_cpp", "gguf", name)
         from boundlm.engines.llama_cpp import LlamaCppEngine
 
         engine = LlamaCppEngine(Path(name).expanduser(), device)
-        if tokenizer or revision or subfolder or dtype not in (None, "auto", engine.pins["dtype"]):
-            flags = "--dtype, --tokenizer, --revision and --subfolder"
-            raise InputError(f"{name} is run as it is: {flags} do not apply.")
-        return engine
-    from boundlm.engines.transformers.checkpoint import open_checkpoint
-    from boundlm.predictors.pretrained.saved import SavedModel
+        if revision or subfolder or dtype not in (None, "auto", engine.pins["dtype"]):
+            raise InputError(f"--dtype does not apply to {name}, nor --revision or --subfolder.")
+    elif (saved := SavedModel(name, revision, subfolder)).is_adapter:
+        from boundlm.engines.transformers.adapter import open_adapter
 
-    if not (saved := SavedModel(name, revision, subfolder)).is_adapter:
-        return open_checkpoint(saved, tokenizer, device, dtype)
-    from boundlm.engines.transformers.adapter import open_adapter
+        engine = open_adapter(saved, base, base_revision, tokenizer, device, dtype)
+    else:
+        from boundlm.engines.transformers.checkpoint import open_checkpoint
 
-    return open_adapter(saved, base, base_revision, tokenizer, device, dtype)
+        engine = open_checkpoint(saved, tokenizer, device, dtype)
+    if tokenizer and tokenizer.sha256 != engine.tokenizer.sha256:
+        raise InputError(f"{name} has a tokenizer of its own, and is read by no other.")
+    return engine

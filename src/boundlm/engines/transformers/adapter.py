@@ -13,7 +13,7 @@ from boundlm.engines.transformers.engine import TransformersEngine
 from boundlm.engines.transformers.pins import digest, pins_of
 from boundlm.predictors.pretrained.adapter import adapted, check_adapter, read_tensors
 from boundlm.predictors.pretrained.library import guarded
-from boundlm.predictors.pretrained.saved import SavedModel
+from boundlm.predictors.pretrained.saved import TOKENIZER_FILES, SavedModel
 from boundlm.support import local_copies
 from boundlm.support.errors import InputError
 
@@ -29,7 +29,7 @@ def made_for(settings: dict[str, Any]) -> str | None:
 def _has_tokenizer(adapter: SavedModel) -> bool:
     """Told to stay offline, we take the cache's copy for the whole adapter, as peft does."""
     with suppress(InputError) if is_offline_mode() else nullcontext():
-        return adapter.fetch("tokenizer.json", "vocab.json", "tokenizer.model") is not None
+        return adapter.fetch(*TOKENIZER_FILES) is not None
     return False
 
 
@@ -42,7 +42,7 @@ def open_adapter(
     adapter: SavedModel,
     base: Any,
     base_revision: str | None,
-    tokenizer: Tokenizer | None,
+    spare: Tokenizer | None,
     device: str | None,
     dtype: str | None,
 ) -> TransformersEngine:
@@ -56,10 +56,13 @@ def open_adapter(
             base = local_copies.locate(base, str(base_revision), "--base")
     if not base or not isinstance(base, str | Path):
         raise InputError(f"Give the name or the folder of the base of {name} with --base.")
+    own = None
+    if _has_tokenizer(adapter):
+        own = load_tokenizer(name, adapter.revision, subfolder=adapter.subfolder)
     try:
         if (saved := SavedModel(str(base), base_revision)).is_adapter:
             raise InputError(f"{base} is an adapter itself.")
-        untouched = open_checkpoint(saved, tokenizer, device, dtype)
+        untouched = open_checkpoint(saved, own or spare, device, dtype)
     except InputError as error:
         raise InputError(f"{error} It is the base of {name}; --base names another copy.") from None
     before = _stamps(untouched.model)
@@ -70,6 +73,4 @@ def open_adapter(
     sha256 = digest(settings, read_tensors(adapter.weights[0]), untouched.pins["sha256"])
     pins = untouched.pins | pins_of(adapter, sha256)
     pins["made_for"] = untouched.pins["name"] if is_named else made_for(settings)
-    if tokenizer is None and _has_tokenizer(adapter):
-        tokenizer = load_tokenizer(name, adapter.revision, subfolder=adapter.subfolder)
-    return TransformersEngine(model, tokenizer or untouched.tokenizer, pins, untouched)
+    return TransformersEngine(model, own or untouched.tokenizer, pins, untouched)

@@ -12,7 +12,7 @@ from boundlm.engines.transformers.engine import TransformersEngine
 from boundlm.engines.transformers.pins import digest, pins_of, scheme_of
 from boundlm.predictors.devices import pick_device
 from boundlm.predictors.pretrained.library import guarded
-from boundlm.predictors.pretrained.saved import SavedModel, read_json
+from boundlm.predictors.pretrained.saved import TOKENIZER_FILES, SavedModel, read_json
 from boundlm.support.errors import InputError
 
 _DTYPES = ("float32", "bfloat16", "float16", "auto")
@@ -66,6 +66,15 @@ def _fits_in_float32(tensors: dict[str, Tensor], device: Any, spreads: bool) -> 
     return 4 * sum(map(Tensor.numel, tensors.values())) * _SPARE_MEMORY < room
 
 
+def _tokenizer(saved: SavedModel, spare: Tokenizer | None) -> Tokenizer:
+    try:
+        return load_tokenizer(saved.name, saved.revision, subfolder=saved.subfolder)
+    except InputError:
+        if spare is None or saved.fetch(*TOKENIZER_FILES):
+            raise
+    return spare
+
+
 def _check_report(name: str, report: dict[str, Any]) -> None:
     if unused := [key for key in report["unexpected_keys"] if not _OLD_MASKS.search(key)]:
         raise InputError(
@@ -79,8 +88,9 @@ def _check_report(name: str, report: dict[str, Any]) -> None:
 
 
 def open_checkpoint(
-    saved: SavedModel, tokenizer: Tokenizer | None, device: str | None, dtype: str | None
+    saved: SavedModel, spare: Tokenizer | None, device: str | None, dtype: str | None
 ) -> TransformersEngine:
+    """`spare` serves only if it has no tokenizer: another one could cripple a public model."""
     if dtype not in (None, *_DTYPES):
         raise InputError(f"Unknown --dtype {dtype!r}. Use one of {', '.join(_DTYPES)}.")
     name, chosen = saved.name, pick_device(device)
@@ -118,5 +128,4 @@ def open_checkpoint(
         _check_report(name, report)
         pins = pins_of(saved, digest(saved.config, tensors, notes)) | {"quantisation": scheme}
     del tensors  # Or their pages would stay in memory while the model is probed.
-    tokenizer = tokenizer or load_tokenizer(name, saved.revision, subfolder=saved.subfolder)
-    return TransformersEngine(model, tokenizer, pins)
+    return TransformersEngine(model, _tokenizer(saved, spare), pins)

@@ -27,11 +27,10 @@ from boundlm.predictors.predictor import Predictor, Text
 from boundlm.predictors.pretrained.backbone import Pretrained, load_pretrained
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.merging import merge_adapter
+from boundlm.predictors.pretrained.saved import TOKENIZER_FILES
 from boundlm.predictors.subject import TextSubject
 from boundlm.predictors.summaries import windows_of
 from boundlm.support.errors import InputError, VerificationError
-
-_TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ def _opened(
     if base is None:
         raise VerificationError(f"{name} is an adapter, and the certificate pins no base for it.")
     tokenizer = base.tokenizer
-    if files.fetch(*_TOKENIZER_FILES):
+    if files.fetch(*TOKENIZER_FILES):
         tokenizer = load_tokenizer(files.name, files.revision, sha256=stated.tokenizer_sha256)
     own = load_pretrained(ModelFiles.find(base.name, base.revision))
     network = _network(name, merge_adapter(files, own, mends_patterns=False), tokenizer, device)

@@ -10,6 +10,7 @@ from boundlm.corpus.downloads import download
 from boundlm.support.errors import InputError
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
@@ -34,7 +35,9 @@ def not_causal(name: str) -> InputError:
 class SavedModel:
     """Only its configuration is fetched at once, so that it can be refused before its weights."""
 
-    def __init__(self, name: str, revision: str | None = None, subfolder: str | None = None):
+    def __init__(
+        self, name: str, revision: str | None = None, subfolder: str | None = None
+    ) -> None:
         if not re.fullmatch(r"(\w[\w.@+= -]*(/|$))*", subfolder or ""):
             raise InputError(f"--subfolder must name a folder inside {name}.")
         if Path(name).expanduser().is_file():
