@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import tokenizers
 from handmade import sentences, word_model
 from sources import write_lines
 from tiny_bases import tiny_base, word_documents
@@ -166,3 +167,63 @@ def test_the_manual_lists_every_code():
     )
     listed = set(re.findall(r"`([a-z-]+)`", (ROOT / "docs/warnings.md").read_text("utf-8")))
     assert len(codes) > 25 and codes - listed == set()
+
+
+def edited(run, change):
+    stated = json.loads((run / "certificate.json").read_text())
+    change(stated["model"])
+    (run / "certificate.json").write_text(json.dumps(stated))
+    return run
+
+
+@pytest.mark.parametrize(
+    "fields", [{"name": ""}, {"name": "~nobody/x"}, {"engine": "server"}, {"subfolder": "../x"}]
+)
+def test_no_edit_of_a_name_leads_verify_to_a_folder(base, tmp_path, monkeypatch, fields):
+    texts = word_documents(3)
+    boundlm.evaluate(base(), texts, tmp_path / "run")
+    run = edited(tmp_path / "run", lambda model: model.update({"name": str(base())} | fields))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))
+    monkeypatch.setattr("boundlm.engines.loading.open_engine", pytest.fail)
+    monkeypatch.chdir(base())
+    with pytest.raises(boundlm.BoundlmError):
+        boundlm.verify(run, texts, model=[base()] * ("subfolder" in fields))
+
+
+def test_a_copy_does_not_let_the_author_rename_the_tokenizer(base, tmp_path):
+    other, texts = tiny_base(tmp_path / "other", seed=1), word_documents(3)
+    boundlm.evaluate(other, texts, tmp_path / "run", base=base())
+    names = {"base": "famous/model", "tokenizer": "famous/model"}
+    with pytest.raises(VerificationError, match=r"model\.tokenizer|assumption_codes"):
+        boundlm.verify(edited(tmp_path / "run", lambda x: x.update(names)), texts, base=base())
+
+
+def test_typical_documents_are_most_documents_unless_the_gate_says_otherwise(base):
+    arguments = base(), base(), word_documents(12)
+    with pytest.raises(VerificationError, match=r"typical\.left_out<=20%"):
+        boundlm.compare(*arguments, require="typical>=-1")
+    boundlm.compare(*arguments, require=["typical>=-1", "typical.left_out<=70%"])
+
+
+def test_a_gate_does_not_rest_on_a_number_of_draws_that_the_author_chose(base, tmp_path):
+    texts = word_documents(40)
+    boundlm.evaluate(base(), texts, tmp_path, samples=10)
+    assert boundlm.verify(tmp_path, texts).scored == 10
+    assert boundlm.verify(tmp_path, texts, model=base(), require=ANY).scored == 40
+
+
+def test_a_corpus_named_like_training_data_is_warned_of_by_the_verifier_too(base, tmp_path):
+    texts = word_documents(5)
+    boundlm.evaluate(base(), texts, tmp_path / "run")
+    found = boundlm.verify(tmp_path / "run", write_lines(tmp_path / "train.jsonl", texts))
+    assert "named-train" in found.warning_codes
+
+
+def test_a_base_that_would_open_documents_otherwise_is_warned_of(base, tmp_path):
+    copy = shutil.copytree(base(), tmp_path / "copy")
+    tokenizer = tokenizers.Tokenizer.from_file(str(copy / "tokenizer.json"))
+    opened = {"single": "w9 $A", "special_tokens": [("w9", 9)]}
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(**opened)
+    tokenizer.save(str(copy / "tokenizer.json"))
+    found = boundlm.evaluate(base(), word_documents(3), base=copy)
+    assert found.warning_codes == ("handicapped-base",)

@@ -2,37 +2,41 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from boundlm.api.options import Copies, ModelCopies
-from boundlm.core.certificate.assumptions import Warned, called
+from boundlm.core.certificate.assumptions import Warned, called, quoted
 from boundlm.core.certificate.record import FORMAT, Certificate, ModelSummary
 from boundlm.core.certificate.subject import Subject
+from boundlm.core.certificate.verification import wrong
 from boundlm.corpus.downloads import download
-from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
+from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.support.errors import InputError, UnsoundModelError, VerificationError
 from boundlm.support.local_copies import is_local, locate
 
-_NAMES = ("name", "revision", "base", "base_revision", "tokenizer", "tokenizer_revision")
-_Place = tuple[str, str | None]
-"""A name or path to open, and its revision."""
+_Place = tuple[Any, str | None]
+"""What to open, and its revision."""
 
 
 class PinnedModels:
-    """It notes what it could not confirm, and what the verifier did not vouch for."""
+    """It notes in `unchecked` what it could not confirm, and in `warnings` what is in doubt."""
 
     def __init__(self, claim: Any, copies: Copies, given: ModelCopies, device: Any) -> None:
         is_single = isinstance(claim, Certificate)
         stated: Sequence[ModelSummary] = [claim.model] if is_single else claim.models
-        self._format = claim.format
+        self._stated, self._format, self._copies, self._device = (
+            stated,
+            claim.format,
+            copies,
+            device,
+        )
         self._is_templated = is_single and claim.corpus.reading.score == "assistant"
-        self._stated, self._copies, self._device = stated, copies, device
-        self._untied, self._not_given = set[str](), dict[str, str]()
-        self._unchecked: list[str] = []
-        served = [i for i, x in enumerate(stated) if x.engine == "server"]
+        self.unchecked: list[str] = []
+        self.warnings: list[Warned] = []
+        served = [i for i, x in enumerate(stated) if str(x.name).startswith("server:")]
         named = [i for i, x in enumerate(stated) if x.name is not None and i not in served]
         local = [i for i in named if is_local(str(stated[i].name))]
         # Those that are public need no copy.
@@ -43,52 +47,86 @@ class PinnedModels:
 
     def open(self, index: int, path: Path) -> Subject:
         """`path` is where its file lies, if it has one."""
-        stated, format = self._stated[index], self._format
+        stated = self._stated[index]
         if stated.name is None:
             return self._file(stated, path)
         model: _Place = stated.name, None
-        if stated.engine != "server":
+        if not stated.name.startswith("server:"):
             pin = stated.name, stated.sha256, stated.revision
             model = self._place("model", *pin, self._models.get(index))
         base = None
         if stated.base is not None:
             pin = stated.base, str(stated.base_sha256), stated.base_revision
             base = self._place("base", *pin, self._copies.base)
-        if format < FORMAT:
+        if self._format < FORMAT:
             from boundlm.legacy.format2.external import open_external
 
-            subject: Subject = open_external(
-                stated, model, base, self._device, len(self._stated) > 1
-            )
+            is_compared = len(self._stated) > 1
+            subject: Subject = open_external(stated, model, base, self._device, is_compared)
         else:
             subject = self._engine(stated, model, base, self._servers.get(index))
         for key, name in (("sha256", stated.name), ("base_sha256", stated.base)):
             if subject.pins.get(key) != getattr(stated, key):
                 said = f"These are not the weights of {called(str(name))} that were certified."
                 raise VerificationError(said)
-        # Each was opened by its stated name, or else is noted as not tied to it.
-        is_tied = format == FORMAT or stated.tokenizer in (stated.name, stated.base)
-        subject.pins |= {key: getattr(stated, key) for key in _NAMES[: 6 if is_tied else 4]}
-        # A relative folder that an adapter names is known as local only where it exists.
-        bases = str(stated.made_for), str(subject.pins.get("made_for"))
-        if any(map(is_local, bases)) and len({re.split("[:/]", x)[-1] for x in bases}) == 1:
-            subject.pins["made_for"] = stated.made_for
+        subject.pins |= self._stated_names(stated, subject.identity)
         return subject
+
+    def _stated_names(self, stated: ModelSummary, found: ModelSummary) -> dict[str, Any]:
+        """A stated name goes only to what was opened for that name."""
+        keys = ["name", "revision", "made_for"]
+        if found.base is not None:
+            keys += ["base", "base_revision"]
+        owner = stated.base if found.tokenizer == found.base != found.name else stated.name
+        is_copy = is_local(stated.tokenizer) or stated.tokenizer == owner or self._copies.tokenizer
+        if is_local(found.tokenizer) and is_copy:
+            keys += ["tokenizer", "tokenizer_revision"]
+        if stated.made_for in (None, stated.base) and found.made_for not in (
+            None,
+            found.base,
+            stated.base,
+        ):
+            said = f"The adapter names another base, {quoted(str(found.made_for))}"
+            self.warnings.append(Warned("other-base", said))
+        return {key: getattr(stated, key) for key in keys}
 
     def _place(self, kind: str, name: str, sha256: str, revision: str | None, copy: Any) -> _Place:
         if copy is not None and str(copy) != name:
-            self._untied.add(name)
-            return str(copy), None
-        if copy is None and is_local(name):
-            self._not_given[kind] = name
-        return (name if copy else locate(name, sha256, f"--{kind}")), revision
+            self._note(kind, name, None, is_given=True)
+            return (str(copy) if isinstance(copy, Path) else copy), None
+        place = name if copy else locate(name, sha256, f"--{kind}")
+        self._note(kind, name, revision, is_given=is_local(name) and copy is not None)
+        return place, revision
 
-    def _tokenizer(self, stated: ModelSummary) -> Tokenizer | None:
-        """None if it came with the model."""
-        if stated.tokenizer in (stated.name, stated.base) or not stated.tokenizer_sha256:
-            return None
-        pin = stated.tokenizer, stated.tokenizer_sha256, stated.tokenizer_revision
-        return load_tokenizer(*self._place("tokenizer", *pin, self._copies.tokenizer))
+    def _note(self, kind: str, name: str, revision: str | None, is_given: bool) -> None:
+        if is_given and not is_local(name):
+            self.unchecked.append(
+                f"That the local copy is the public {called(name)}: it has the hash that the "
+                "author gave, but was not tied to that name. To check it, verify without the copy."
+            )
+        elif is_local(name) and not is_given:
+            said = f"The {kind} {called(name)} was found on this machine by its hash"
+            self.warnings.append(Warned(f"local-{kind}", f"{said}. To vouch for it, give --{kind}"))
+        elif revision is not None and revision != _current_revision(name):
+            # The author chose it. It may be an untrained one, or a stranger's proposal.
+            if not re.fullmatch("[0-9a-f]{40}", revision):
+                raise wrong("a revision is not a commit")
+            said = f"{called(name, revision)} is not the current one of its main branch"
+            self.warnings.append(Warned("other-revision", f"{said}. Look at its history"))
+
+    def _tokenizer(self, stated: ModelSummary) -> Any:
+        """For a model that has none of its own."""
+        name, copy = stated.tokenizer, self._copies.tokenizer
+        is_served = stated.engine == "server"
+        is_own = name in (stated.name, stated.base) or is_local(name)
+        if name == "bytes" or (is_own and not is_served):
+            return copy if name != "bytes" and len(self._stated) == 1 else None
+        if copy is None and not is_served:
+            said = f"The author chose the tokenizer {called(name)}. To vouch for it, give it"
+            self.warnings.append(Warned("other-tokenizer", f"{said} with --tokenizer"))
+        pin = name, str(stated.tokenizer_sha256), stated.tokenizer_revision
+        place, revision = self._place("tokenizer", *pin, copy)
+        return load_tokenizer(place, revision) if isinstance(place, str) else place
 
     def _engine(
         self, stated: ModelSummary, model: _Place, base: _Place | None, server: str | None
@@ -96,7 +134,10 @@ class PinnedModels:
         from boundlm.core.certificate.engine_subject import EngineSubject
         from boundlm.engines.loading import open_engine
 
-        under, pinned = base or (None, None)
+        if not re.fullmatch(r"(\w[\w.-]*(/\w[\w.-]*)*/?)?", stated.subfolder or "", re.ASCII):
+            raise wrong("a subfolder lies outside its model")
+        # With no name for a base, an adapter must not open the one that it names itself.
+        under, pinned = base or ("", None)
         settings = {"device": self._device, "dtype": stated.dtype, "server": server}
         engine = open_engine(
             model[0],
@@ -107,7 +148,7 @@ class PinnedModels:
             base_revision=pinned,
             **settings,
         )
-        if len(self._stated) > 1 or under is None:
+        if len(self._stated) > 1 or base is None:
             return EngineSubject(engine)
         rival = engine.base or open_engine(under, revision=pinned, **settings)
         return EngineSubject(engine, rival, self._is_templated)
@@ -135,32 +176,19 @@ class PinnedModels:
         if is_alone and any(path.parent.glob("*config.json")):  # An export.
             from boundlm.interop.weights import check_weights
 
-            self._unchecked += check_weights(path.parent, file, builder)
-        self._untied |= {getattr(file.given, part) for part in builder.untied}
-        self._not_given |= {part: getattr(file.given, part) for part in builder.found_copies}
+            self.unchecked += check_weights(path.parent, file, builder)
+        for kind in ("base", "tokenizer"):
+            name, revision = getattr(file.given, kind), getattr(file.given, f"{kind}_revision")
+            if name not in (None, "bytes"):
+                is_given = (
+                    kind not in builder.found_copies if is_local(name) else kind in builder.untied
+                )
+                self._note(kind, name, revision, is_given)
         return subject
 
-    def unchecked(self) -> Iterator[str]:
-        yield from self._unchecked
-        for name in sorted(x for x in self._untied if not is_local(x)):
-            yield (
-                f"That the local copy is the public {name}: it has the hash that the author gave, "
-                "but was not tied to that name. To check it, verify without the copy."
-            )
 
-    def warnings(self) -> Iterator[Warned]:
-        for kind, name in self._not_given.items():
-            said = f"The {kind} {called(name)} was found on this machine by its hash"
-            yield Warned(f"local-{kind}", f"{said}. To vouch for it, give it with --{kind}")
-        # The author chose each revision. It may be an untrained one, or a stranger's proposal.
-        names = [getattr(model, key) for model in self._stated for key in _NAMES]
-        for name, revision in dict.fromkeys(zip(names[::2], names[1::2], strict=True)):
-            if not name or not revision or name in self._untied:
-                continue
-            current = None
-            with suppress(InputError):
-                files = "config.json", "adapter_config.json", "tokenizer.json"
-                current = None if is_local(name) else download(name, *files)
-            if current is None or current.parent.name != revision:
-                said = f"{called(name, revision)} is not the current one of its main branch"
-                yield Warned("other-revision", f"{said}. Look at the repository's history")
+def _current_revision(name: str) -> str | None:
+    with suppress(InputError):
+        if path := download(name, "config.json", "adapter_config.json", "tokenizer.json"):
+            return path.parent.name
+    return None

@@ -10,12 +10,13 @@ from typing import Annotated, Any
 
 from boundlm.api.options import Copies, Device, ModelCopies, Unseen
 from boundlm.api.pinned_models import PinnedModels
-from boundlm.core.certificate.assumptions import Warned, with_warnings
+from boundlm.core.certificate.assumptions import Warned, named_like_training, with_warnings
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import CERTIFICATE, FORMAT, Certificate, CorpusSummary
 from boundlm.core.certificate.sharing import SharedWork
+from boundlm.core.certificate.subject import Subject
 from boundlm.core.certificate.verification import recheck, wrong
-from boundlm.core.gate import gated
+from boundlm.core.gate import Gate, gated
 from boundlm.corpus.checking import open_prepared
 from boundlm.corpus.reading import Source
 from boundlm.corpus.store import Corpus
@@ -69,8 +70,11 @@ class _Corpora:
 
         return open_corpus(source, tokenizer, stated.reading, rehash=True, format=self._format)
 
-    def certified(self, source: Source, tokenizer: Tokenizer, stated: CorpusSummary) -> Corpus:
+    def certified(self, source: Source, subject: Subject, stated: CorpusSummary) -> Corpus:
+        tokenizer = subject.tokenizer
         corpus, left_out = self.read(source, tokenizer, stated), stated.seen or ()
+        if not (subject.bits or self._trained_on or "named-train" in (stated.warning_codes or ())):
+            self.warnings += named_like_training(corpus.info.name)
         if left_out and not (min(left_out) >= 0 and max(*left_out, len(left_out)) < len(corpus)):
             raise wrong("it leaves out documents that this corpus lacks")
         if self._seen is None and self._trained_on:  # Once, in the first model's tokens.
@@ -113,6 +117,7 @@ def verify(
     copies: Copies,
     models: ModelCopies,
     unseen: Unseen,
+    gate: Gate,
     execution: Device,
 ) -> Any:
     """Recompute the certificate in the folder `run`; raise `VerificationError` if it differs.
@@ -123,7 +128,11 @@ def verify(
     """
     if draws.samples == "all" or (draws.samples and not fresh):
         raise InputError("Here --samples is a number of fresh draws, and goes with --fresh.")
-    (folder, stated), afresh = read_claim(run), (fresh, draws.samples)
+    folder, stated = read_claim(run)
+    # Gaffke's bound does not allow for an author who tried several numbers of draws.
+    is_tunable = stated.format == FORMAT and stated.subsampled and stated.samples is not None
+    is_charged = isinstance(stated, Certificate) and stated.model.bits
+    afresh = fresh or bool(gate.require and is_tunable and not is_charged), draws.samples
     is_single, work = isinstance(stated, Certificate), SharedWork(join_processes(execution.device))
     pinned = PinnedModels(stated, copies, models, execution.device)
     corpora = _Corpora(stated.format, unseen)
@@ -138,7 +147,7 @@ def verify(
         check = recheck_models
     if is_single:
         subject = pinned.open(0, folder / "model.blm")
-        documents = corpora.certified(corpus, subject.tokenizer, stated.corpus)
+        documents = corpora.certified(corpus, subject, stated.corpus)
         held_out = corpora.held_out(stated, subject.tokenizer, models.holdout)
         found = check(stated, subject, work, documents, held_out, *afresh)
     else:
@@ -146,10 +155,10 @@ def verify(
 
         def side(index: int) -> Any:
             subject = pinned.open(index, folder / f"{chr(ord('a') + index)}.blm")
-            return subject, corpora.certified(source, subject.tokenizer, stated.corpora[index])
+            return subject, corpora.certified(source, subject, stated.corpora[index])
 
         found = check(stated, [partial(side, i) for i in range(len(stated.models))], work, *afresh)
-    for line in (unchecked := (*(found.unchecked or ()), *pinned.unchecked())):
+    for line in (unchecked := (*(found.unchecked or ()), *dict.fromkeys(pinned.unchecked))):
         remark(f"Not checked: {line}")
-    found = with_warnings(found, [*corpora.warnings, *pinned.warnings()])
+    found = with_warnings(found, [*corpora.warnings, *pinned.warnings])
     return found.changed(unchecked=unchecked or None)

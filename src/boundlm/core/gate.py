@@ -99,9 +99,15 @@ class Requirement:
             best = leaders[0] if len(leaders) == 1 else None
             return result.get("unit", "document") if self.line == "unit" else best
         model, other, *_ = result.get("models") or (result.get("model"), None)
-        name = _at(model, "name" if self.line == "model" else self.line)
-        name = _at(other, "name") if other and self.line == "base" else name
-        return None if name is None or is_local(name) else str(name)
+        is_whole = self.line == "model" or (other and self.line == "base")
+        named = other if other and self.line == "base" else model
+        name = _at(named, "name" if is_whole else self.line)
+        if name is None or is_local(name):
+            return None
+        # The author chose these too, and either can weaken a reference.
+        name += f"/{named['subfolder']}" if is_whole and named.get("subfolder") else ""
+        is_narrower = named is other and model.get("dtype") == "float32" != named.get("dtype")
+        return f"{name} in {named.get('dtype')}" if is_narrower else str(name)
 
     def figure(self, result: _Json) -> Any:
         """What the result, as JSON, proves of this line and on this side, if anything."""
@@ -185,7 +191,9 @@ def gated(function: Callable[..., Result]) -> Callable[..., Result]:
         figures = result.model_dump()
         if "unbeaten" in figures:
             del figures["unit"]  # A ranking's is that of its losses.
-        asked += [x for x in usual if all(x.line != each.line for each in asked)]
+        trimmed = [f"{x.line}.left_out<=20%" for x in asked if x.line in ("typical", "kl")]
+        implied = usual + Gate(require=tuple(dict.fromkeys(trimmed))).requirements
+        asked += [x for x in implied if all(x.line != each.line for each in asked)]
         for line in _scope(figures, asked):
             remark(line)
         unmet = [said for each in asked if (said := each.shortfall(figures))]

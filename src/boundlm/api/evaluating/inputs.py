@@ -1,6 +1,5 @@
 """The user's models and corpus as subjects and unseen documents."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any
 
 from boundlm.api.evaluating.options import EngineOptions
 from boundlm.api.options import Unseen
+from boundlm.core.certificate.assumptions import named_like_training
 from boundlm.core.certificate.engine_subject import EngineSubject
 from boundlm.core.certificate.subject import Subject
 from boundlm.core.comparing.contest import Opener
@@ -22,8 +22,6 @@ from boundlm.ingest.prepare import open_corpus
 from boundlm.interop.provenance import refuse_trained_on
 from boundlm.support.errors import InputError
 from boundlm.support.progress import remark
-
-_TRAINING_SPLIT = re.compile(r"(?<![a-z])train(?![a-z])", re.IGNORECASE)
 
 
 def is_model_file(model: Any) -> bool:
@@ -73,12 +71,8 @@ class Inputs:
             refuse_trained_on(folder, corpus)
         if self.unseen.trained_on:
             return without(corpus, self._seen_in_training(corpus, tokenizer))
-        if uncharged is not None and _TRAINING_SPLIT.search(corpus.info.name or ""):
-            said = (
-                f"The corpus, {corpus.info.name}, is named like training data. If the model saw "
-                "it, the claim is void. To check, give its training data as --trained-on."
-            )
-            return replace(corpus, info=corpus.info.warned("named-train", said))
+        for warning in named_like_training(corpus.info.name) if uncharged is not None else ():
+            corpus = replace(corpus, info=corpus.info.warned(*warning))
         return corpus
 
     def openers(self, models: Sequence[Any], options: EngineOptions) -> list[Opener]:

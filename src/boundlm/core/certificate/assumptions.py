@@ -39,6 +39,12 @@ def called(name: str, revision: str | None = None) -> str:
     return name if revision is None else f"{name} (revision {revision[:12]})"
 
 
+def named_like_training(name: str | None) -> list[Warned]:
+    said = f"The corpus, {name}, is named like training data. If the model saw it, the claim is"
+    warning = Warned("named-train", f"{said} void. To check, give --trained-on")
+    return [warning] if re.search("(?<![a-z])train(?![a-z])", (name or "").lower()) else []
+
+
 def spelt_options(reading: Reading) -> str:
     chosen = reading.model_dump(exclude_defaults=True)
     return ", ".join(f"--{key.replace('_', '-')} {value!r}" for key, value in chosen.items())
@@ -69,11 +75,12 @@ def about_the_corpus(
     for kind, count in {
         "documents that the model was trained on": len(corpus.seen or ()),
         "copies of other documents": corpus.copies_left_out,
-        "malformed rows": corpus.bad_rows,
         "documents with no token to score": corpus.unscored_documents,
     }.items():
         if count:
             yield None, f"Left out, and not covered by the claim: {count:,} {kind}."
+    if corpus.bad_rows:  # A chat template can refuse a row, and so choose the documents.
+        yield Warned("bad-rows", f"Left out, and not covered: {corpus.bad_rows:,} malformed rows")
     if corpus.undecodable and not is_classified:
         said = (
             f"Warning: the tokens of {corpus.undecodable:,} documents do not spell their text "
@@ -99,6 +106,7 @@ def _about_the_uncharged(model: ModelSummary) -> Assumed:
     unseen = "never saw these documents, and was chosen without them"
     if model.name is not None:
         name = called(model.name, model.revision)
+        name += f", in {quoted(model.subfolder)}," if model.subfolder else ""
         yield "model-unseen", f"Assumes that the model {name} {unseen}."
         if is_local(model.name):
             yield None, f"{name} is a local model. Only its hash says which one it is."

@@ -1,12 +1,13 @@
 """A model of no bits as a subject. Causality is checked from outside."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from boundlm.bounds.betting import Floats
-from boundlm.core.certificate.assumptions import Assumed
+from boundlm.core.certificate.assumptions import Assumed, Warned
 from boundlm.core.certificate.figures import beside_log_losses, rung_losses
 from boundlm.core.certificate.outcome import improvement_of
 from boundlm.core.certificate.plan import Cost
@@ -45,19 +46,32 @@ class EngineSubject(Subject):
         is_alike = base and self.tokenizer.shares_ids(base.tokenizer, with_templates=is_templated)
         self.base = base if is_alike else None
         self.tolerance_bits = max(each.tolerance_bits for each in (engine, base or engine))
-        self._gaps_bits: list[float] = []
+        self._is_templated, self._gaps_bits = is_templated, defaultdict[int, list[float]](list)
         self.pins = engine.pins | {
             "bits": 0,
             "tokenizer": self.tokenizer.name,
             "tokenizer_sha256": self.tokenizer.sha256 or None,
             "tokenizer_revision": self.tokenizer.revision,
-            "windows": WindowSettings(context=engine.context, stride=-(-engine.context // 2)),
+            "windows": WindowSettings(
+                context=engine.context,
+                stride=-(-engine.context // 2),
+                opening_token=self.tokenizer.opening[-1],
+            ),
         }
         for key in ("name", "sha256", "revision") if pinned else ():
             self.pins["base" if key == "name" else f"base_{key}"] = pinned and pinned.pins.get(key)
 
     def conditions(self, model: ModelSummary) -> Assumed:
         yield from super().conditions(model)
+        own, other = self.tokenizer, (self.base or self.engine).tokenizer
+        templates = other.conventions.templates if self._is_templated else None
+        if own.conventions.opening != other.conventions.opening or (
+            templates and templates != own.conventions.templates
+        ):
+            said = "The base has another opening or chat template than the model, and may do better"
+            yield Warned("handicapped-base", f"{said} by its own")
+        if not self.engine.scores_end:
+            yield None, "Where a text ends is not scored, so the losses are of its beginning."
         if not model.sha256:
             said = (
                 "A served model cannot be pinned by a hash. Assumes that one model answered "
@@ -78,7 +92,7 @@ class EngineSubject(Subject):
 
     @property
     def key(self) -> object:
-        return self.pins, self.engine.identity
+        return self.pins, self.engine.identity, self.base and self.base.tokenizer.opening
 
     def as_read(self, batch: Batch) -> Batch:
         """With only those tokens marked that the engine can score."""
@@ -100,14 +114,17 @@ class EngineSubject(Subject):
         if not (engine.has_prefixes and passages):
             return
         ends = np.cumsum([passage.scored.sum() for passage in passages])
+        gaps = self._gaps_bits[id(engine)]
         due = entropy.binomial(len(passages), _CHECKS_PER_PASSAGE)
-        for row in entropy.integers(ends[-1], size=max(due, _LEAST_CHECKS - len(self._gaps_bits))):
+        for row in entropy.integers(ends[-1], size=max(due, _LEAST_CHECKS - len(gaps))):
             ids, scored = passages[index := int(np.searchsorted(ends, row, side="right"))]
             place = np.flatnonzero(scored)[row - ends[index]]
             prefix = Passage(ids[: place + 1], np.arange(place + 1) == place)
             (alone,) = engine.predict([prefix], ranked=False).log2_probs
-            self._gaps_bits.append(abs(alone - log2_probs[row]))
-        if (gap := np.mean(self._gaps_bits)) > _UNEXPLAINED * engine.tolerance_bits:
+            gaps.append(log2_probs[row] - alone)
+        # Rounding has no sign, so its mean shrinks as the checks add up. Looking ahead has one.
+        gap, signed = np.mean(np.abs(gaps)), abs(np.mean(gaps)) / (1 / 8 + 3 / np.sqrt(len(gaps)))
+        if max(gap, signed) > _UNEXPLAINED * engine.tolerance_bits:
             raise InputError(
                 f"{engine.pins['name']} reads later tokens or other documents: from its prefix "
                 f"alone, a token's loss differs by {gap:.2g} bits on average, which its precision "

@@ -109,6 +109,9 @@ def _scored(
         seconds_per_token,
     )
     scores = with_bytes(replace(Scores.of(arrays), documents=documents), corpus, documents)
+    if scores.byte_lengths is not None:  # An end marker that is not scored is no byte either.
+        unscored = corpus.scored_lengths[documents] - scores.lengths
+        scores = replace(scores, byte_lengths=np.maximum(scores.byte_lengths - unscored, 1))
 
     def count_ties() -> np.ndarray:
         return work.per_document(

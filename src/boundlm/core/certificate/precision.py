@@ -29,6 +29,14 @@ def loss_room_bits(tolerance_bits: float, lengths: Ints) -> float:
     return tolerance_bits * float(4 * spread + 1 / 50)
 
 
+def rate_room(ties: np.ndarray, lengths: Ints | int = 1) -> float:
+    """For a mean of documents' rates. A few near ties may all fall one way, but many cannot.
+
+    A bound moves by about as much as its mean does, and is allowed twice that.
+    """
+    return 2 * min(np.sum(ties / lengths), 2 * np.sqrt(np.sum(ties / lengths**2))) / len(ties)
+
+
 @dataclass(frozen=True)
 class Precision:
     """Of the figures on one set of documents."""
@@ -43,13 +51,10 @@ class Precision:
         return self.count_ties()
 
     def room(self, line: str) -> float:
-        """A bound moves by about as much as its mean does, and is allowed twice that."""
         if not self.tolerance_bits:
             return TOLERANCE
         if line in (ranked := [f"top{k}_error" for k in TOP_K]):
-            moved = np.mean(self._ties[:, ranked.index(line)] / self.lengths)
-        elif line.endswith("error"):
-            moved = np.mean(self._ties[:, 0] > 0)
-        else:
-            moved = loss_room_bits(self.tolerance_bits, self.lengths) / 2
-        return TOLERANCE + 2 * float(moved)
+            return TOLERANCE + rate_room(self._ties[:, ranked.index(line)], self.lengths)
+        if line.endswith("error"):
+            return TOLERANCE + rate_room(self._ties[:, 0] > 0)
+        return TOLERANCE + loss_room_bits(self.tolerance_bits, self.lengths)

@@ -20,8 +20,7 @@ class WindowSettings(Part):
 
     context: Hashed[int]
     stride: Hashed[int]
-    opening_token: Hashed[int | None] = None
-    """An engine reads what the tokenizer gives, and has none of its own."""
+    opening_token: Hashed[int]
 
 
 class RungSummary(Part):

@@ -33,19 +33,21 @@ def check_same(
     stated: Claim, found: Claim, room: Callable[[str], float] = lambda _: TOLERANCE
 ) -> list[str]:
     """`room` is how far precision can move the figure at a place. Returns what stays unchecked."""
-    explained = []
+    beyond: dict[str, float] = {}
 
     def explains(place: str, gap: float) -> bool:
-        explained.append(gap)
+        if gap > TOLERANCE:
+            beyond[place] = gap
         return gap <= TOLERANCE or gap <= room(place)
 
     if reasons := list(differences(stated, found, explains)):
         raise wrong(*reasons)
-    if (largest := max(explained, default=0)) <= TOLERANCE:
+    if not beyond:
         return []
+    worst = max(beyond, key=beyond.__getitem__)
     return [
-        f"The last digits of the stated figures: they differ from those here by up to "
-        f"{largest:.2g}, which precision and near ties can explain. Go by those here."
+        f"{len(beyond)} stated figures, and any verdict on them. They differ from those here, "
+        f"{worst} by {beyond[worst]:.2g}, which precision and near ties can explain. Go by these."
     ]
 
 

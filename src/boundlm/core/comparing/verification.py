@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from boundlm.core.certificate.comparison import Comparison
-from boundlm.core.certificate.precision import TOLERANCE, loss_room_bits
+from boundlm.core.certificate.precision import TOLERANCE, loss_room_bits, rate_room
 from boundlm.core.certificate.ranking import Ranking
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Subject
@@ -28,15 +28,15 @@ from boundlm.corpus.store import Corpus
 
 
 def _room(found: Contest, place: str) -> float:
-    """How far precision can move a figure. A bound on a share moves more than the share does."""
+    """How far precision can move a figure."""
     lengths, line = found.scores.lengths, place.split(".")[0]
     tolerance_bits = sum(sorted(each.tolerance_bits for each in found.entrants)[-2:])
     if line == "agreement":
-        return TOLERANCE + 2 * found.near_ties
+        return TOLERANCE + rate_room(found.near_ties * lengths, lengths)
     if line == "wins":
         a, b = np.nan_to_num(needed(found.scores.rival_losses)).T
         rooms = [loss_room_bits(tolerance_bits, length) for length in lengths[:, None]]
-        return TOLERANCE + 3 * float(np.mean(np.abs(a - b) < rooms))
+        return TOLERANCE + rate_room(np.abs(a - b) < rooms)
     is_loss = line in ("difference", "typical", "kl", "losses", "pairs")
     is_loss &= not place.endswith((".cap", ".left_out"))
     return TOLERANCE + is_loss * loss_room_bits(tolerance_bits, lengths)

@@ -10,7 +10,7 @@ from boundlm.bounds.rounding import round_down, round_up
 from boundlm.core.certificate import assumptions, verification
 from boundlm.core.certificate.comparison import Comparison
 from boundlm.core.certificate.outcome import Difference, Wins
-from boundlm.core.certificate.precision import TOLERANCE, loss_room_bits
+from boundlm.core.certificate.precision import TOLERANCE, loss_room_bits, rate_room
 from boundlm.core.certificate.record import CorpusSummary
 from boundlm.core.certificate.rules import draw, seed_of
 from boundlm.core.certificate.sharing import SharedWork
@@ -112,7 +112,7 @@ def _room(sides: Sequence[_Side], scores: Scores, place: str) -> float:
     if not place.startswith("wins"):
         return TOLERANCE + loss_room_bits(tolerance_bits, scores.lengths)
     gaps = np.abs(np.subtract(*needed(scores.rival_losses).T))
-    return TOLERANCE + 2 * np.mean(gaps < tolerance_bits / np.sqrt(scores.lengths))
+    return TOLERANCE + rate_room(gaps < tolerance_bits / np.sqrt(scores.lengths))
 
 
 def recheck_comparison(

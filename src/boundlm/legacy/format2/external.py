@@ -31,6 +31,7 @@ from boundlm.predictors.pretrained.saved import TOKENIZER_FILES
 from boundlm.predictors.subject import TextSubject
 from boundlm.predictors.summaries import windows_of
 from boundlm.support.errors import InputError, VerificationError
+from boundlm.support.local_copies import is_local, named
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,10 @@ def open_external(
     return ExternalSubject(_opened(*model, stated, pick_device(device), under), under, is_compared)
 
 
+def _shared(model: External) -> str:
+    return named(model.name, model.sha256) if is_local(model.name) else model.name
+
+
 def _misread(model: External) -> Iterator[str]:
     network, tokenizer = model.network, model.tokenizer
     if (network.opening_token,) != tokenizer.opening:
@@ -124,7 +129,7 @@ class ExternalSubject(TextSubject):
             self.base = base.network
         self.is_enforced = model.network.is_enforced and (not base or base.network.is_enforced)
         self.pins = {
-            "name": model.name,
+            "name": _shared(model),
             "sha256": model.sha256,
             "revision": model.revision,
             "bits": 0,
@@ -133,7 +138,7 @@ class ExternalSubject(TextSubject):
             "tokenizer_sha256": self.tokenizer.sha256,
             "tokenizer_revision": model.tokenizer.revision,
             "windows": windows_of(model.network),
-            "base": base and base.name,
+            "base": base and _shared(base),
             "base_sha256": base and base.sha256,
             "base_revision": base and base.revision,
         }
