@@ -174,7 +174,8 @@ def test_a_revision_that_is_not_the_current_one_is_named(monkeypatch, tmp_path):
         pinned = pinned_models.PinnedModels(
             found.changed(model=model), Copies(), ModelCopies(), None
         )
-        assert [warning.code for warning in pinned.warnings()] == codes
+        pinned._place("base", "famous/model", "", revision, None)
+        assert [warning.code for warning in pinned.warnings] == codes
 
 
 def test_an_encoding_is_named_since_it_can_multiply_the_bytes(tmp_path):
