@@ -12,6 +12,7 @@ from sources import TINY, markov, write_lines
 import boundlm
 from boundlm.api import run as running
 from boundlm.cli import exit_code
+from boundlm.support.output import OutputFolder
 
 TEXTS = [*dict.fromkeys(markov(400, seed=0)[0])][:200]
 TABLES = {"recipe": {"network": {"use": "never"}}, "holdout": 0}
@@ -27,28 +28,28 @@ def corpus(tmp_path):
 
 
 def test_a_folder_in_use_refuses_every_other_writer(tmp_path, corpus, monkeypatch, capsys):
-    def intrude(*arguments, real=running.certificate_files):
+    def intrude(*arguments, real=running.issue, **options):
         others = ["run"], ["train"], ["prepare"], ["study", "data"], ["certify", tmp_path / "first"]
         for command in others:
             assert exit_code([*map(str, [*command, corpus, "--out", out]), "--force"]) == 2
             assert "Another boundlm command" in capsys.readouterr().err
-        return real(*arguments)
+        return real(*arguments, **options)
 
     out, first = tmp_path / "run", boundlm.run(corpus, tmp_path / "first", **TABLES)
-    monkeypatch.setattr(running, "certificate_files", intrude)
+    monkeypatch.setattr(running, "issue", intrude)
     assert boundlm.run(corpus, out, **TABLES) == first
 
 
 def test_the_old_result_keeps_its_log_until_the_new_one_is_whole(tmp_path, monkeypatch):
-    def interrupt(*arguments):
+    def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
     boundlm.run(TEXTS, tmp_path, **TABLES)
     old = contents(tmp_path)
-    with pytest.raises(boundlm.InputError, match=r"another finished run.*--force"):
+    with pytest.raises(boundlm.InputError, match=r"a finished run.*--force"):
         boundlm.run(TEXTS[:50], tmp_path, resume=True, **TABLES)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(running, "certificate_files", interrupt)
+        patch.setattr(running, "issue", interrupt)
         boundlm.run(TEXTS[:50], tmp_path, force=True, **TABLES)
     assert contents(tmp_path) == old
     boundlm.run(TEXTS[:50], tmp_path, resume=True, **TABLES)
@@ -57,7 +58,7 @@ def test_the_old_result_keeps_its_log_until_the_new_one_is_whole(tmp_path, monke
 
 
 def test_work_that_was_saved_cut_short_is_redone_or_named(tmp_path, monkeypatch):
-    def interrupt(*arguments):
+    def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
     def cut(paths):
@@ -67,7 +68,7 @@ def test_work_that_was_saved_cut_short_is_redone_or_named(tmp_path, monkeypatch)
 
     for name in ("chunk", "checkpoint"):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(running.OutputFolder, "publish", interrupt)
+            patch.setattr(OutputFolder, "publish", interrupt)
             boundlm.run(TEXTS, tmp_path / name, **TABLES)
     assert cut(list(tmp_path.glob("chunk/unfinished/*/*/*")))
     assert cut(list(tmp_path.glob("checkpoint/unfinished/*.npz")))

@@ -8,7 +8,7 @@ from sources import markov, write_lines
 
 import boundlm
 from boundlm.cli import exit_code
-from boundlm.cli.commands import app
+from boundlm.cli.commands import COMMANDS, command_line
 from boundlm.core.gate import gated
 from boundlm.corpus.reading import Reading
 from boundlm.support.records import Record
@@ -90,10 +90,18 @@ def test_an_unmet_requirement_exits_1_after_the_result_is_written_and_printed(tm
 @pytest.mark.parametrize("name", ["run", "train", "prepare", "certify", "compress", "study"])
 def test_every_reading_option_is_a_keyword_and_a_flag_with_help(name):
     keywords = inspect.signature(getattr(boundlm, name)).parameters
-    flags = {x.name: x.parameter.help for x in app[name].assemble_argument_collection()}
+    flags = {
+        x.name: x.parameter.help for x in command_line([name])[name].assemble_argument_collection()
+    }
     for option, field in Reading.model_fields.items():
         assert keywords[option].default == field.default
         assert flags["--" + option.replace("_", "-")] == (field.description or "some help")
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_argument_and_flag_has_help(name):
+    arguments = command_line([name])[name].assemble_argument_collection()
+    assert arguments and [x.name for x in arguments if not x.parameter.help] == []
 
 
 @pytest.mark.parametrize(

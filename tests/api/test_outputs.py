@@ -8,7 +8,7 @@ import pytest
 from tiny_bases import tiny_base, word_documents
 
 from boundlm import VerificationError, run
-from boundlm.api import certify
+from boundlm.api import run as running
 from boundlm.cli import exit_code
 from boundlm.ingest.sources import BUNDLED
 
@@ -137,6 +137,6 @@ def test_a_model_whose_bound_is_not_issued_is_kept(tmp_path, monkeypatch):
 
     options = {"recipe": {"network": {"use": "never"}}}
     with monkeypatch.context() as patch, pytest.raises(VerificationError, match="is kept as"):
-        patch.setattr(certify, "issue", refuted)
+        patch.setattr(running, "issue", refuted)
         run(word_documents(40), tmp_path, **options)
     assert {x.name for x in tmp_path.glob("[!.]*")} == {"model.blm", *PRIVATE}

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import yaml
@@ -59,6 +60,15 @@ def test_a_card_states_the_errors_of_its_own_weights_and_not_of_the_best_rung(ru
     line = line.changed(bound=0.5, vacuous=False, best=line.best.changed(bound=0.25))
     card = model_card(stated.changed(bounds={**stated.bounds, "top1_error": line}), "peft", [])
     assert "these weights have top-1 error at most 50.00%" in card and "25.00%" not in card
+
+
+@pytest.mark.parametrize("run", ["release1/local-base", "release2/runs/reasoning"])
+def test_the_card_of_an_older_release_holds_none_of_its_paths(run, tmp_path):
+    golden = Path(__file__).parents[1] / "golden"
+    model = boundlm.Certificate.read(golden / run / "certificate.json").model
+    boundlm.export(golden / run, tmp_path, base=model.base and golden / "runs/base")
+    path, text = Path(model.base or model.name), words_of((tmp_path / "README.md").read_text())[0]
+    assert f"{path.name!r} never saw" in text and path.parent.as_posix() not in text
 
 
 def other_numbers(folder):

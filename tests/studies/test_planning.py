@@ -12,8 +12,8 @@ from boundlm.predictors.builder import given_by
 from boundlm.studies.corpora import derive
 from boundlm.studies.grid import PRESETS, load_grid
 from boundlm.studies.plan import make_plan
-from boundlm.studies.questions import STUDIES
-from boundlm.studies.scale import bits_to_reach
+from boundlm.studies.running import STUDIES
+from boundlm.studies.tables import bits_to_reach
 
 TEXTS, KEEP = sentences(300), Reading(duplicates="keep")
 

@@ -109,7 +109,7 @@ def test_scale_reports_the_spread_over_seeds(tmp_path):
 
 
 def test_more_documents_certify_more_and_the_table_shows_the_baseline(tmp_path):
-    result = boundlm.study("data", TEXTS, tmp_path)
+    result = boundlm.study("data", TEXTS, tmp_path, duplicates="keep")
     heading, *lines = next(iter(result.tables.values()))
     assert [line[heading.index("documents")] for line in lines] == ["2", "6", "20", "80", "320"]
     assert result.rows[-1].line.bound < result.rows[-2].line.bound < result.rows[0].line.bound

@@ -1,13 +1,14 @@
 """Certify a model file, and make the files that go with a certificate."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
+from boundlm.api import run_folder
 from boundlm.api.options import Copies, Execution, HeldOut
-from boundlm.api.run_folder import LOG, REPORT, RUN_FILES, SCORES, TRAINING, RunFolder
+from boundlm.api.run_folder import LOG, REPORT, RUN_FILES, SCORES, TRAINING
 from boundlm.codec.container import MODEL, ModelFile
-from boundlm.core.certificate.issuing import issue
+from boundlm.core.certificate.issuing import Issued, issue
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import CERTIFICATE, Certificate, Holdout
 from boundlm.core.certificate.sharing import SharedWork, pack
@@ -25,16 +26,14 @@ from boundlm.report.page import render_page
 from boundlm.support.errors import InputError
 from boundlm.support.keywords import public
 from boundlm.support.local_copies import named
-from boundlm.support.output import OutputFolder, output_folder
+from boundlm.support.output import OutputFolder
 from boundlm.support.ownership import file_sha256
 from boundlm.support.processes import Processes
 from boundlm.support.progress import remark
 
-HoldoutOption = int | str | Path
-
 
 def open_holdout(
-    holdout: HoldoutOption, corpus: Corpus, tokenizer: Tokenizer, unseen: bool
+    holdout: int | str | Path, corpus: Corpus, tokenizer: Tokenizer, unseen: bool
 ) -> tuple[Holdout, Corpus | None]:
     """A number sets documents aside. A file is taken on the user's word to be unseen."""
     if isinstance(holdout, int):
@@ -51,22 +50,9 @@ def open_holdout(
     return Holdout(unseen=True, file=named(path, sha256), sha256=sha256), other
 
 
-def certificate_files(
-    file: ModelFile,
-    builder: Builder,
-    work: SharedWork,
-    corpus: Corpus,
-    question: Question,
-    holdout: tuple[Holdout, Corpus | None],
-    command: str | None,
-    minutes: float = 0,
-) -> tuple[Certificate, dict[str, bytes | str]]:
-    """`command` is named on the page. Without one there are no files."""
-    subject = subject_of(decode_model(file, builder))
-    issued = issue(subject, work, corpus, question, *holdout, minutes=minutes)
-    if command is None or not work.processes.leads:
-        return issued.certificate, {}
-    return issued.certificate, {
+def certified_files(file: ModelFile, issued: Issued, command: str) -> dict[str, bytes | str]:
+    """`command` is named on the page."""
+    return {
         MODEL: file.to_bytes(),
         SCORES: pack(issued.arrays, small=True),
         REPORT: render_page(issued.certificate, command),
@@ -74,46 +60,37 @@ def certificate_files(
     }
 
 
-@contextmanager
 def _output(
     out: str | Path | None,
     file: ModelFile,
     execution: Execution,
     inputs: list[object],
     processes: Processes,
-) -> Iterator[OutputFolder | None]:
+) -> AbstractContextManager[OutputFolder | None]:
     """A folder that holds this very model can gain a certificate without --force."""
     if out is None:
-        yield None
-        return
-    if execution.resume and RunFolder(Path(out)).has_checkpoint:
+        return nullcontext()
+    if execution.resume and run_folder.has_checkpoint(out):
         raise InputError(f"{out} holds an unfinished training run. Choose another --out.")
     is_home = Path(out, MODEL).is_file() and file_sha256(Path(out, MODEL)) == file.sha256
-    with output_folder(
-        out,
-        [name for name in RUN_FILES if not (is_home and name in (TRAINING, LOG))],
-        force=execution.force,
-        resume=execution.resume,
-        inputs=inputs,
-        finished=[CERTIFICATE] if is_home else None,
-        processes=processes,
-    ) as folder:
-        yield folder
+    names = [name for name in RUN_FILES if not (is_home and name in (TRAINING, LOG))]
+    finished = [CERTIFICATE] if is_home else None
+    return run_folder.writing(out, names, execution, inputs, processes, finished)
 
 
-def _recorded(home: RunFolder, file: ModelFile) -> tuple[Reading, str | None]:
+def _recorded(home: Path, file: ModelFile) -> tuple[Reading, str | None]:
     """How the run beside this model read its corpus, and that corpus's hash."""
-    if (record := home.training_record(file.sha256)) and record.reading is not None:
+    if (record := run_folder.training_record(home, file.sha256)) and record.reading is not None:
         return record.reading, record.corpus_sha256
     with suppress(InputError):
-        stated = Certificate.read(home.path / CERTIFICATE)
+        stated = Certificate.read(home / CERTIFICATE)
         if stated.model.sha256 == file.sha256:
             return stated.corpus.reading, stated.corpus.sha256
     return Reading(), None
 
 
 def _open_as_recorded(
-    source: Source, tokenizer: Tokenizer, asked: Reading, home: RunFolder, file: ModelFile
+    source: Source, tokenizer: Tokenizer, asked: Reading, home: Path, file: ModelFile
 ) -> Corpus:
     """Recorded options fill in those left out: on the run's own corpus, or where none else do."""
     recorded, sha256 = _recorded(home, file)
@@ -134,7 +111,7 @@ def _open_as_recorded(
             if bool(plain.info.labels) == bool(file.given.labels):
                 return plain
     flags = ", ".join(f"--{name.replace('_', '-')}" for name in earlier)
-    remark(f"The corpus is read with the {flags} of the run in {home.path}.")
+    remark(f"The corpus is read with the {flags} of the run in {home}.")
     return corpus
 
 
@@ -156,13 +133,13 @@ def certify(
     `base` and `tokenizer` point to local copies of those that the file pins.
     """
     path, device = ModelFile.locate(model), execution.device
-    file, home, processes = read_model(path), RunFolder(path.parent), join_processes(device)
+    file, home, processes = read_model(path), path.parent, join_processes(device)
     with _output(out, file, execution, [corpus, held_out.holdout], processes) as folder:
         builder = Builder(file.given, device, **dict(copies))
         documents = _open_as_recorded(corpus, builder.tokenizer, reading, home, file)
         if file.given.base is not None:
             refuse_trained_on(builder.base.folder, documents)
-        record, holdout = home.training_record(file.sha256), held_out.holdout
+        record, holdout = run_folder.training_record(home, file.sha256), held_out.holdout
         unseen = (
             record is not None
             and (record.corpus_sha256, record.held_out) == (documents.info.sha256, holdout)
@@ -170,9 +147,7 @@ def certify(
         )
         held = open_holdout(holdout, documents, builder.tokenizer, unseen)
         work = SharedWork(processes, folder.unfinished if folder else None)
-        certificate, files = certificate_files(
-            file, builder, work, documents, question, held, "certify" if folder else None
-        )
-        if folder is not None and files:
-            folder.publish(files)
-    return certificate
+        issued = issue(subject_of(decode_model(file, builder)), work, documents, question, *held)
+        if folder is not None and processes.leads:
+            folder.publish(certified_files(file, issued, "certify"))
+    return issued.certificate

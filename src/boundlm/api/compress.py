@@ -12,10 +12,9 @@ from boundlm.core.certificate.record import CorpusSummary
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
-from boundlm.interop.compressed import Compressed
+from boundlm.interop.compressed import Compressed, assumed_sizes, measured_size
 from boundlm.interop.differences import fine_tune, in_one_form, whole_checkpoint
 from boundlm.interop.rounding import coded_section
-from boundlm.interop.sample_size import assumed_sizes, measured_size
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.loading import decode
 from boundlm.predictors.network.backbone import tensors_of

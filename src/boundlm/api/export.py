@@ -5,9 +5,10 @@ import shlex
 from pathlib import Path
 from typing import Literal
 
-from boundlm.api.run_folder import SCORES, TRAINING, RunFolder
+from boundlm.api.options import Copies
+from boundlm.api.run_folder import SCORES, TRAINING, training_record
 from boundlm.codec.container import MODEL, ModelFile
-from boundlm.core.certificate.record import CERTIFICATE, Certificate
+from boundlm.core.certificate.record import CERTIFICATE, FORMAT, Certificate
 from boundlm.interop.card import CARDS, model_card
 from boundlm.interop.provenance import note_export
 from boundlm.interop.weights import WEIGHTS, has_weights, top_network, write_weights
@@ -22,10 +23,11 @@ from boundlm.support.errors import InputError
 from boundlm.support.keywords import public
 from boundlm.support.output import output_folder
 from boundlm.support.ownership import is_own, read_listing
+from boundlm.support.progress import remark
 from boundlm.support.records import Record
 
 _SETTINGS = (ADAPTER_CONFIG, "config.json", "generation_config.json")
-_TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
+_NETWORK_FILES = (*_SETTINGS, *WEIGHTS, "tokenizer.json", "tokenizer_config.json")
 
 
 class Exported(Record):
@@ -77,69 +79,57 @@ def _notes(file: ModelFile, rung: Network, builder: Builder) -> list[str]:
     return notes
 
 
-def _replaced(
-    out: Path, evidence: dict[str, bytes], is_network: bool
-) -> tuple[list[str], list[str]]:
-    """The cards that are free, and all names: what would be loaded or believed with the export."""
-    cards = [name for name in CARDS if is_own(out / name) or not os.path.lexists(out / name)]
-    if evidence and not cards:
-        raise InputError(f"{out} has {' and '.join(CARDS)} of your own. Move one of them.")
-    listed, names = read_listing(out), [CERTIFICATE, *cards, MODEL]
-    held = {
-        name: (out / name).read_bytes() for name in (CERTIFICATE, MODEL) if (out / name).is_file()
-    }
-    if held and (listed.keys().isdisjoint(CARDS) or (out / SCORES).exists() or TRAINING in listed):
-        # A run's own folder, whose model file may be the only copy.
+def _replaced(out: Path, cards: list[str], evidence: dict[str, bytes], network: bool) -> list[str]:
+    """The names of all that would be loaded or believed together with the export."""
+    listed, claim = read_listing(out), [CERTIFICATE, *cards, MODEL]
+    held = {x: (out / x).read_bytes() for x in (CERTIFICATE, MODEL) if (out / x).is_file()}
+    is_run = listed.keys().isdisjoint(CARDS) or TRAINING in listed or (out / SCORES).exists()
+    if held and is_run:  # Its model file may be the only copy.
         if evidence and held != evidence:
             raise InputError(f"{out} holds another run, which this would replace. Change --out.")
-        names = list(cards)
-    weights = [*_SETTINGS, *WEIGHTS, *_TOKENIZER]
-    if is_network:
-        return cards, names + weights
-    # The card of an evaluated model takes no weights away: they may be that very model's.
-    return cards, names + [
-        x for x in listed if MODEL in evidence and any(map(Path(x).match, weights))
-    ]
+        claim = cards
+    if network:
+        return [*claim, *_NETWORK_FILES]
+    if MODEL not in evidence:  # Any weights here may be those of the model that was evaluated.
+        return claim
+    return claim + [name for name in listed if any(map(Path(name).match, _NETWORK_FILES))]
 
 
 @public
-def export(
-    model: str | Path,
-    out: str | Path,
-    *,
-    base: str | Path | None = None,
-    tokenizer: str | Path | None = None,
-    unlimited: bool = False,
-    force: bool = False,
-) -> Exported:
+def export(model: str | Path, out: str | Path, *, copies: Copies, force: bool = False) -> Exported:
     """Write the top network of a `.blm` file or a run, with its tokenizer, to the folder `out`.
 
     A low-rank fine-tune becomes a peft adapter, and any other network a transformers model.
     A folder with a certificate also gives a model card, and what `verify` needs.
     `base` and `tokenizer` point to local copies of those that the file pins.
     """
-    (file, certificate, evidence), out = _read(Path(model)), Path(out)
-    top, path = file and top_network(file), ModelFile.locate(model)
-    if isinstance(top, str) and certificate is None:
-        raise InputError(
-            f"This model {top}, so it cannot be exported. For one that can, train a language "
-            "model with --recipe sublora (a GPT-2) or with --base NAME (an adapter)."
-        )
-    cards, names = _replaced(out, evidence, isinstance(top, CodedNetwork))
+    file, certificate, evidence = _read(Path(model))
+    top, path, out = file and top_network(file), ModelFile.locate(model), Path(out)
     note = "The claim is about the model as it is, and boundlm exports no weights for it."
     if isinstance(top, str):
         note = f"This model {top}. The claim is about {MODEL}, which boundlm.load opens."
+        if certificate is None:
+            raise InputError(
+                f"This model {top}, so it cannot be exported. For one that can, train a language "
+                "model with --recipe sublora (a GPT-2) or with --base NAME (an adapter)."
+            )
+    cards = [name for name in CARDS if is_own(out / name) or not os.path.lexists(out / name)]
+    if certificate is not None and not cards:
+        raise InputError(f"{out} has {' and '.join(CARDS)} of your own. Move one of them.")
+    if certificate is not None and certificate.format < FORMAT:
+        remark("An older release wrote this run's own files, which may hold paths and cells.")
+    names = _replaced(out, cards, evidence, isinstance(top, CodedNetwork))
     result = Exported(path=str(out), format="card", base=None, notes=(note,))
     with output_folder(out, names, force=force, inputs=[path]) as folder, folder.draft() as draft:
         if file is not None and isinstance(top, CodedNetwork):
-            builder = Builder(file.given, "cpu", base, tokenizer, unlimited=unlimited)
+            builder = Builder(file.given, "cpu", **dict(copies))
             own_base = file.given.base and builder.base.folder / "config.json"
-            folder.check([own_base, tokenizer and Path(tokenizer, "tokenizer.json")])
+            folder.check([own_base, copies.tokenizer and Path(copies.tokenizer, "tokenizer.json")])
             notes = _notes(file, write_weights(top, builder, draft), builder)
             result = result.changed(format="transformers", notes=notes)
             if (draft / ADAPTER_CONFIG).exists():
                 result = result.changed(format="peft", base=builder.base.name)
-            if (record := RunFolder(path.parent).training_record(file.sha256)) and record.seen:
+            if (record := training_record(path.parent, file.sha256)) and record.seen:
                 note_export(draft, record.seen)
         if certificate is not None:
             library = None if result.format == "card" else result.format

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from boundlm.api.options import Copies, Device
 from boundlm.codec.container import ModelFile
 from boundlm.legacy.model_files import decode_model, read_model, read_rungs
 from boundlm.predictors.builder import Builder
@@ -51,12 +52,10 @@ class Contents(Record):
 def load(
     model: str | Path,
     *,
-    base: str | Path | None = None,
-    tokenizer: str | Path | None = None,
-    device: str | None = None,
     rung: int | None = None,
     tier: int | None = None,
-    unlimited: bool = False,
+    copies: Copies,
+    execution: Device,
 ) -> LanguageModel | Classifier:
     """The model in a `.blm` file or a run's folder. `base` and `tokenizer` name local copies.
 
@@ -64,13 +63,17 @@ def load(
     `unlimited` decodes it however much time and memory it asks for.
     """
     file = read_model(ModelFile.locate(model))
-    decoded = decode_model(file, Builder(file.given, device, base, tokenizer, unlimited=unlimited))
+    decoded = decode_model(file, Builder(file.given, execution.device, **dict(copies)))
     if decoded.classifier is not None:
         return Classifier(decoded.classifier, file.given.labels, decoded.tokenizer)
     if rung is None and tier is None:
         return LanguageModel(decoded.mixture, decoded.tokenizer)
     rung = file.charges.trunk_rungs if rung is None else rung
     return LanguageModel.of_ranking(decoded.mixture, decoded.tokenizer, rung, tier)
+
+
+def _part(name: str, text: str, weight: float, bits: int, own_bits: int) -> RungContents:
+    return RungContents(name=name, description=text, weight=weight, bits=bits, own_bits=own_bits)
 
 
 def _spelling(rung: CodedWords) -> SignedWords:
@@ -89,29 +92,17 @@ def inspect(model: str | Path) -> Contents:
     The tokenizer serves only to show a classifier's words, which are ids without it.
     """
     file = read_model(ModelFile.locate(model))
-    given, rungs, weights = file.given, [], [1.0]
-    if not given.labels:
-        uniform, *weights = file.weights
-        rungs.append(
-            RungContents(name="uniform", description="", weight=uniform, bits=0, own_bits=0)
-        )
-    read = read_rungs(file)
-    for rung, section, weight, bits in zip(
-        read.rungs, file.sections, weights, file.rung_bits, strict=True
-    ):
-        name, text = rung.describe()
-        own = section.size_bits
-        rungs.append(
-            RungContents(name=name, description=text, weight=weight, bits=bits, own_bits=own)
-        )
+    given, read = file.given, read_rungs(file)
+    rungs = [] if given.labels else [_part("uniform", "", file.weights[0], 0, 0)]
+    weights = (1.0,) if given.labels else file.weights[1:]
+    parts = zip(read.rungs, weights, file.rung_bits, file.sections, strict=True)
+    for rung, weight, bits, section in parts:
+        rungs.append(_part(*rung.describe(), weight, bits, section.size_bits))
     experts = None
     if read.experts is not None and (charged := file.charges.experts) is not None:
-        bits, lower = charged.tier_bits(charged.tiers), rungs[charged.trunk_rungs]
-        own, weight = bits - lower.bits, sum(file.weights[: charged.trunk_rungs + 1])
-        text = read.experts.describe()
-        experts = RungContents(
-            name="experts", description=text, weight=weight, bits=bits, own_bits=own
-        )
+        bits, trunk = charged.tier_bits(charged.tiers), rungs[: charged.trunk_rungs + 1]
+        weight = sum(rung.weight for rung in trunk)
+        experts = _part("experts", read.experts.describe(), weight, bits, bits - trunk[-1].bits)
     return Contents(
         experts=experts,
         sha256=file.sha256,

@@ -1,14 +1,13 @@
 """Groups of options. Each field is a keyword and a flag, and its docstring is the flag's help.
 
-`--help` imports this module, so it must load no torch. The two other groups, `Reading` and
-`Question`, lie beside the code that they steer.
+Others, such as `Reading` and `Question`, lie beside the code that they steer.
 """
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from boundlm.core.certificate.question import Question
 from boundlm.support.keywords import Only
@@ -51,8 +50,12 @@ class Copies(Record):
     """Decode a model file however much time and memory it asks for."""
 
 
+def _several(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
 class ModelCopies(Record):
-    model: tuple[str | Path, ...] = ()
+    model: Annotated[tuple[Any, ...], BeforeValidator(_several)] = ()
     """A local copy of a model that was evaluated, compared or ranked. Repeat it for each."""
     server: tuple[str, ...] = ()
     """The address of a served model. Repeat it for each."""
@@ -73,15 +76,4 @@ Aim = Annotated[Question, Only("unit", "inequality")]
 """The part of the claim that training aims at."""
 Confidence = Annotated[Question, Only("delta", "samples")]
 """What can be asked about a model that is certified as it is."""
-Tokenizing = Annotated[Training, Only("tokenizer")]
 Device = Annotated[Execution, Only("device")]
-Force = Annotated[Execution, Only("force")]
-
-# What a study's options may replace in its grid.
-GridTraining = Annotated[Training, Only("steps", "seed", "tokenizer", "base")]
-GridClaim = Annotated[Question, Only("unit", "delta", "samples")]
-
-
-class GridHoldout(Record):
-    holdout: int | str | None = None
-    """How many documents to hold out, up to a fifth of a corpus."""

@@ -1,10 +1,8 @@
 """The files of a result's folder, and what a run's folder tells of its training."""
 
 import fnmatch
-import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,32 +18,45 @@ from boundlm.support.processes import Processes
 from boundlm.support.records import Record
 
 SCORES, REPORT, LOG, TRAINING = "scores.npz", "report.html", "training.jsonl", "training.json"
-CHECKPOINT = "checkpoint.npz"  # As in training/, which would load torch.
-Log = list[dict[str, Any]]
 RUN_FILES = (CERTIFICATE, SCORES, REPORT, MODEL, TRAINING, LOG, UNFINISHED)
 
 
-@contextmanager
+def has_checkpoint(folder: str | Path) -> bool:
+    """Whether it holds unfinished training, and not only a certificate's work."""
+    return Path(folder, UNFINISHED, "checkpoint.npz").exists()
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / CERTIFICATE).exists() and not (folder / UNFINISHED).exists()
+
+
+def writing(
+    out: str | Path,
+    names: Sequence[str],
+    execution: Execution,
+    inputs: Iterable[object],
+    processes: Processes | None,
+    finished: Sequence[str] | None = None,
+) -> AbstractContextManager[OutputFolder]:
+    ways = execution.model_dump(include={"force", "resume"})
+    return output_folder(out, names, inputs=inputs, finished=finished, processes=processes, **ways)
+
+
 def result_folder(
     out: str | Path | None,
     execution: Execution,
     inputs: Iterable[object],
     processes: Processes | None = None,
     also: tuple[str, ...] = (),
-) -> Iterator[OutputFolder | None]:
+) -> AbstractContextManager[OutputFolder | None]:
     """For a claim about models that lie elsewhere. A compared model file is copied as `?.blm`."""
     if out is None:
-        yield None
-        return
-    if Path(out, MODEL).exists() or Path(out, UNFINISHED, CHECKPOINT).exists():
+        return nullcontext()
+    if Path(out, MODEL).exists() or has_checkpoint(out):
         raise InputError(f"{out} holds a model of its own. Choose another --out.")
     copies = {"a.blm", "b.blm", *fnmatch.filter(read_listing(Path(out)), "?.blm")}
     names = (CERTIFICATE, SCORES, REPORT, *copies, UNFINISHED, *also)
-    force, resume = execution.force, execution.resume
-    with output_folder(
-        out, names, force=force, resume=resume, inputs=inputs, processes=processes
-    ) as folder:
-        yield folder
+    return writing(out, names, execution, inputs, processes)
 
 
 class TrainingRecord(Record):
@@ -63,33 +74,10 @@ class TrainingRecord(Record):
     seen: SeenDocuments | None = None
 
 
-@dataclass(frozen=True)
-class RunFolder:
-    path: Path
-
-    @property
-    def unfinished(self) -> Path:
-        return self.path / UNFINISHED
-
-    @property
-    def has_checkpoint(self) -> bool:
-        """Whether the unfinished work is training's, and not only a certificate's."""
-        return (self.unfinished / CHECKPOINT).exists()
-
-    @property
-    def is_finished(self) -> bool:
-        return (self.path / CERTIFICATE).exists() and not self.unfinished.exists()
-
-    def training_record(self, model_sha256: str) -> TrainingRecord | None:
-        """The record, if it is about this very model."""
-        try:
-            record = TrainingRecord.checked((self.path / TRAINING).read_bytes(), TRAINING)
-        except (OSError, InputError):
-            return None
-        return record if record.model_sha256 == model_sha256 else None
-
-    def log(self) -> Log:
-        try:
-            return [json.loads(line) for line in (self.path / LOG).read_bytes().splitlines()]
-        except (OSError, ValueError):
-            return []
+def training_record(folder: Path, model_sha256: str) -> TrainingRecord | None:
+    """The folder's record, if it is about this very model."""
+    try:
+        record = TrainingRecord.checked((folder / TRAINING).read_bytes(), TRAINING)
+    except (OSError, InputError):
+        return None
+    return record if record.model_sha256 == model_sha256 else None

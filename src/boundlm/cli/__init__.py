@@ -18,10 +18,11 @@ def _fail(code: int, message: str) -> int:
 def exit_code(arguments: Sequence[str]) -> int:
     from cyclopts import CycloptsError
 
-    from boundlm.cli.commands import app
+    from boundlm.cli.commands import command_line
     from boundlm.core.gate import UnmetRequirementError
 
     try:
+        app = command_line(arguments)
         command, bound, _ = app.parse_args(list(arguments), exit_on_error=False, print_error=False)
         command(*bound.args, **bound.kwargs)
     except UnmetRequirementError as error:

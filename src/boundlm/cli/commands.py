@@ -1,166 +1,135 @@
-"""The commands. Each passes its flags to the Python function of the same name, and prints."""
+"""The commands. Each passes what was typed to the Python function of its name, and prints."""
 
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.metadata import version
+from inspect import signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from cyclopts import App, Parameter
 
 import boundlm
-from boundlm.api.options import (
-    Aim,
-    Copies,
-    Device,
-    Execution,
-    Force,
-    GridClaim,
-    GridHoldout,
-    GridTraining,
-    HeldOut,
-    ModelCopies,
-    Tokenizing,
-    Training,
-    Unseen,
-)
-from boundlm.cli import evaluation, scores
-from boundlm.cli.options import Compression, Corpus, Generation, Json, Model, Out, Sweep, flags
-from boundlm.cli.passing import recheck, say, show, source
-from boundlm.core.certificate.question import Question
-from boundlm.core.gate import Gate
-from boundlm.corpus.reading import Reading
+from boundlm.api.options import Copies, Device
+from boundlm.cli.flags import arguments_of
+from boundlm.core.gate import Requirement, UnmetRequirementError
+from boundlm.corpus.reading import Paths
 from boundlm.support.errors import InputError
-from boundlm.support.keywords import Only
-from boundlm.support.progress import is_first_process
+from boundlm.support.keywords import public, show_parameters
+from boundlm.support.progress import encodable, is_first_process, printable
 
-app = App(
-    name="boundlm",
-    help="Prove that a language model generalizes. Start with `boundlm demo`.",
-    version=lambda: version("boundlm"),
-    default_parameter=Parameter(negative=()),
-)
-
-
-@app.command(sort_key=0)
-@flags(Training, Question, Gate, Execution)
-def demo(*, out: Out = Path("runs/demo"), json: Json = False, **options: Any) -> None:
-    """Train and certify on the bundled corpus, offline."""
-    show(lambda: boundlm.demo(out, **options), json, recheck(out, ["demo"]))
-
-
-@app.command(sort_key=1)
-@flags(Training, Question, Gate, Reading, Execution)
-def run(*corpus: Corpus, out: Out, json: Json = False, **options: Any) -> None:
-    """Prepare, train, write the model file, certify and report."""
-    show(lambda: boundlm.run(source(corpus), out, **options), json, recheck(out, corpus))
+COMMANDS = {
+    "demo": "Train and certify on the bundled corpus, offline.",
+    "evaluate": "Certify a model that you already have, on documents that it never saw.",
+    "compare": "Prove which of two models is better, and by how much.",
+    "rank": "Compare several models, and name those that none is proved to beat.",
+    "scores": "Put a proved interval on a benchmark's scores, or on two systems' difference.",
+    "run": "Prepare, train, write the model file, certify and report.",
+    "prepare": "Tokenise a corpus once, say what it can prove, and with --out keep it as a store.",
+    "train": "Train and write the model file, without certifying it.",
+    "certify": "Certify any model file on any corpus.",
+    "verify": "Recompute a certificate from its model and the corpus.",
+    "inspect": "Show where a model file's bits go.",
+    "generate": "Sample a document from a model file.",
+    "compress": "Turn a checkpoint or a peft adapter into a model file.",
+    "export": "Write a model as a peft adapter or a transformers folder, with a model card.",
+    "study": "Run a sweep: methods, size, scale, data, pretraining or structure.",
+}
 
 
-@app.command(sort_key=2)
-@flags(Tokenizing, Reading, Force)
-def prepare(*corpus: Corpus, out: Out | None = None, json: Json = False, **options: Any) -> None:
-    """Tokenise a corpus once, say what it can prove, and with --out keep it as a store."""
-    from boundlm.report import next_steps, terminal
-
-    def describe(found: Any) -> str:
-        after = next_steps.after_preparing(found, corpus, out, options.get("tokenizer"))
-        return terminal.paragraphs(terminal.describe(found), after)
-
-    show(lambda: boundlm.prepare(source(corpus), out, **options), json, describe=describe)
-
-
-@app.command(sort_key=3)
-@flags(Training, Aim, Reading, Execution)
-def train(*corpus: Corpus, out: Out, json: Json = False, **options: Any) -> None:
-    """Train and write the model file, without certifying it."""
-    path = boundlm.train(source(corpus), out, **options)
-    if is_first_process():
-        show(lambda: boundlm.inspect(path), json, f"The model is {path}.")
-
-
-@app.command(sort_key=4)
-@flags(Question, HeldOut, Gate, Reading, Copies, Execution)
-def certify(
-    model: Model, /, *corpus: Corpus, out: Out | None = None, json: Json = False, **options: Any
-) -> None:
-    """Certify any model file on any corpus."""
-    show(lambda: boundlm.certify(model, source(corpus), out, **options), json, recheck(out, corpus))
-
-
-@app.command(sort_key=5)
-@flags(Gate, Copies, ModelCopies, Unseen, Device)
-@flags(Annotated[Question, Only("samples")], overriding="With --fresh")
-def verify(
-    folder: Path, /, *corpus: Corpus, fresh: bool = False, json: Json = False, **options: Any
-) -> None:
-    """Recompute a certificate from its model file and the corpus.
-
-    Parameters
-    ----------
-    folder
-        The folder that holds certificate.json and model.blm.
-    fresh
-        Also issue new bounds, on draws from the system's entropy, and exit 1 if they refute it.
-    """
-    from boundlm.api.verify import read_claim
-    from boundlm.report.verdict import verdict
-
-    def describe(found: Any) -> str:
-        return verdict(read_claim(folder)[1], found)
-
-    show(lambda: boundlm.verify(folder, source(corpus), fresh=fresh, **options), json, "", describe)
-
-
-@app.command(sort_key=6)
-def inspect(model: Model, /, *, json: Json = False) -> None:
-    """Show where a model file's bits go."""
-    show(lambda: boundlm.inspect(model), json)
-
-
-@app.command(sort_key=7)
-@flags(Generation, Copies, Device)
-def generate(model: Model, /, **options: Any) -> None:
-    """Sample a document from a model file."""
-    asked = {x: options.pop(x) for x in ("prompt", "tokens", "temperature", "seed") if x in options}
-    writer = boundlm.load(model, **options)
+@public
+def _generate(
+    model: str | Path,
+    *,
+    prompt: str | None = None,
+    tokens: int = 200,
+    temperature: float = 1.0,
+    seed: int = 0,
+    rung: int | None = None,
+    tier: int | None = None,
+    copies: Copies,
+    execution: Device,
+) -> str:
+    writer = boundlm.load(model, rung=rung, tier=tier, device=execution.device, **dict(copies))
     if not hasattr(writer, "generate"):
         raise InputError("This model is a classifier. Use boundlm.load(...).predict in Python.")
-    say(writer.generate(**asked))
+    return writer.generate(prompt or "", tokens=tokens, temperature=temperature, seed=seed)
 
 
-@app.command(sort_key=8)
-@flags(Compression, Reading, Force)
-def compress(
-    checkpoint: str, /, *corpus: Corpus, out: Path, json: Json = False, **options: Any
-) -> None:
-    """Turn a checkpoint or a peft adapter, in a folder or on the Hub, into the model file --out.
+def _described(name: str, result: Any, typed: dict[str, Any], unmet: Sequence[Requirement]) -> str:
+    from boundlm.report import next_steps, terminal
 
-    It says how large a corpus the file needs. Name a corpus to have that measured on it.
-    """
-    options["corpus"] = source(corpus) if corpus else None
-    show(lambda: boundlm.compress(checkpoint, out, **options), json, describe=str)
+    out, corpus = Path(typed["out"]) if "out" in typed else None, typed.get("corpus", ["demo"])
+    match name:
+        case "generate" | "compress" | "export":
+            return str(result)
+        case "verify":
+            from boundlm.api.verify import read_claim
+            from boundlm.report.verdict import verdict
 
-
-@app.command(sort_key=9)
-@flags(Copies, Force)
-def export(model: Model, /, *, out: Out, json: Json = False, **options: Any) -> None:
-    """Write a model as a peft adapter or a transformers folder, with a model card."""
-    show(lambda: boundlm.export(model, out, **options), json, describe=str)
-
-
-@app.command(sort_key=10)
-@flags(Sweep, Reading, Execution)
-@flags(GridTraining, GridClaim, GridHoldout, overriding="In place of the grid's values")
-def study(name: str, /, *corpus: Corpus, out: Out, json: Json = False, **options: Any) -> None:
-    """Run a sweep: methods, size, scale, data, pretraining or structure."""
-    from boundlm.report.terminal import describe_study
-
-    def describe(result: Any) -> str:
-        notes = [*result.notes, f"The page is {out / 'study.html'}."]
-        return describe_study(result.question, result.tables, notes)
-
-    show(lambda: boundlm.study(name, source(corpus), out, **options), json, describe=describe)
+            return verdict(read_claim(typed["run"])[1], result)
+        case "study":
+            notes = [*result.notes, f"The page is {Path(typed['out'], 'study.html')}."]
+            return terminal.describe_study(result.question, result.tables, notes)
+        case "prepare":
+            after = next_steps.after_preparing(result, corpus, out, typed.get("tokenizer"))
+        case "train":
+            after = f"The model is {Path(typed['out'], 'model.blm')}."
+        case "inspect" | "scores":
+            after = ""
+        case _:
+            after = next_steps.how_to_recheck(out, corpus)
+    return terminal.paragraphs(terminal.describe(result, unmet), after)
 
 
-app.command(scores.scores, sort_key=0.9)
-app.command(evaluation.evaluate, sort_key=0.3)
-app.command(evaluation.compare, sort_key=0.6)
-app.command(evaluation.rank, sort_key=0.7)
+def _show(name: str, result: Any, typed: dict[str, Any], unmet: Sequence[Requirement] = ()) -> None:
+    """What the encoding cannot carry is spelled out. A reader may stop reading."""
+    if not is_first_process():
+        return
+    result = boundlm.inspect(result) if name == "train" else result
+    if typed.get("json"):
+        text = result.model_dump_json(indent=2, ensure_ascii=True)
+    else:
+        text = _described(name, result, typed, unmet)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    with suppress(BrokenPipeError):
+        print(encodable(printable(text), encoding), flush=True)
+
+
+def _command(name: str) -> Callable[..., None]:
+    function = _generate if name == "generate" else getattr(boundlm, name)
+    own = signature(function).parameters
+
+    def command(*arguments: Any, **flags: Any) -> None:
+        typed = signature(command).bind(*arguments, **flags).arguments
+        if "corpus" in typed:
+            typed["corpus"] = Paths(typed["corpus"])
+        elif "corpus" in own and own["corpus"].default is not None:
+            raise InputError("Name a corpus: files, a folder, a prepared store, or `demo`.")
+        if name == "demo":
+            typed.setdefault("out", own["out"].default)
+        try:
+            result = function(**{key: typed[key] for key in typed if key != "json"})
+        except UnmetRequirementError as error:
+            _show(name, error.result, typed, error.requirements)
+            raise
+        _show(name, result, typed)
+
+    show_parameters(command, arguments_of(name, function))
+    return command
+
+
+def command_line(words: Sequence[str]) -> App:
+    """Only the command that `words` name is imported, so `boundlm --help` loads no torch."""
+    app = App(
+        name="boundlm",
+        help="Prove that a language model generalizes. Start with `boundlm demo`.",
+        version=lambda: version("boundlm"),
+        default_parameter=Parameter(negative=()),
+    )
+    for place, (name, summary) in enumerate(COMMANDS.items()):
+        app.command(App(name=name, help=summary, sort_key=place))
+    if named := next((word for word in words if word in COMMANDS), None):
+        app[named].default(_command(named))
+    return app

@@ -4,15 +4,16 @@ import json
 import re
 from collections.abc import Sequence
 
+from boundlm.core.certificate.assumptions import called
 from boundlm.core.certificate.record import Certificate
 from boundlm.report.explanation import Explanation
 from boundlm.report.figures import at_most, confidence, title
 from boundlm.report.wording import fresh_documents
+from boundlm.support.local_copies import is_local
 from boundlm.support.progress import printable
 
 CARDS, TAG = ("README.md", "CERTIFIED.md"), "generalization-bound"
 """The second name serves where the first is the user's."""
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!@]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 
 
@@ -23,6 +24,16 @@ def _escaped(text: str) -> str:
 
 def _bullets(sentences: Sequence[str]) -> str:
     return "\n".join(f"- {_escaped(sentence)}" for sentence in sentences)
+
+
+def _without_paths(certificate: Certificate) -> Certificate:
+    """The assumptions of formats 1 and 2 name what is local by its path."""
+    model, lines = certificate.model, certificate.assumptions
+    names = [model.name, model.base, model.made_for, model.tokenizer, certificate.holdout.file]
+    for path in sorted(filter(is_local, filter(None, names)), key=len, reverse=True):
+        if not path.startswith("local:"):
+            lines = tuple(line.replace(path, called(path)) for line in lines)
+    return certificate.changed(assumptions=lines)
 
 
 def _of_the_top_rung(certificate: Certificate) -> list[str]:
@@ -50,24 +61,24 @@ def model_card(
     certificate: Certificate, library: str | None, notes: Sequence[str], flags: str = ""
 ) -> str:
     """`library` loads the exported weights, if there are any. `flags` are for `verify`."""
-    told, base = Explanation(certificate), certificate.model.base
+    told, base = Explanation(_without_paths(certificate)), certificate.model.base
     front_matter = {
         "library_name": library,
-        "base_model": base if base and _HUB_NAME.fullmatch(base) else None,
+        "base_model": base if base and called(base) == base else None,
         "pipeline_tag": "text-classification" if told.name == "error" else "text-generation",
         "tags": ["boundlm", TAG],
     }
     fields = [f"{key}: {json.dumps(value)}" for key, value in front_matter.items() if value]
     claim, *findings = _of_the_top_rung(certificate) if library else [told.claim, *told.findings]
-    pinned = [f"The model's SHA-256 is {certificate.model.sha256}."]
-    pinned += [f"The corpus's, over its tokens, is {certificate.corpus.sha256}."]
+    model_hash = f"The model's SHA-256 is {certificate.model.sha256}."
+    corpus_hash = f"The corpus's, over its tokens, is {certificate.corpus.sha256}."
     parts = [
         "\n".join(["---", *fields, "---"]),
         "# A model with a certificate",
         f"**{_escaped(claim)}**",
         *map(_escaped, [*findings, *told.warnings]),
         "## What the claim is about",
-        _bullets([*notes, *pinned]),
+        _bullets([*notes, model_hash, corpus_hash]),
         "## Conditions",
         _bullets(told.assumptions),
         "## Check it",

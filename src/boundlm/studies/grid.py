@@ -1,9 +1,7 @@
 """Grids: which runs a study makes, as TOML."""
 
-import tomllib
 from collections.abc import Iterator, Mapping
 from functools import reduce
-from importlib import resources
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -31,7 +29,28 @@ class GridRow(Record):
     """The same, as a share of the corpus."""
 
 
-class Grid(Record):
+class GridSettings(Record):
+    """What a study's options may replace."""
+
+    steps: int | None = Field(None, ge=0)
+    """In place of every recipe's own length of training."""
+    seed: int = Field(0, ge=0, lt=(1 << 32) - 100)
+    """The first seed."""
+    tokenizer: str | Path | None = None
+    """bytes, a Hugging Face name or a path."""
+    base: str | Path | None = None
+    """A pretrained model to tune."""
+    unit: Unit = "document"
+    """What is drawn afresh."""
+    delta: float = Field(0.05, ge=1e-90, lt=1)
+    """The probability that a bound is wrong."""
+    samples: Annotated[int, Field(ge=1)] | Literal["all"] = 10_000
+    """How many documents to draw and score, or `all`."""
+    holdout: int = Field(2000, ge=0)
+    """How many documents to hold out, up to a fifth of a corpus."""
+
+
+class Grid(GridSettings):
     """A study runs each row at each point of the sweep, under each inequality, with each seed."""
 
     rows: tuple[GridRow, ...] = Field(min_length=1)
@@ -41,17 +60,6 @@ class Grid(Record):
     """A recipe's keys, each with a list of values."""
     inequalities: tuple[Inequality, ...] = Field(("ladder",), min_length=1)
     seeds: int = Field(1, ge=1, le=100)
-    """How many, counting up from `seed`."""
-    seed: int = Field(0, ge=0, lt=(1 << 32) - 100)
-    steps: int | None = Field(None, ge=0)
-    """In place of every recipe's own length of training."""
-    unit: Unit = "document"
-    delta: float = Field(0.05, ge=1e-90, lt=1)
-    samples: Annotated[int, Field(ge=1)] | Literal["all"] = 10_000
-    holdout: int = Field(2000, ge=0)
-    """Never more than a fifth of a corpus."""
-    base: str | None = None
-    tokenizer: str | None = None
     target_loss: float | None = Field(None, gt=0)
     """For `scale`: the training loss to reach (default: the lowest that all sizes do)."""
 
@@ -77,13 +85,6 @@ def _nested(keys: tuple[str, ...], value: Any) -> dict[str, Any]:
     return {keys[0]: _nested(keys[1:], value) if keys[1:] else value}
 
 
-def _preset(study: str, preset: object) -> dict[str, Any]:
-    if preset not in PRESETS:
-        raise InputError(f"There is no preset {preset!r}. Use {' or '.join(PRESETS)}, or --grid.")
-    file = resources.files("boundlm.studies").joinpath("presets", str(preset), f"{study}.toml")
-    return tomllib.loads(file.read_text(encoding="utf-8"))
-
-
 def _anchored(recipe: dict[str, Any], folder: Path) -> dict[str, Any]:
     """A recipe file that a grid file names is looked for beside it."""
     parent = folder / str(recipe.get("extends", ""))
@@ -92,17 +93,19 @@ def _anchored(recipe: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def load_grid(study: str, preset: str, grid: GridOption | None, options: Mapping[str, Any]) -> Grid:
     """A grid with rows stands alone, and one without changes the preset. `options` come last."""
-    fields, source = _preset(study, preset), "The grid"
+    if preset not in PRESETS:
+        raise InputError(f"There is no preset {preset!r}. Use {' or '.join(PRESETS)}, or --grid.")
+    fields = read_toml(Path(__file__).parent / "presets" / preset / f"{study}.toml")
     if grid is not None:
         own = dict(grid) if isinstance(grid, Mapping) else read_toml(Path(grid))
-        refuse_deep_nesting(own, source)
+        refuse_deep_nesting(own, "The grid")
         # A sweep replaces the preset's: crossing the two would multiply the runs unasked.
         fields = own if "rows" in own else merged(fields, own)
         if "sweep" in own:
             fields["sweep"] = own["sweep"]
-    loaded = Grid.checked(fields, source)
+    loaded = Grid.checked({**fields, **options}, "The grid")
     if isinstance(grid, str | Path):
         folder = Path(grid).absolute().parent
         rows = [row.changed(recipe=_anchored(row.recipe, folder)) for row in loaded.rows]
         loaded = loaded.changed(recipe=_anchored(loaded.recipe, folder), rows=rows)
-    return Grid.checked({**dict(loaded), **options}, "")
+    return loaded

@@ -97,6 +97,7 @@ def make_plan(study: str, grid: Grid, corpus: Corpus, given: Given) -> StudyPlan
                 "Leave out --prompt, --score and --special-tokens."
             )
         conditions = [grid.unit, inequality, "base" * bool(grid.base), "classifier" * is_classifier]
+        claim = grid.model_dump(include={"unit", "delta", "samples"})
         documents = min(math.ceil(row.share * len(corpus)), row.documents or len(corpus))
         slug = "-".join(re.findall("[a-z0-9]+", f"{row.name} {words}".lower()))[:60]
         trials.append(
@@ -109,9 +110,7 @@ def make_plan(study: str, grid: Grid, corpus: Corpus, given: Given) -> StudyPlan
                 variant=row.corpus,
                 documents=documents,
                 holdout=min(grid.holdout, documents // _MOST_HELD_OUT),
-                question=Question(
-                    unit=grid.unit, inequality=inequality, delta=grid.delta, samples=grid.samples
-                ),
+                question=Question(inequality=inequality, **claim),
                 recipe=_recipe(grid, row, point, conditions),
                 target_loss=grid.target_loss,
             )

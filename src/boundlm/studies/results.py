@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, TypeVar
 
 from boundlm.core.certificate.record import Bound, Certificate
-from boundlm.report.figures import Table, measured, one_line
+from boundlm.report.figures import Table, one_line
 from boundlm.studies.plan import Trial
 from boundlm.support.records import Record
 
@@ -34,8 +34,16 @@ class TrialResult(Record):
     def bits(self) -> int:
         return self.certificate.model.bits
 
-    def printed(self, value: float | None) -> str:
-        return measured(value, self.measure)
+    @property
+    def documents(self) -> int:
+        return self.certificate.corpus.documents
+
+    @property
+    def claim(self) -> str:
+        asked = self.trial.question
+        subject = "fresh documents" if asked.unit == "document" else "a fresh next token"
+        measure = "Classification error" if self.measure == "error" else "Bits per token"
+        return f"{measure} on {subject} ({asked.inequality})"
 
     def cells(self) -> dict[str, Any]:
         certificate = self.certificate
@@ -43,7 +51,7 @@ class TrialResult(Record):
         return {
             **self.trial.model_dump(include={"name", "point", "seed", "folder", "corpus"}),
             **certificate.model_dump(include={"unit", "inequality", "delta", "scored"}),
-            "documents": certificate.corpus.documents,
+            "documents": self.documents,
             "bits": self.bits,
             "measure": self.measure,
             **self.line.model_dump(exclude={"gap"}),
