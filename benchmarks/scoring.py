@@ -12,20 +12,21 @@ from timing import LEADS, arguments, best_seconds
 from transformers import AutoModelForCausalLM
 
 from boundlm.codec.container import ModelFile
-from boundlm.codec.weights import default_halvings
+from boundlm.codec.writing import default_halvings
 from boundlm.core.claims.scores import TOP_K
 from boundlm.core.claims.units import UNITS
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest.prepare import open_corpus
-from boundlm.predictors.builder import Builder, given_by
+from boundlm.predictors.builder import Builder
 from boundlm.predictors.devices import pick_device, product
 from boundlm.predictors.loading import Decoded, decode
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import base_spec
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.scoring import score_text
+from boundlm.predictors.writing import given_by
 
 DOCUMENTS = 600
 SLOW_DOCUMENTS = 60

@@ -15,11 +15,12 @@ from boundlm.core.certificate.sharing import SharedWork
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest.prepare import open_corpus
-from boundlm.predictors.builder import Builder, given_by
+from boundlm.predictors.builder import Builder
 from boundlm.predictors.devices import pick_device
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.torchrun import TorchProcesses
+from boundlm.predictors.writing import given_by
 from boundlm.training.checkpoints import Checkpoint
 from boundlm.training.network.loop import Trainer
 from boundlm.training.network.tasks import TextTask

@@ -9,7 +9,7 @@ import torch
 from boundlm.codec.container import MAGIC, ModelFile
 from boundlm.codec.message import Given
 from boundlm.codec.tensors import Quantised
-from boundlm.codec.weights import default_halvings
+from boundlm.codec.writing import default_halvings
 from boundlm.core.certificate.issuing import issue
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import Holdout
@@ -19,11 +19,10 @@ from boundlm.corpus.batches import Batch
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.seeded import Stream
 from boundlm.ingest.prepare import open_corpus
-from boundlm.legacy.model_files import decode_model
+from boundlm.legacy.model_files import decode_model, subject_of
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.zipf import Zipf
-from boundlm.predictors.loading import text_rungs
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.network.layout import tensor_sizes
 from boundlm.predictors.network.section import encode_network
@@ -33,8 +32,8 @@ from boundlm.predictors.ngram.context_tree import tree_of
 from boundlm.predictors.ngram.section import Heading, table_under
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import Text
-from boundlm.predictors.subject import subject_of
 from boundlm.predictors.torchrun import TorchProcesses
+from boundlm.predictors.writing import text_rungs
 from boundlm.training.ngram.tables import encode_table
 
 CPU = torch.device("cpu")

@@ -5,17 +5,18 @@ from tiny_bases import CONTEXT, tiny_base
 
 from boundlm.codec.container import ModelFile
 from boundlm.codec.tensors import Quantised, step_code
-from boundlm.codec.weights import default_halvings
+from boundlm.codec.writing import default_halvings
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.legacy.model_files import read_model
-from boundlm.predictors.builder import Builder, given_by
+from boundlm.predictors.builder import Builder
 from boundlm.predictors.loading import decode
 from boundlm.predictors.network.layout import Layout
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec, Parameterisation
 from boundlm.predictors.predictor import Text
 from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.predictors.writing import given_by
 
 CPU = torch.device("cpu")
 

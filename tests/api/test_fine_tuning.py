@@ -9,7 +9,7 @@ from tiny_bases import tiny_base, word_documents
 
 import boundlm
 from boundlm import InputError
-from boundlm.codec.weights import mixture_weights
+from boundlm.codec.message import mixture_weights
 from boundlm.legacy.model_files import read_model
 from boundlm.training import checkpoints
 from boundlm.training.network import loop

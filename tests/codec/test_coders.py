@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from boundlm import InputError
 from boundlm.codec import lanes
-from boundlm.codec.arithmetic import RangeDecoder, RangeEncoder
+from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.codec.jit import compiled
 from boundlm.codec.tensors import LARGEST_INTEGER, Quantised, decode_tensor, encode_tensor
+from boundlm.codec.writing import RangeEncoder
 from boundlm.predictors.network.spec_code import code_spec
 from boundlm.predictors.network.specs import ROLES, Architecture, NetworkSpec, Parameterisation
 

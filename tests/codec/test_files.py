@@ -21,9 +21,9 @@ from handmade import (
 
 import boundlm
 from boundlm import InputError
-from boundlm.codec.arithmetic import RangeEncoder
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import CodedExpert, CodedExperts, Given, Section
+from boundlm.codec.writing import RangeEncoder
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import ByteTokenizer
 from boundlm.interop.tokenizer_writing import save_tokenizer

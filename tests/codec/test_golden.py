@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import second_decoder
 import second_network
-from format1_tables import weights_of
 from handmade import decoded, score_rungs
 
 from boundlm.corpus.batches import Batch
@@ -54,7 +53,7 @@ def test_a_second_decoder_reads_the_same_integers(name):
             found = own.tensors([len(tensor[0]) for tensor in other["tensors"]])
             assert [(t.integers.tolist(), t.step_code, t.levels) for t in found] == other["tensors"]
         else:
-            assert weights_of(own.table) == other[0]
+            assert own.table.weights == other[0]
             np.testing.assert_array_equal(own.table.repeat_coefficients, other[1])
 
 

@@ -4,16 +4,17 @@ import numpy as np
 import pytest
 from handmade import CPU, random_tensors, scratch_spec
 
-from boundlm.codec.arithmetic import RangeDecoder, RangeEncoder
+from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.codec.message import Given, Section
+from boundlm.codec.writing import RangeEncoder
 from boundlm.corpus.batches import Batch
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.section import code_changes
 from boundlm.predictors.cache.zipf import Zipf
-from boundlm.predictors.loading import text_rungs
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.predictor import Text
+from boundlm.predictors.writing import text_rungs
 from boundlm.support.errors import InputError
 from boundlm.training.cache.fit import encode_memory
 

@@ -17,7 +17,7 @@ from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory
 from boundlm.predictors.cache.zipf import Zipf
-from boundlm.predictors.loading import build, read_sections, text_rungs
+from boundlm.predictors.loading import build, read_sections
 from boundlm.predictors.ngram import table_code
 from boundlm.predictors.ngram.alphabet import alphabet_of
 from boundlm.predictors.ngram.context_tree import bare_tree
@@ -26,6 +26,7 @@ from boundlm.predictors.ngram.section import Heading, table_under
 from boundlm.predictors.ngram.table import NgramTable
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import RANK_CAP, Text
+from boundlm.predictors.writing import text_rungs
 from boundlm.training.cache.fit import encode_memory
 from boundlm.training.network.table_logits import SparseLogits, TableLogits
 from boundlm.training.ngram.expert_ladders import encode_expert_rung

@@ -25,12 +25,12 @@ from boundlm import InputError, VerificationError
 from boundlm.api import pinned_models
 from boundlm.api.options import Copies, ModelCopies
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.predictors.builder import given_by
 from boundlm.predictors.cache.interpolation import COLUMNS, Memory
 from boundlm.predictors.cache.zipf import Zipf, bands_of
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import base_spec
 from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.predictors.writing import given_by
 from boundlm.report.explanation import Explanation
 from boundlm.training.cache.fit import encode_memory
 

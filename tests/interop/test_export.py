@@ -20,7 +20,7 @@ import boundlm
 from boundlm import InputError
 from boundlm.cli import exit_code
 from boundlm.codec.container import ModelFile
-from boundlm.codec.weights import default_halvings
+from boundlm.codec.writing import default_halvings
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.legacy.model_files import read_model
 from boundlm.predictors.cache.model import Memory

@@ -16,13 +16,13 @@ from boundlm import InputError
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.legacy.format2 import external
-from boundlm.predictors.builder import Builder, given_by
-from boundlm.predictors.loading import text_rungs
+from boundlm.predictors.builder import Builder
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import base_spec
 from boundlm.predictors.predictor import Text
 from boundlm.predictors.pretrained import families
 from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.predictors.writing import given_by, text_rungs
 
 CPU = torch.device("cpu")
 IDS = np.arange(3, 23)

@@ -3,17 +3,24 @@
 import numpy as np
 import pytest
 from brute_force import check_independence
-from format1_tables import phrase_table_of, weights_of
 from handmade import all_documents, integers, random_phrases
 from second_decoder import last_repeat, table_logits
 
 from boundlm import InputError
 from boundlm.corpus.batches import Batch
-from boundlm.legacy.format1 import phrase_table, trie
+from boundlm.legacy.format1.phrase_table import PhraseTable
 from boundlm.legacy.format1.repeats import LONGEST_MATCH, Repeats
 from boundlm.predictors.predictor import Text
 
 VOCABULARY, END = 4, 3
+
+
+def phrase_table_of(weights, vocabulary, repeats=None):
+    """Missing tokens and prefixes get a weight of 0."""
+    phrases = {phrase[: end + 1] for phrase in weights for end in range(len(phrase))}
+    phrases |= {(token,) for token in range(vocabulary)}
+    ordered = sorted(phrases, key=lambda phrase: (len(phrase), phrase))
+    return PhraseTable({phrase: weights.get(phrase, 0) for phrase in ordered}, repeats)
 
 
 def documents(seed):
@@ -36,13 +43,9 @@ def test_repeats_are_the_latest_of_the_longest_matches_within_the_document(seed)
     assert set(found.lengths) == set(range(LONGEST_MATCH + 1))
 
 
-@pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("repeats", ["none", "tying", "any"])
 @pytest.mark.parametrize("seed", range(4))
-def test_probabilities_ranks_and_rows_against_brute_force(monkeypatch, seed, repeats, sparse):
-    if sparse:
-        monkeypatch.setattr(trie, "_DENSE_ENTRIES", 0)
-        monkeypatch.setattr(phrase_table, "_KEPT_LOGITS", 0)
+def test_probabilities_ranks_and_rows_against_brute_force(seed, repeats):
     coefficients = {
         "none": None,
         "tying": integers(seed, 16, 2).reshape(8, 2) * [1, 0],
@@ -51,7 +54,7 @@ def test_probabilities_ranks_and_rows_against_brute_force(monkeypatch, seed, rep
     table = phrase_table_of(
         random_phrases(seed, VOCABULARY, 70, largest=1), VOCABULARY, coefficients
     )
-    texts, weights = documents(seed), weights_of(table)
+    texts, weights = documents(seed), table.weights
     text = Text(Batch.of(texts, END))
     places, tokens = np.arange(len(text.batch.tokens)), text.batch.tokens
     logits = np.array([table_logits(weights, coefficients, past) for past in histories(texts)])

@@ -12,20 +12,21 @@ from tiny_bases import END_OF_TEXT, tiny_base, word_documents
 import boundlm
 from boundlm import InputError
 from boundlm.codec.container import ModelFile
-from boundlm.codec.weights import default_halvings
+from boundlm.codec.writing import default_halvings
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.legacy.model_files import decode_model, read_model
+from boundlm.legacy.model_files import decode_model, read_model, subject_of
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import base_spec
 from boundlm.predictors.pretrained import files
+from boundlm.predictors.writing import builder_of
 from boundlm.training.objective import Objective
 
 WORDS = word_documents(60)
 
 
 def plain_file(folder, **spec):
-    given = Builder.of(load_tokenizer(str(folder)), files.ModelFiles.find(str(folder)), "cpu").given
+    given = builder_of(load_tokenizer(str(folder)), files.ModelFiles.find(str(folder)), "cpu").given
     return ModelFile(given, (encode_network(base_spec(32).changed(**spec)),), default_halvings(1))
 
 
@@ -61,13 +62,15 @@ def test_a_fine_tune_opens_documents_as_the_tokenizer_does(tmp_path):
     folder = tiny_base(tmp_path / "stale", bos_token_id=5)
     file = read_model(boundlm.train(WORDS, tmp_path / "run", base=folder, steps=1))
     model = decode_model(file, Builder(file.given))
-    assert [x.windowing.opening_token for x in model.rungs] == [END_OF_TEXT] * 2
-    assert not (model.has_foreign_opening or model.rungs[0].windowing.handicaps)
+    assert [x.opening_token for x in model.rungs] == [END_OF_TEXT] * 2
+    assert not subject_of(model).handicaps
     stale, chosen = (
         decode_model(plain_file(folder, opening=token), Builder(file.given)) for token in (None, 7)
     )
-    assert (stale.rungs[0].windowing.opening_token, stale.has_foreign_opening) == (5, True)
-    assert chosen.has_foreign_tokenizer
+    otherwise = ("opens documents otherwise than its tokenizer does",)
+    assert (stale.rungs[0].opening_token, subject_of(stale).handicaps) == (5, otherwise)
+    assert (subject_of(stale, 2).handicaps, subject_of(stale, 2).misread) == ((), otherwise)
+    assert subject_of(chosen, 2).handicaps == ("reads tokens that are not its own",)
     with pytest.raises(InputError, match="outside the vocabulary"):
         decode_model(plain_file(folder, opening=64), Builder(file.given))
 

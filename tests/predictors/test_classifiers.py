@@ -13,9 +13,10 @@ from boundlm.core.certificate.question import Question
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest.prepare import open_corpus
-from boundlm.predictors.builder import Builder, given_by
+from boundlm.predictors.builder import Builder
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.predictors.writing import given_by
 from boundlm.training.classifier.fit import LabelTask
 from boundlm.training.sampling import TrainingData
 

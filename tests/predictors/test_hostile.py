@@ -13,9 +13,9 @@ from boundlm.codec.message import Given
 from boundlm.codec.tensors import Quantised, step_code
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
-from boundlm.predictors.builder import Builder, given_by
+from boundlm.predictors.builder import Builder
 from boundlm.predictors.classifier.model import pooled_features
-from boundlm.predictors.loading import decode, text_rungs
+from boundlm.predictors.loading import decode
 from boundlm.predictors.network import body, product
 from boundlm.predictors.network.layout import tensor_sizes
 from boundlm.predictors.network.section import encode_network
@@ -24,6 +24,7 @@ from boundlm.predictors.predictor import Text
 from boundlm.predictors.pretrained.checkpoint import describe_checkpoint
 from boundlm.predictors.pretrained.families import ENFORCED
 from boundlm.predictors.pretrained.files import ModelFiles
+from boundlm.predictors.writing import given_by, text_rungs
 
 EVERYTHING = Parameterisation(roles=ROLES)
 HUGE = 2**39

@@ -41,6 +41,18 @@ class Bigrams(Predictor):
         tokens = text.batch.tokens
         return self.log_probs_of(text, np.arange(len(tokens)), tokens), 0 * tokens
 
+    def log_prob_rows(self, text, places):
+        rows = self.logits(text, places).astype(np.float64)
+        return rows - np.logaddexp.reduce(rows, axis=1, keepdims=True)
+
+    def log_probs_of(self, text, places, tokens):
+        return self.log_prob_rows(text, places)[np.arange(len(places)), tokens]
+
+    def count_ahead(self, text, places, log_probs, tokens):
+        rows, own = self.log_prob_rows(text, places), log_probs[:, None]
+        order = np.arange(rows.shape[1]) - tokens[:, None]
+        return np.where(order < 0, rows >= own, (rows > own) & (order > 0)).sum(axis=1)
+
     def tilts(self, text, places):
         odds = np.exp(self.table[text.batch.inputs[places], :3] - 1)
         return Tilts(np.arange(len(self.table)) % 3, odds)

@@ -6,10 +6,9 @@ import torch
 from handmade import CPU, integers
 
 from boundlm.predictors.network.backbone import changed_weight, dense
-from boundlm.predictors.network.layout import Layout
-from boundlm.predictors.network.projection import Projection
-from boundlm.predictors.network.specs import ROLES, Architecture, Parameterisation
-from boundlm.predictors.network.structures import STRUCTURES
+from boundlm.predictors.network.layout import Layout, Projection
+from boundlm.predictors.network.specs import ROLES, STRUCTURES, Architecture, Parameterisation
+from boundlm.predictors.network.structures import composed, factors_of
 from boundlm.predictors.network.transformer import Transformer
 from boundlm.training.network.adapted import Adapted
 
@@ -69,10 +68,10 @@ REFERENCES = {
 def test_each_structure_against_its_textbook_form(name, shape):
     factors = [
         numbers(seed, int(np.prod(size))).view(size)
-        for seed, (size, _) in enumerate(STRUCTURES[name].factors(shape, rank=2))
+        for seed, (size, _) in enumerate(factors_of(name, shape, rank=2))
     ]
     expected = REFERENCES[name](*(factor.numpy() for factor in factors))[: shape[0], : shape[1]]
-    found = dense(STRUCTURES[name].compose(factors, shape))
+    found = dense(composed(name, factors, shape))
     assert found.shape == shape
     np.testing.assert_allclose(found, expected, atol=1e-6)
 

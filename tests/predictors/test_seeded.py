@@ -8,7 +8,7 @@ from handmade import CPU
 
 from boundlm.corpus import seeded
 from boundlm.corpus.seeded import Stream
-from boundlm.predictors.network.projection import Projection
+from boundlm.predictors.network.layout import Projection
 from boundlm.predictors.network.specs import Architecture
 from boundlm.predictors.network.transformer import Transformer
 

@@ -14,13 +14,13 @@ from tiny_bases import CONTEXT, WORDS
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import boundlm
-from boundlm.codec.arithmetic import RangeDecoder, RangeEncoder
+from boundlm.codec.arithmetic import RangeDecoder
+from boundlm.codec.writing import RangeEncoder
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.predictors.classifier.encoder import SentenceEncoder, unit
 from boundlm.predictors.classifier.section import code_spelling
-from boundlm.predictors.classifier.spelling import Spelling, Word
-from boundlm.predictors.classifier.words import WordClassifier
+from boundlm.predictors.classifier.words import Spelling, Word, WordClassifier
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.support.errors import InputError
 

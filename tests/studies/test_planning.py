@@ -8,7 +8,7 @@ from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import open_store
 from boundlm.corpus.tokenizer import ByteTokenizer
 from boundlm.ingest.prepare import open_corpus
-from boundlm.predictors.builder import given_by
+from boundlm.predictors.writing import given_by
 from boundlm.studies.corpora import derive
 from boundlm.studies.grid import PRESETS, load_grid
 from boundlm.studies.plan import make_plan

@@ -18,10 +18,9 @@ from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.interop.provenance import refuse_trained_on
-from boundlm.legacy.model_files import decode_model, read_model
+from boundlm.legacy.model_files import decode_model, read_model, subject_of
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.processes import join_processes
-from boundlm.predictors.subject import subject_of
 from boundlm.report.page import render_page
 from boundlm.support.errors import InputError
 from boundlm.support.keywords import public

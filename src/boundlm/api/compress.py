@@ -5,9 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from boundlm.codec.container import ModelFile
-from boundlm.codec.header import header_bits
-from boundlm.codec.message import Section
-from boundlm.codec.weights import REST
+from boundlm.codec.message import REST, Section
+from boundlm.codec.writing import header_bits
 from boundlm.core.certificate.record import CorpusSummary
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
@@ -26,6 +25,7 @@ from boundlm.predictors.pretrained.families import cannot_tune
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.merging import merge_adapter
 from boundlm.predictors.pretrained.saved import ADAPTER_CONFIG, SavedModel
+from boundlm.predictors.writing import builder_of
 from boundlm.support.errors import InputError
 from boundlm.support.files import write_atomically
 from boundlm.support.keywords import public
@@ -143,7 +143,7 @@ def compress(
     files = ModelFiles.find(name if base is None else str(base))
     loaded = _own_tokenizer(files) if tokenizer is None else load_tokenizer(str(tokenizer))
     documents = None if corpus is None else open_corpus(corpus, loaded, reading)
-    builder = Builder.of(loaded, None if base is None else files, "cpu")
+    builder = builder_of(loaded, None if base is None else files, "cpu")
     sections, spec, weights = _sections(name, files, builder, bits, context)
     file = ModelFile(builder.given, sections, _HALVINGS[-len(sections) - 1 :])
     write_atomically(out, file.to_bytes())

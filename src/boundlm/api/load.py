@@ -8,9 +8,8 @@ from boundlm.api.options import Copies, Device
 from boundlm.codec.container import ModelFile
 from boundlm.legacy.model_files import decode_model, read_model, read_rungs
 from boundlm.predictors.builder import Builder
-from boundlm.predictors.classifier.model import Classifier
+from boundlm.predictors.classifier.model import Classifier, SignedWords
 from boundlm.predictors.classifier.section import CodedWords
-from boundlm.predictors.classifier.spelling import SignedWords
 from boundlm.predictors.language_model import LanguageModel
 from boundlm.support.errors import InputError
 from boundlm.support.keywords import public

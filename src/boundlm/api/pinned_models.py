@@ -154,9 +154,8 @@ class PinnedModels:
         return EngineSubject(engine, rival, self._is_templated)
 
     def _file(self, stated: ModelSummary, path: Path) -> Subject:
-        from boundlm.legacy.model_files import decode_model, read_model
+        from boundlm.legacy.model_files import decode_model, read_model, subject_of
         from boundlm.predictors.builder import Builder
-        from boundlm.predictors.subject import subject_of
 
         if not path.is_file():
             raise InputError(

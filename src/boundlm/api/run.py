@@ -24,12 +24,11 @@ from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.ingest.sources import DEMO
 from boundlm.interop.provenance import SeenDocuments, refuse_trained_on
-from boundlm.legacy.model_files import decode_model
-from boundlm.predictors.builder import Builder
+from boundlm.legacy.model_files import decode_model, subject_of
 from boundlm.predictors.devices import pick_device
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.processes import join_processes
-from boundlm.predictors.subject import subject_of
+from boundlm.predictors.writing import builder_of
 from boundlm.support.errors import BoundlmError, InputError
 from boundlm.support.keywords import public
 from boundlm.support.output import check_file
@@ -75,7 +74,7 @@ class _Job:
         if training.base is not None:
             base = ModelFiles.find(str(training.base), encoders=encoders)
         corpus, tokenizer = tokenised(source, training.tokenizer or training.base, reading)
-        self.corpus, self.builder = corpus, Builder.of(tokenizer, base, device, corpus.info.labels)
+        self.corpus, self.builder = corpus, builder_of(tokenizer, base, device, corpus.info.labels)
         if base is not None:
             refuse_trained_on(base.folder, corpus)
         if corpus.info.labels and question.unit == "token":

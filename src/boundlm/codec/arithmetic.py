@@ -18,7 +18,7 @@ Bytes = NDArray[np.uint8]
 WRITES, LOW, RANGE, PLACE = range(4)
 """The coder's state. For a decoder, LOW is the offset into the range."""
 _LONGEST_NUMBER = 40
-_LOOK_AHEAD = 6
+LOOK_AHEAD = 6
 
 
 @compiled
@@ -65,9 +65,7 @@ class Coder:
         """Code one decision: by Krichevsky and Trofimov's estimate, or evenly with no context."""
         if context is None:
             return self._decide(bool(value), self.state.item(RANGE) >> 1)
-        counts = self._counts.get(context)
-        if counts is None:
-            counts = self._counts[context] = [1, 1]
+        counts = self._counts.setdefault(context, [1, 1])
         result = self._decide(bool(value), self.state.item(RANGE) * counts[0] // sum(counts))
         counts[result] += 2
         return result
@@ -95,31 +93,14 @@ class Coder:
         return -magnitude if magnitude and self.flag(value < 0, sign_context) else magnitude
 
 
-class RangeEncoder(Coder):
-    def reserve(self, room_bytes: int) -> None:
-        if (place := self.state.item(PLACE)) + room_bytes > len(self.data):
-            written, self.data = self.data[:place], np.empty(2 * place + room_bytes, np.uint8)
-            self.data[:place] = written
-
-    def _decide(self, value: bool, split: int) -> bool:
-        self.reserve(_LOOK_AHEAD)
-        return narrow(self.state, self.data, value, split)
-
-    def finish(self) -> bytes:
-        """One more byte, which followed by zeros lies inside the final interval."""
-        _, low, _, place = self.state.tolist()
-        written = int.from_bytes(self.data[:place].tobytes())
-        return (256 * written - (-low >> 40)).to_bytes(place + 1)
-
-
 class RangeDecoder(Coder):
     """Sees only its own bytes; the five that it looks past their end count as zeros."""
 
     def __init__(self, data: bytes) -> None:
         super().__init__()
-        self.data = np.frombuffer(bytearray(data) + bytes(_LOOK_AHEAD - 1), np.uint8)
-        self.size_bytes, offset = len(data), int.from_bytes(self.data[:_LOOK_AHEAD].tobytes())
-        self.state[[WRITES, LOW, PLACE]] = 0, offset, _LOOK_AHEAD
+        self.data = np.frombuffer(bytearray(data) + bytes(LOOK_AHEAD - 1), np.uint8)
+        self.size_bytes, offset = len(data), int.from_bytes(self.data[:LOOK_AHEAD].tobytes())
+        self.state[[WRITES, LOW, PLACE]] = 0, offset, LOOK_AHEAD
 
     def finish(self) -> None:
         if self.state[PLACE] != len(self.data):

@@ -7,18 +7,19 @@ from itertools import accumulate
 from pathlib import Path
 from typing import ClassVar, Self
 
-from boundlm.codec.header import HeaderReader, packed
 from boundlm.codec.message import (
     ALPHAS,
     MAX_RUNGS,
+    REST,
     CodedExpert,
     CodedExperts,
     Cursor,
     Given,
     Section,
+    mixture_weights,
+    packed,
     varint,
 )
-from boundlm.codec.weights import REST, mixture_weights
 from boundlm.core.claims.charges import Charges, ExpertCharges
 from boundlm.support.errors import InputError
 
@@ -45,11 +46,10 @@ def _expert_parts(experts: CodedExperts) -> tuple[bytes, list[list[bytes]]]:
 
 
 def _read_experts(cursor: Cursor, trunk_rungs: int) -> CodedExperts:
-    header, ladders = HeaderReader(cursor), []
-    count, fee_bits, router = 1 + header.take(8), 1 + header.take(3), Section.read(cursor)
+    count, fee_bits, router = 1 + cursor.field(8), 1 + cursor.field(3), Section.read(cursor)
+    ladders = []
     for _ in range(count):
-        header = HeaderReader(cursor)
-        halvings = (*(1 + header.take(2) for _ in range(header.take(2))), REST)
+        halvings = (*(1 + cursor.field(2) for _ in range(cursor.field(2))), REST)
         ladders.append(CodedExpert(tuple(Section.read(cursor) for _ in halvings), halvings))
     return CodedExperts(trunk_rungs, fee_bits, router, tuple(ladders))
 
@@ -83,13 +83,12 @@ class ModelFile:
     @classmethod
     def read_message(cls, given: Given, cursor: Cursor) -> Self:
         """`from_bytes` writes it again and compares, which checks the version and padding."""
-        header = HeaderReader(cursor)
-        header.take(_VERSION_FIELD[1])
+        cursor.field(_VERSION_FIELD[1])
         if given.labels:
             return cls(given, (Section.read(cursor),))
-        rungs, alpha, has_experts = 1 + header.take(4), ALPHAS[header.take(3)], header.take(1)
-        trunk_rungs = 1 + header.take(4) if has_experts else rungs
-        halvings = tuple(header.take(4) for _ in range(rungs + 1))
+        rungs, alpha, has_experts = 1 + cursor.field(4), ALPHAS[cursor.field(3)], cursor.field(1)
+        trunk_rungs = 1 + cursor.field(4) if has_experts else rungs
+        halvings = tuple(cursor.field(4) for _ in range(rungs + 1))
         if trunk_rungs > rungs:
             raise InputError("its trunk has more rungs than the file")
         sections = [Section.read(cursor) for _ in range(trunk_rungs)]
@@ -149,11 +148,8 @@ class ModelFile:
         if cursor.take(_CHECKSUM_BYTES) != _checksum(memoryview(data)[cursor.place :]):
             raise InputError("its checksum fails, so it has been cut, extended or altered")
         file = cls.read_message(Given.checked(cursor.take(cursor.varint()), "its preamble"), cursor)
-        ladders = [
-            file.halvings,
-            *(x.halvings for x in (file.experts and file.experts.ladders) or ()),
-        ]
-        for halvings in [] if file.given.labels else ladders:
+        experts = file.experts.ladders if file.experts else ()
+        for halvings in [] if file.given.labels else [x.halvings for x in (file, *experts)]:
             if halvings.count(REST) != 1 or min(mixture_weights(halvings)) <= 0:
                 raise InputError("its mixture weights are not positive with a sum of 1")
         # The bits charged and the hash are derived from `file`, so it must be all that is here.

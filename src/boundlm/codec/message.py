@@ -1,6 +1,7 @@
 """The parts of a model file."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -11,7 +12,8 @@ from boundlm.support.records import Record
 
 ALPHAS = (1e-4, 1e-3, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5)
 MAX_RUNGS = 16
-MAX_VOCABULARY = 1 << 20
+REST = 0
+"""Marks the one rung that takes the weight that the others leave."""
 _REVISION = r"^[0-9a-f]{40}$"
 
 
@@ -20,7 +22,7 @@ class Given(Record):
 
     tokenizer: str = "bytes"
     tokenizer_sha256: str = ""
-    vocabulary: int = Field(default=257, ge=2, le=MAX_VOCABULARY)
+    vocabulary: int = Field(default=257, ge=2, le=1 << 20)
     base: str | None = Field(default=None, min_length=1)
     base_sha256: str | None = None
     labels: tuple[str, ...] = Field(default=(), max_length=MAX_LABELS)
@@ -40,19 +42,43 @@ class Given(Record):
         return self
 
 
+def mixture_weights(halvings: tuple[int, ...]) -> tuple[float, ...]:
+    """Each weight is a power of 1/2, or the rest. All are exact in binary and sum to 1."""
+    rest = 1 - sum(2.0**-count for count in halvings if count != REST)
+    return tuple(rest if count == REST else 2.0**-count for count in halvings)
+
+
+def packed(*fields: tuple[int, int]) -> bytes:
+    """A header, from pairs of a value and its width in bits. Zeros pad it to whole bytes."""
+    if not all(0 <= value < 1 << width for value, width in fields):
+        raise InputError("a number in a header is out of range")
+    digits = "".join(f"{value:0{width}b}" for value, width in fields)
+    digits += "0" * (-len(digits) % 8)
+    return int(digits, 2).to_bytes(len(digits) // 8)
+
+
 def varint(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([128 | value & 127]) + varint(value >> 7)
 
 
 class Cursor:
     def __init__(self, data: bytes, place: int) -> None:
-        self.data, self.place = data, place
+        self.data, self.place, self._digits = data, place, ""
 
     def take(self, count: int) -> bytes:
+        """Whole bytes. They end a header, whose padding is skipped."""
         if self.place + count > len(self.data):
             raise InputError("it ends too early")
-        self.place += count
+        self.place, self._digits = self.place + count, ""
         return self.data[self.place - count : self.place]
+
+    def field(self, width: int) -> int:
+        """The next bits of a header: at most eight."""
+        digits = self._digits
+        if len(digits) < width:
+            digits += f"{self.take(1)[0]:08b}"
+        self._digits = digits[width:]
+        return int(digits[:width], 2)
 
     def varint(self) -> int:
         value = 0
@@ -72,17 +98,13 @@ class Section:
     bulk: bytes = b""
     """The lanes of large tensors."""
 
-    @property
-    def _lengths(self) -> bytes:
-        bulk_length = varint(len(self.bulk)) if self.bulk else b""
-        return varint(2 * len(self.coded) + bool(self.bulk)) + bulk_length
-
-    @property
+    @cached_property
     def size_bits(self) -> int:
-        return 8 * (len(self._lengths) + len(self.coded) + len(self.bulk))
+        return 8 * len(self.to_bytes())
 
     def to_bytes(self) -> bytes:
-        return self._lengths + self.coded + self.bulk
+        bulk_length = varint(len(self.bulk)) if self.bulk else b""
+        return varint(2 * len(self.coded) + bool(self.bulk)) + bulk_length + self.coded + self.bulk
 
     @classmethod
     def read(cls, cursor: Cursor) -> Self:

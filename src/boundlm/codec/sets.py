@@ -41,9 +41,8 @@ def natural(state: Ints, data: Bytes, value: int, tallies: Ints) -> int:
             raise InputError("a number is too long")
     result = min(length, 1)
     for place in range(length - 2, -1, -1):
-        result = 2 * result + decide(
-            state, data, value >> place & 1 > 0, 0.625 if result == 1 else 0.5
-        )
+        chance_of_zero = 0.625 if result == 1 else 0.5
+        result = 2 * result + decide(state, data, value >> place & 1 > 0, chance_of_zero)
     return result
 
 
@@ -108,9 +107,8 @@ def members(
             while power:
                 from_middle *= share if power & 1 else 1.0
                 share, power = share * share, power >> 1
-            chance = (
-                (from_low - from_middle) / (from_low - from_top) if from_low > from_top else 0.5
-            )
+            between = from_low - from_top
+            chance = (from_low - from_middle) / between if between > 0 else 0.5
             if decide(state, data, chosen[index] >= middle, chance):
                 low, from_low = middle, from_middle
             else:

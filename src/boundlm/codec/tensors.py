@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from boundlm.codec import lanes
-from boundlm.codec.arithmetic import RANGE, Bytes, Coder, RangeDecoder, RangeEncoder, narrow
+from boundlm.codec.arithmetic import RANGE, Bytes, Coder, RangeDecoder, narrow
 from boundlm.codec.jit import compiled
+from boundlm.codec.writing import RangeEncoder
 from boundlm.corpus.batches import Ints
 from boundlm.support.errors import InputError
 
@@ -75,7 +76,8 @@ def _code_each(state: Ints, data: Bytes, values: Ints, symbol_bits: int) -> None
             values[index] = node - (1 << symbol_bits)
             continue
         while flag(abs(value) + 1 >> length + 1, 1 + length):
-            if (length := length + 1) > 15:
+            length += 1
+            if length > 15:
                 raise InputError("a tensor holds a number out of range")
         for place in range(length - 1, -1, -1):
             node = 2 * node + flag(abs(value) + 1 >> place & 1, (node == 1) * (32 + length))

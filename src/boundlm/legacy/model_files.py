@@ -3,8 +3,11 @@
 from pathlib import Path
 
 from boundlm.codec.container import MAGIC, ModelFile
+from boundlm.core.certificate.record import FORMAT
+from boundlm.core.certificate.subject import Subject
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.loading import CodedModel, Decoded, decode, read_sections
+from boundlm.predictors.subject import TextSubject
 from boundlm.support.errors import InputError
 
 MAX_FILE_BYTES = 1 << 32
@@ -39,3 +42,16 @@ def read_rungs(file: ModelFile) -> CodedModel:
 
 def decode_model(file: ModelFile, builder: Builder) -> Decoded:
     return decode(file, builder, read_rungs(file))
+
+
+def subject_of(model: Decoded, format: int = FORMAT) -> Subject:
+    """As a certificate of that format sees it. Only a network or a classifier loads torch."""
+    if model.classifier is not None:
+        from boundlm.predictors.classifier.subject import LabelSubject
+
+        return LabelSubject(model)
+    if any(rung.is_network for rung in model.rungs):
+        from boundlm.predictors.network.subject import NetworkSubject
+
+        return NetworkSubject(model, format)
+    return TextSubject(model)

@@ -1,33 +1,21 @@
 """What a model file takes as given, found and checked: its tokenizer and its base."""
 
-import os
-from collections.abc import Sequence
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING
 
 from boundlm.codec.message import Given
-from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
+from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
 from boundlm.predictors.limits import Demand
 from boundlm.support.errors import InputError
-from boundlm.support.local_copies import is_local, locate, named
+from boundlm.support.local_copies import is_local, locate
 
 if TYPE_CHECKING:
     import torch
 
     from boundlm.predictors.pretrained.backbones import Backbones
     from boundlm.predictors.pretrained.files import ModelFiles
-
-
-def given_by(tokenizer: Tokenizer, base: "ModelFiles | None", labels: Sequence[str] = ()) -> Given:
-    def pin(part: str, name: str, sha256: str, revision: str | None) -> dict[str, Any]:
-        shared = named(name, sha256) if os.path.isabs(name) else name
-        return {part: shared, f"{part}_sha256": sha256, f"{part}_revision": revision}
-
-    fields = pin("tokenizer", tokenizer.name, tokenizer.sha256, tokenizer.revision)
-    fields |= pin("base", base.name, base.sha256(), base.revision) if base else {}
-    fields |= {"vocabulary": tokenizer.size, "labels": tuple(labels)}
-    return Given.checked(fields, "This cannot go in a model file")
 
 
 class Builder:
@@ -48,19 +36,6 @@ class Builder:
         tokenizer = tokenizer or (base if given.tokenizer == given.base else None)
         self._copies = {"base": base, "tokenizer": tokenizer}
 
-    @classmethod
-    def of(
-        cls,
-        tokenizer: Tokenizer,
-        base: "ModelFiles | None",
-        device: Any,
-        labels: Sequence[str] = (),
-    ) -> Self:
-        """For a model that the user is making, from parts that are open already."""
-        builder = cls(given_by(tokenizer, base, labels), device, unlimited=True)
-        vars(builder).update({"tokenizer": tokenizer} | ({"base": base} if base else {}))
-        return builder
-
     def allow(self, demand: Demand, amount: int, size_bytes: int) -> None:
         if not self._unlimited:
             demand.check(amount, size_bytes)
@@ -72,13 +47,10 @@ class Builder:
 
     def _source(self, part: str) -> tuple[str, str | None]:
         """A name or a path, and the revision to take."""
-        stated, sha256, revision = (
-            getattr(self.given, part + key) for key in ("", "_sha256", "_revision")
-        )
-        name = str(
-            self._copies[part] or (locate(stated, sha256, f"--{part}") if sha256 else stated)
-        )
-        return name, revision if name == stated else None
+        pin = attrgetter(part, f"{part}_sha256", f"{part}_revision")
+        stated, sha256, revision = pin(self.given)
+        name = self._copies[part] or (locate(stated, sha256, f"--{part}") if sha256 else stated)
+        return str(name), revision if str(name) == stated else None
 
     @property
     def found_copies(self) -> list[str]:
@@ -102,11 +74,6 @@ class Builder:
             )
         return tokenizer
 
-    @property
-    def end_of_text(self) -> int:
-        given = self.given
-        return self.tokenizer.end_of_text if given.tokenizer_sha256 else given.vocabulary - 1
-
     @cached_property
     def base(self) -> "ModelFiles":
         from boundlm.predictors.pretrained.files import ModelFiles
@@ -118,19 +85,6 @@ class Builder:
                 f"file pins. Point --base to an exact copy of {self.given.base}."
             )
         return files
-
-    @cached_property
-    def bases_tokenizer(self) -> Tokenizer | None:
-        try:
-            pin = self.given.tokenizer_sha256
-            return load_tokenizer(self.base.name, self.base.revision, sha256=pin)
-        except InputError:
-            # Only a model of bytes can do without a tokenizer.
-            return (
-                ByteTokenizer()
-                if self.base.config.get("vocab_size") == ByteTokenizer.size
-                else None
-            )
 
     @cached_property
     def device(self) -> "torch.device":

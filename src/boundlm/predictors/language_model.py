@@ -28,10 +28,8 @@ class LanguageModel:
         """One predictor alone, as a certificate's `best` names it."""
         names = [ranking[:2] for ranking in mixture.charges.rankings]
         if (rung, tier) not in names:
-            known = ", ".join(
-                f"{rung}" + f" with --tier {tier}" * bool(tier) for rung, tier in names
-            )
-            raise InputError(f"This model has no such rung. --rung can be {known}.")
+            known = (f"{rung} with --tier {tier}" if tier else str(rung) for rung, tier in names)
+            raise InputError(f"This model has no such rung. --rung can be {', '.join(known)}.")
         alone = Charges(tokenizer.size, (0.0, 1.0), (0,))
         return cls(Mixture(alone, [mixture.predictors[names.index((rung, tier))]]), tokenizer)
 
@@ -41,17 +39,9 @@ class LanguageModel:
         return Text(replace(batch, scored=marks))
 
     def _log2_joint(self, text: Text) -> Floats:
-        """log2 of each rung's weight times its probability of the scored tokens.
-
-        With experts, they stand in for the whole trunk.
-        """
-        charges = self._mixture.charges
-        log2_probs = text.batch.per_document(self._mixture.score(text, False).flat_log2_probs)[0]
-        weights, trunk = np.array(charges.weights), charges.trunk_rungs + 1
-        if charges.experts is not None:
-            weights = np.concatenate([np.zeros(trunk), [weights[:trunk].sum()], weights[trunk:]])
-        with np.errstate(divide="ignore"):
-            return np.log2(weights) + log2_probs
+        """log2 of each rung's weight times its probability of the scored tokens."""
+        log2_probs = self._mixture.score(text, ranked=False).flat_log2_probs
+        return self._mixture.flat_log2_weights + text.batch.per_document(log2_probs)[0]
 
     def bits_per_token(self, text: str) -> float:
         """The loss that a document certificate bounds, on one document."""
@@ -61,10 +51,8 @@ class LanguageModel:
 
     def _within_the_experts(self, text: Text) -> tuple[Floats, Floats]:
         """For the last place: the log2 posteriors of its expert's rungs, and of the trunk's."""
-        mixture, charges = (
-            self._mixture.leading(self._mixture.charges.trunk_rungs + 1),
-            self._mixture.charges,
-        )
+        charges = self._mixture.charges
+        mixture = self._mixture.leading(charges.trunk_rungs + 1)
         found = mixture.score(text, ranked=False)
         assert mixture.experts and charges.experts and found.expert_log2_probs is not None
         expert = mixture.experts.route(text)[-1]
@@ -86,9 +74,8 @@ class LanguageModel:
         random, rungs = np.random.default_rng(seed), [None, *mixture.rungs]
 
         def pick(logits: Floats, unit_nats: float = math.log(2)) -> int:
-            return int(
-                (logits * unit_nats + temperature * random.gumbel(size=len(logits))).argmax()
-            )
+            noise = temperature * random.gumbel(size=len(logits))
+            return int((logits * unit_nats + noise).argmax())
 
         # Drawing a rung by Bayes' rule, then the text from it, is drawing from the mixture.
         chosen = pick(self._log2_joint(self._text(ids, slice(-1))))

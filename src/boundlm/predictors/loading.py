@@ -1,23 +1,21 @@
 """From a model file to the model that it describes. Nothing else is ever scored."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.codec.container import ModelFile
-from boundlm.codec.message import Section
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.limits import Demand
 from boundlm.predictors.mixture import Mixture
-from boundlm.predictors.predictor import Experts, Labeller, Predictor
+from boundlm.predictors.predictor import Experts, Predictor
 from boundlm.predictors.section import KINDS, CodedRung, refusing
 from boundlm.support.errors import InputError
 
 if TYPE_CHECKING:
+    from boundlm.predictors.classifier.model import Labeller
     from boundlm.predictors.ngram.section import CodedTableExperts
 
 
@@ -26,19 +24,15 @@ class CodedModel(NamedTuple):
     experts: "CodedTableExperts | None" = None
 
 
-@dataclass(frozen=True)
-class Decoded:
+class Decoded(NamedTuple):
     file: ModelFile
+    builder: Builder
     tokenizer: Tokenizer
     names: list[str]
     rungs: list[Predictor]
     """Empty for a classifier."""
-    classifier: Labeller | None
     experts: Experts | None
-    has_foreign_tokenizer: bool
-    """Whether its unchanged base is read with a tokenizer that is not that base's own."""
-    has_foreign_opening: bool
-    """Whether that base reads another token before a document than its tokenizer puts there."""
+    classifier: "Labeller | None"
 
     @property
     def mixture(self) -> Mixture:
@@ -57,14 +51,13 @@ def read_sections(file: ModelFile) -> CodedModel:
             rungs.append(module.read_section(decoder, section, file.given, tuple(rungs)))
         if file.experts is None:
             return CodedModel(rungs)
-        return CodedModel(
-            rungs, import_module(KINDS["table"]).read_experts(file.experts, file.given)
-        )
+        tables = import_module(KINDS["table"])
+        return CodedModel(rungs, tables.read_experts(file.experts, file.given))
 
 
 def build(
     file: ModelFile, coded: CodedModel, builder: Builder
-) -> tuple[list[Predictor], Experts | None, Labeller | None]:
+) -> tuple[list[Predictor], Experts | None, "Labeller | None"]:
     demands = sum((Counter(rung.demands()) for rung in coded.rungs), Counter[Demand]())
     for demand, amount in demands.items():
         builder.allow(demand, amount, sum(section.size_bits for section in file.sections) // 8)
@@ -72,19 +65,14 @@ def build(
     below: list[Predictor] = []
     experts = None
     for each in coded.rungs:
-        if isinstance(rung := each.build(builder, tuple(below)), Labeller):
+        rung = each.build(builder, tuple(below))
+        if not isinstance(rung, Predictor):
             return [], None, rung
         rungs, below = [*rungs, rung], [*below, rung]
         if coded.experts and len(rungs) == coded.experts.coded.trunk_rungs:
             experts = coded.experts.build(builder, tuple(below))
             below += experts.tiers
     return rungs, experts, None
-
-
-def text_rungs(builder: Builder, sections: Sequence[Section]) -> list[Predictor]:
-    """The first rungs of a file that is still being put together."""
-    file = ModelFile(builder.given, tuple(sections))
-    return build(file, read_sections(file), builder)[0]
 
 
 def decode(file: ModelFile, builder: Builder, coded: CodedModel | None = None) -> Decoded:
@@ -97,12 +85,4 @@ def decode(file: ModelFile, builder: Builder, coded: CodedModel | None = None) -
         if file.given.base is not None and not any(rung.uses_base for rung in coded.rungs):
             raise InputError("its preamble names a base that no rung uses")
     tokenizer, names = builder.tokenizer, [rung.describe()[0] for rung in coded.rungs]
-    rungs, experts, classifier = build(file, coded, builder)
-    bases = [x for x, name in zip(rungs, names, strict=False) if name == "base" or x.is_plain_base]
-    own = builder.bases_tokenizer if bases else None
-    # Under another tokenizer a base reads ids that mean nothing to it, and anything beats it.
-    foreign = bool(bases) and (own is None or own.numbering() != tokenizer.numbering())
-    windows = [x.windowing for x in bases if x.windowing]
-    unlike = [x for x in windows if own and x.opening_token != own.opening[-1]]
-    foreign |= any(x.states_opening for x in unlike)
-    return Decoded(file, tokenizer, names, rungs, classifier, experts, foreign, bool(unlike))
+    return Decoded(file, builder, tokenizer, names, *build(file, coded, builder))

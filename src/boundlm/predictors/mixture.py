@@ -10,7 +10,7 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
 from boundlm.core.claims.charges import Charges
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Batch, Ints
 from boundlm.predictors.predictor import Experts, Predictor, Text
 from boundlm.support.errors import InputError
 
@@ -28,14 +28,9 @@ def _log2_total(log2_weights: Floats, log2_probs: Floats) -> float:
 
 
 @compiled
-def bayes_mixtures(
+def _bayes_loop(
     log2_probs: Floats, log2_weights: Floats, route: Ints, owners: Ints, scored: np.ndarray
 ) -> tuple[Floats, Floats, np.ndarray]:
-    """One mixture per row of weights, each updated on its own scored positions of a document.
-
-    Returns each token's log2 probability under its mixture; and per document and mixture, each
-    rung's total and whether the mixture was used.
-    """
     shape = (owners[-1] + 1, len(log2_weights))
     sums, used = np.zeros((*shape, log2_probs.shape[1])), np.zeros(shape, np.bool_)
     totals, conditionals = np.zeros(shape), np.zeros(len(route))
@@ -47,6 +42,20 @@ def bayes_mixtures(
             total = _log2_total(log2_weights[route[place]], sums[own])
             conditionals[place], totals[own], used[own] = total - totals[own], total, True
     return conditionals, sums, used
+
+
+def bayes_mixtures(
+    batch: Batch, log2_probs: Floats, log2_weights: Floats, route: Ints | None = None
+) -> tuple[Floats, Floats, np.ndarray]:
+    """One mixture per row of weights, each updated on its own scored positions of a document.
+
+    Returns each token's log2 probability under its mixture; and per document and mixture, each
+    rung's total and whether the mixture was used.
+    """
+    scored = np.ones(len(log2_probs), bool) if batch.scored is None else np.array(batch.scored)
+    route = np.zeros_like(batch.tokens) if route is None else route
+    given = np.ascontiguousarray(log2_probs), np.atleast_2d(log2_weights), route.astype(np.int64)
+    return _bayes_loop(*given, batch.owners, scored)
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,14 @@ class Mixture:
         trunk, tiers = self.charges.trunk_rungs, self.experts.tiers if self.experts else ()
         return [*self.rungs[:trunk], *tiers, *self.rungs[trunk:]]
 
+    @property
+    def flat_log2_weights(self) -> Floats:
+        """For `flat_log2_probs`. Any experts stand in for the whole trunk, and take its weight."""
+        weights, trunk = list(self.charges.weights), self.charges.trunk_rungs + 1
+        if self.experts is None:
+            return np.log2(weights)
+        return np.append([-np.inf] * trunk, np.log2([sum(weights[:trunk]), *weights[trunk:]]))
+
     def nominal_seconds(self, ranked: bool) -> float:
         return sum(p.nominal_seconds(ranked) + _SECONDS_PER_MIXED_TOKEN for p in self.predictors)
 
@@ -105,11 +122,8 @@ def mixed(charges: Charges, text: Text, columns: Floats, route: Ints | None) -> 
         raise InputError("The model sends a token to an expert that it lacks.")
     above = experts.trunk_rungs + 1
     trunk, tiers, top = np.split(columns, [above, above + experts.tiers], axis=1)
-    scored = np.ones(len(route), bool) if batch.scored is None else np.array(batch.scored)
-    weights = np.array([charges.weights[:above]])
-    owners, route = batch.owners, route.astype(np.int64)
-    settings = np.log2(weights / weights.sum()), np.zeros_like(route), owners, scored
-    under, _, _ = bayes_mixtures(np.ascontiguousarray(trunk), *settings)
-    own = np.ascontiguousarray(np.column_stack([under, tiers]))
-    together, sums, used = bayes_mixtures(own, experts.log2_weights, route, owners, scored)
+    weights = np.array(charges.weights[:above])
+    under, _, _ = bayes_mixtures(batch, trunk, np.log2(weights / weights.sum()))
+    own = np.column_stack([under, tiers])
+    together, sums, used = bayes_mixtures(batch, own, experts.log2_weights, route)
     return TokenScores(np.hstack([trunk, top]), np.column_stack([trunk, together, top]), sums, used)

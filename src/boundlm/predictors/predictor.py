@@ -10,8 +10,6 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Batch, Ints
 
-FAIR_CONTEXT = 1024
-"""A base that reads fewer tokens at a time, and could read more, is handicapped."""
 RANK_CAP = 100
 """No claim looks further down a ranking, so any rank from here on may stand for another."""
 STEEPEST_TILT = 2.0**12
@@ -45,21 +43,6 @@ class Tilts(NamedTuple):
     """[places, groups], float32, within a factor of `STEEPEST_TILT` of 1."""
 
 
-class Windowing(NamedTuple):
-    """How a network reads, as a certificate states it, and what it is trusted for."""
-
-    context: int
-    stride: int
-    opening_token: int
-    states_opening: bool
-    """Whether the message names that token, which is otherwise a base's `bos_token_id`."""
-    longest_context: int
-    is_enforced: bool
-    """Whether a predictor's promises hold by construction, and not on its maker's word."""
-    handicaps: tuple[str, ...]
-    """The ways in which it is read worse than a base should be, each to follow "it"."""
-
-
 def no_leaders(places: Ints, bars: Floats) -> np.ndarray:
     return np.tile(np.array([-1, np.inf], np.float32), (len(places), 1, 1))
 
@@ -71,6 +54,7 @@ class Predictor(ABC):
     - no bit of a score or rank depends on later tokens, the document's length or the batch.
     """
 
+    is_network = False
     is_sparse = False
     """Whether `log_probs_of` and `count_ahead` are about as cheap as looking a number up."""
 
@@ -85,15 +69,19 @@ class Predictor(ABC):
     def logits(self, text: Text, places: Ints) -> np.ndarray:
         """Every token's logit at some places of the batch: [places, V]."""
 
+    @abstractmethod
+    def nominal_seconds(self, ranked: bool) -> float:
+        """About how long a token takes to score on two CPU cores. It never reads the clock."""
+
+    # The rest is asked only of a predictor that memory sits on.
+
     def log_probs_of(self, text: Text, places: Ints, tokens: Ints) -> Floats:
         """What `score` would give each token at its place. Places ascend, and may repeat."""
-        return self._log_prob_rows(text, places)[np.arange(len(places)), tokens]
+        raise NotImplementedError
 
     def count_ahead(self, text: Text, places: Ints, log_probs: Floats, tokens: Ints) -> Ints:
         """Each token's rank if it had this log-probability, and the others kept theirs."""
-        rows, own = self._log_prob_rows(text, places), log_probs[:, None]
-        order = np.arange(rows.shape[1]) - tokens[:, None]
-        return np.where(order < 0, rows >= own, (rows > own) & (order > 0)).sum(axis=1)
+        raise NotImplementedError
 
     def leaders(self, text: Text, places: Ints, bars: Floats) -> np.ndarray:
         """Some likely tokens, each with its probability over `exp(bar)`: float32 [places, any, 2].
@@ -107,24 +95,6 @@ class Predictor(ABC):
         """If it has them, memory favours the tokens of the document that fit here."""
         return None
 
-    def _log_prob_rows(self, text: Text, places: Ints) -> Floats:
-        rows = self.logits(text, places).astype(np.float64)
-        return rows - np.logaddexp.reduce(rows, axis=1, keepdims=True)
-
-    @abstractmethod
-    def nominal_seconds(self, ranked: bool) -> float:
-        """About how long a token takes to score on two CPU cores. It never reads the clock."""
-
-    @property
-    def is_plain_base(self) -> bool:
-        """Whether it is the file's base as published, with nothing added."""
-        return False
-
-    @property
-    def windowing(self) -> Windowing | None:
-        """That of the network that it runs, if any."""
-        return None
-
 
 @dataclass(frozen=True, eq=False)
 class Experts:
@@ -135,24 +105,3 @@ class Experts:
 
     At an expert's positions, it depends on the trunk and that expert's first k sections alone.
     """
-
-
-class Labeller(ABC):
-    """What scoring needs of a classifier. A document's logits depend on that document alone."""
-
-    is_enforced = True
-    """Whether boundlm knows that the model's code keeps nothing between documents."""
-    spelling: dict[str, list[tuple[str, float]]]
-    """Each label's words, with their signed sizes. Empty unless it is spelled in words."""
-
-    @abstractmethod
-    def logits(self, batch: Batch) -> Floats:
-        """[documents, classes]"""
-
-    def classes(self, batch: Batch) -> Ints:
-        """Ties go to the first."""
-        return self.logits(batch).argmax(axis=1)
-
-    @abstractmethod
-    def nominal_seconds(self) -> float:
-        """About how long a token takes on two CPU cores."""

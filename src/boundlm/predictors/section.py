@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from boundlm.codec.arithmetic import RangeEncoder
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.limits import Demand
-from boundlm.predictors.predictor import Labeller, Predictor
+from boundlm.predictors.predictor import Predictor
 from boundlm.support.errors import InputError, UnsoundModelError
+
+if TYPE_CHECKING:
+    from boundlm.predictors.classifier.model import Labeller
 
 # A section opens with its place in this table, so append only. Each module has a `read_section`,
 # and is loaded only for a file that needs it.
@@ -20,19 +23,13 @@ KINDS = {
 }
 
 
-def open_section(kind: str) -> RangeEncoder:
-    encoder = RangeEncoder()
-    encoder.natural(list(KINDS).index(kind))
-    return encoder
-
-
 class CodedRung(ABC):
     @abstractmethod
     def describe(self) -> tuple[str, str]:
         """The rung's name, as certificates give it, and a line about it."""
 
     @abstractmethod
-    def build(self, builder: Builder, below: Sequence[Predictor]) -> Predictor | Labeller:
+    def build(self, builder: Builder, below: Sequence[Predictor]) -> "Predictor | Labeller":
         """`below` are the rungs before this one, with the experts' tiers in their place."""
 
     @property

@@ -1,40 +1,92 @@
-"""A mixture of predictors as a subject, and the one that a model file describes."""
+"""A mixture of predictors as a subject, and its rungs and experts as a certificate lists them."""
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from boundlm.bounds.rounding import round_down
+from boundlm.codec.container import ModelFile
 from boundlm.core.certificate.figures import beside_log_losses, rung_losses
 from boundlm.core.certificate.plan import Cost
-from boundlm.core.certificate.precision import FROM_SCRATCH_BITS, PRETRAINED_BITS, token_ties
-from boundlm.core.certificate.record import FORMAT, Bound, Improvement
+from boundlm.core.certificate.record import Bound, ExpertsSummary, RungSummary
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Findings, Setting, Subject
 from boundlm.core.claims.asked import Asked, Lines
+from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.gains import flat_log2_probs
+from boundlm.core.claims.ladder import Ladder
 from boundlm.core.claims.lines import text_lines
 from boundlm.core.claims.sample import Sample
-from boundlm.core.claims.scores import TOP_K, Census, Scores, needed
+from boundlm.core.claims.scores import TOP_K, Census, Scores
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.store import Corpus
-from boundlm.predictors import summaries
 from boundlm.predictors.loading import Decoded
-from boundlm.predictors.mixture import Mixture, bayes_mixtures
-from boundlm.predictors.predictor import FAIR_CONTEXT, Predictor, Text
+from boundlm.predictors.mixture import bayes_mixtures
+from boundlm.predictors.predictor import Text
 from boundlm.predictors.scoring import score_text, sum_gains, text_costs
 
-_LOGITS_AT_ONCE = 1 << 24
+
+def pins_of(file: ModelFile) -> dict[str, Any]:
+    given = file.given.model_dump(exclude={"vocabulary", "labels"})
+    given["tokenizer_sha256"] = given["tokenizer_sha256"] or None
+    return {**given, "sha256": file.sha256, "bits": file.size_bits}
+
+
+def _gains(ladder: Ladder, sample: Sample) -> list[dict[str, Any]]:
+    """Per rung of the ladder's own charges: what is certified, before and after its entry fee."""
+    weights = np.cumsum(ladder.charges.weights)
+    fees = np.log2(weights[1:] / weights[:-1]) * ladder.entry_fee(sample, 1 / 2).bound
+    return [
+        {"certified_gain": round_down(term.assured), "net_gain": round_down(term.assured - fee)}
+        for term, fee in zip(ladder.rung_terms(sample), fees.tolist(), strict=True)
+    ]
+
+
+def _experts(
+    charges: Charges, sample: Sample, ladder: Ladder | None, net_gain: float | None
+) -> ExpertsSummary:
+    experts, scores = charges.experts, sample.scores
+    assert experts is not None
+    terms = ladder.expert_terms(sample) if ladder else []
+    if ladder and terms:
+        net_gain = round_down(-ladder.of_experts(sample).bound)
+    ladders = tuple(
+        tuple(
+            RungSummary(
+                name="expert",
+                weight=experts.weights(expert)[1 + rung],
+                bits=experts.trunk_bits + bits,
+                certified_gain=round_down(terms[expert][rung].assured) if terms else None,
+            )
+            for rung, bits in enumerate(own_bits)
+        )
+        for expert, own_bits in enumerate(experts.own_bits)
+    )
+    together = flat_log2_probs(charges, scores)[:, experts.trunk_rungs + 1]
+    return ExpertsSummary(
+        trunk_rungs=experts.trunk_rungs,
+        trunk_bits=experts.trunk_bits,
+        fee_bits=experts.fee_bits,
+        bits=experts.tier_bits(experts.tiers),
+        loss=float(sample.mean(-together / scores.lengths)),
+        net_gain=net_gain,
+        ladders=ladders,
+    )
 
 
 class TextSubject(Subject):
-    mixture: Mixture
-    names: list[str]
-    rung_bits: list[int]
-    """As the file has them, which may be less than is charged."""
-    base: Predictor | None = None
-    """The model over which an improvement is claimed."""
+    """As it stands, for a file without networks: those need a `NetworkSubject`."""
+
+    base_rung: int | None = None
+    """The rung that is the unchanged base, counted from 1."""
+
+    def __init__(self, model: Decoded) -> None:
+        file, self.tokenizer = model.file, model.tokenizer
+        self.mixture, self.names, self.rung_bits = model.mixture, model.names, file.rung_bits
+        self.bits, self.leading_parts = file.charges.flat().rung_bits[-1], model.mixture.parts
+        self.pins, self.first_format = pins_of(file) | {"alpha": file.alpha}, file.version
 
     def costs(self, setting: Setting, mean_length: float) -> tuple[Cost, list[Cost]]:
         whole, leading = text_costs(self.mixture, setting.asked.unit, mean_length)
@@ -45,23 +97,10 @@ class TextSubject(Subject):
 
     def token_log2_probs(self, batch: Batch) -> np.ndarray:
         log2_probs = self.mixture.score(Text(batch), ranked=False).flat_log2_probs
-        # Experts take the trunk's place, and its weight.
-        charges, scored = self.mixture.charges, batch.scored
-        first = 0 if charges.experts is None else charges.trunk_rungs + 1
-        weights = [sum(charges.weights[:first])] * bool(first) + list(charges.weights[first:])
-        each = np.ascontiguousarray(log2_probs[:, first:]), np.log2([weights])
-        scored = np.ones(len(log2_probs), bool) if scored is None else np.array(scored)
-        return bayes_mixtures(*each, np.zeros(len(scored), np.int64), batch.owners, scored)[0]
+        return bayes_mixtures(batch, log2_probs, self.mixture.flat_log2_weights)[0]
 
     def near_ties(self, batch: Batch, corpus: Corpus) -> np.ndarray:
-        text, ties = Text(batch), np.zeros((len(batch.tokens), len(TOP_K)), bool)
-        places = np.arange(len(ties)) if batch.scored is None else np.flatnonzero(batch.scored)
-        blocks = -(-len(places) * self.tokenizer.size // _LOGITS_AT_ONCE)
-        for predictor in (x for x in self.mixture.predictors if x.windowing):
-            for some in np.array_split(places, blocks):
-                logits = predictor.logits(text, some)
-                ties[some] |= token_ties(logits, batch.tokens[some], self.tolerance_bits)
-        return batch.per_document(ties)
+        return np.zeros((len(batch.lengths), len(TOP_K)))
 
     def census(self, setting: Setting, work: SharedWork, parts_in_full: int) -> Census:
         corpus, documents, found = setting.corpus, setting.documents, {}
@@ -70,10 +109,8 @@ class TextSubject(Subject):
             gains, seconds = partial(sum_gains, some, corpus), some.nominal_seconds(ranked=False)
             sums = work.in_chunks("Scoring every document", corpus, documents, gains, seconds)
             found = {name: rows.sum(axis=0) / len(documents) for name, rows in sums.items()}
-        for name, lengths in (
-            ("length", corpus.scored_lengths),
-            ("byte_length", corpus.byte_lengths),
-        ):
+        kinds = {"length": corpus.scored_lengths, "byte_length": corpus.byte_lengths}
+        for name, lengths in kinds.items():
             if lengths is not None:
                 histogram = np.unique(lengths[documents], return_counts=True)
                 found[f"corpus_{name}s"], found[f"corpus_{name}_counts"] = histogram
@@ -85,70 +122,19 @@ class TextSubject(Subject):
             charges = replace(charges, base_rung=rung)
         return text_lines(setting.asked, charges)
 
-    @property
-    def base_rung(self) -> int | None:
-        return next((k for k, x in enumerate(self.mixture.rungs, 1) if x is self.base), None)
-
-    def _measured_improvement(self, sample: Sample, lines: Lines) -> dict[str, float]:
-        base_loss = rung_losses(sample)[self.base_rung or 0]
-        own_loss = float(sample.mean(needed(sample.scores.losses)))
-        return {"empirical": base_loss - own_loss, "base_loss": base_loss}
-
     def findings(
         self, setting: Setting, sample: Sample, lines: Lines, bounds: dict[str, Bound]
     ) -> Findings:
-        model = self.identity.changed(
-            **summaries.of_mixture(self.mixture, self.names, self.rung_bits, sample, lines.ladder)
+        charges, names, losses = self.mixture.charges, self.names, rung_losses(sample)
+        gains = _gains(lines.ladder, sample) if lines.ladder else [{}] * len(names)
+        # With tokens as units, the experts are one rung of the ladder.
+        flat_gain = gains.pop(charges.trunk_rungs)["net_gain"] if len(gains) > len(names) else None
+        columns = ["uniform", *names], charges.weights, [0, *self.rung_bits], losses, [{}, *gains]
+        rungs = tuple(
+            RungSummary(name=name, weight=weight, bits=bits, loss=loss, **gain)
+            for name, weight, bits, loss, gain in zip(*columns, strict=True)
         )
-        improvement = None
-        if lines.over_base is not None and self.base and (read := self.base.windowing):
-            limits = list(self.handicaps)
-            context, longest = read.context, read.longest_context
-            if not limits and context < longest:
-                limits = [f"reads {context:,} tokens at a time, of the {longest:,} that it can"]
-            elif not limits and context < FAIR_CONTEXT:
-                limits = [f"reads {context:,} tokens at a time, the limit in its configuration"]
-            improvement = Improvement(
-                bound=round_down(-lines.over_base.decompose(sample).bound),
-                limits=tuple(limits) or None,
-                **self._measured_improvement(sample, lines),
-            )
-        size_bits = -flat_log2_probs(self.mixture.charges, sample.scores)[:, -1].sum()
-        return Findings(model, beside_log_losses(setting, sample, size_bits, bounds), improvement)
-
-
-class FileSubject(TextSubject):
-    def __init__(self, model: Decoded, format: int = FORMAT) -> None:
-        file, self.tokenizer = model.file, model.tokenizer
-        self.mixture, self.names, self.rung_bits = model.mixture, model.names, file.rung_bits
-        self.bits, self.leading_parts = file.charges.flat().rung_bits[-1], model.mixture.parts
-        self.first_format = file.version
-        networks = [rung.windowing for rung in model.rungs if rung.windowing]
-        self.is_enforced = all(network.is_enforced for network in networks)
-        if networks:
-            is_pretrained = file.given.base or "checkpoint" in self.names
-            self.tolerance_bits = PRETRAINED_BITS if is_pretrained else FROM_SCRATCH_BITS
-        plain = [rung for rung in model.rungs if rung.is_plain_base]
-        self.base = plain[-1] if plain else None
-        bases = [
-            rung
-            for rung, name in zip(model.rungs, self.names, strict=True)
-            if name == "base" or rung in plain
-        ]
-        found = [phrase for x in bases if x.windowing for phrase in x.windowing.handicaps]
-        found += ["adds its logits to a table's"] * (len(bases) > len(plain))
-        found += ["reads tokens that are not its own"] * model.has_foreign_tokenizer
-        opening = ["opens documents otherwise than its tokenizer does"] * model.has_foreign_opening
-        # Released formats took that for fair, and their figures stand.
-        self.handicaps = tuple(dict.fromkeys(found + opening * (format == FORMAT)))
-        self.misread = tuple(opening * (format < FORMAT))
-        self.pins = summaries.pins_of(file) | {"alpha": file.alpha}
-        self.pins["windows"] = self.base and summaries.windows_of(self.base)
-
-
-def subject_of(model: Decoded, format: int = FORMAT) -> Subject:
-    if model.classifier is None:
-        return FileSubject(model, format)
-    from boundlm.predictors.classifier.subject import LabelSubject
-
-    return LabelSubject(model)
+        experts = charges.experts and _experts(charges, sample, lines.ladder, flat_gain)
+        model = self.identity.changed(rungs=rungs, experts=experts)
+        size_bits = -flat_log2_probs(charges, sample.scores)[:, -1].sum()
+        return Findings(model, beside_log_losses(setting, sample, size_bits, bounds))

@@ -15,9 +15,9 @@ from boundlm.corpus import store
 from boundlm.corpus.checking import store_named
 from boundlm.corpus.reading import Reading, Source
 from boundlm.ingest.prepare import open_corpus
-from boundlm.predictors.builder import given_by
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.processes import join_processes
+from boundlm.predictors.writing import given_by
 from boundlm.report.figures import Table, confidence
 from boundlm.report.templating import render
 from boundlm.report.wording import warnings_of

@@ -5,7 +5,7 @@ from typing import Any
 
 from boundlm.codec.container import ModelFile
 from boundlm.codec.tensors import Quantised
-from boundlm.codec.weights import default_halvings
+from boundlm.codec.writing import default_halvings
 from boundlm.corpus.batches import Batch
 from boundlm.predictors.loading import build, decode, read_sections
 from boundlm.predictors.mixture import Mixture

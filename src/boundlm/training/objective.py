@@ -10,8 +10,8 @@ import numpy as np
 from boundlm.bounds import ladder
 from boundlm.bounds.betting import Evidence, Floats, softened_sum
 from boundlm.codec.container import ModelFile
-from boundlm.codec.message import ALPHAS, CodedExperts, Given, Section
-from boundlm.codec.weights import LARGEST_HALVINGS, REST, default_halvings, mixture_weights
+from boundlm.codec.message import ALPHAS, REST, CodedExperts, Given, Section, mixture_weights
+from boundlm.codec.writing import LARGEST_HALVINGS, default_halvings
 from boundlm.core.certificate.question import Question
 from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.gains import rung_gains

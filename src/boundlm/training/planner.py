@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import MAX_RUNGS
-from boundlm.predictors.loading import text_rungs
 from boundlm.predictors.ngram.section import table_under
+from boundlm.predictors.writing import text_rungs
 from boundlm.support.progress import progress_bar, remark
 from boundlm.training.cache.fit import first_rungs
 from boundlm.training.cache.gating import Gating

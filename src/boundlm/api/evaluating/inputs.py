@@ -83,9 +83,8 @@ class Inputs:
         if not is_model_file(model):
             engine = open_engine(model, device=self.device, **options)
             return EngineSubject(engine), self.documents(engine.tokenizer, model)
-        from boundlm.legacy.model_files import decode_model, read_model
+        from boundlm.legacy.model_files import decode_model, read_model, subject_of
         from boundlm.predictors.builder import Builder
-        from boundlm.predictors.subject import subject_of
 
         path = Path(model).expanduser()
         file = read_model(path / "model.blm" if path.is_dir() else path)

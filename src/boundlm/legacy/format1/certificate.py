@@ -22,8 +22,8 @@ from boundlm.corpus.reading import FORMAT_1_FIELDS
 from boundlm.corpus.store import Corpus
 from boundlm.legacy.format1.lines import FormatOneSample, label_lines, text_lines
 from boundlm.legacy.format2.certificate import FormatTwoRules
+from boundlm.predictors.network.subject import windows_of
 from boundlm.predictors.subject import TextSubject
-from boundlm.predictors.summaries import windows_of
 from boundlm.support.local_copies import is_local
 
 _KEYS = {

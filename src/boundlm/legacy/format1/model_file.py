@@ -7,8 +7,7 @@ from typing import Self
 
 from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.codec.container import ModelFile
-from boundlm.codec.header import HeaderReader, packed
-from boundlm.codec.message import ALPHAS, Cursor, Given, Section
+from boundlm.codec.message import ALPHAS, Cursor, Given, Section, packed
 from boundlm.core.claims.charges import Charges
 from boundlm.legacy.format1.phrase_table import PhraseTable
 from boundlm.legacy.format1.phrases import read_phrases
@@ -34,15 +33,13 @@ class Format1File(ModelFile):
     def read_message(cls, given: Given, cursor: Cursor) -> Self:
         if given.labels:
             return cls(given, (Section.read(cursor),))
-        header = HeaderReader(cursor)
-        rungs, alpha = 1 + header.take(4), header.take(4)
+        rungs, alpha = 1 + cursor.field(4), cursor.field(4)
         # Format 1's sharing of delta needs the other eight values of this digit to be invalid.
         if alpha >= len(ALPHAS):
             raise InputError("its alpha is not on the grid")
-        halvings = tuple(header.take(4) for _ in range(rungs + 1))
-        return cls(
-            given, tuple(Section.read(cursor) for _ in range(rungs)), halvings, ALPHAS[alpha]
-        )
+        halvings = tuple(cursor.field(4) for _ in range(rungs + 1))
+        sections = tuple(Section.read(cursor) for _ in range(rungs))
+        return cls(given, sections, halvings, ALPHAS[alpha])
 
     @cached_property
     def charges(self) -> Charges:
@@ -56,7 +53,7 @@ class CodedPhrases(CodedRung):
     table: PhraseTable
 
     def describe(self) -> tuple[str, str]:
-        phrases = len(self.table.trie) - 1 - self.table.trie.vocabulary
+        phrases = sum(len(phrase) > 1 for phrase in self.table.weights)
         repeats = ", and a document's own repeats" * (self.table.repeat_coefficients is not None)
         if not phrases and not repeats:
             return "frequencies", "one weight per token"

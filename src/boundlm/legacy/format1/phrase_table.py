@@ -12,7 +12,7 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints
 from boundlm.legacy.format1.repeats import Repeats
-from boundlm.legacy.format1.trie import ROOT, Trie
+from boundlm.legacy.format1.trie import ROOT, Phrase, Trie
 from boundlm.predictors.predictor import Predictor, Text
 from boundlm.support.errors import InputError
 
@@ -21,17 +21,8 @@ UNIT_NATS = 1 / 8
 
 MAX_LOGIT_NATS = 256
 _ROUNDING_ALLOWANCE = 2.0**-30
-_KEPT_LOGITS = 1 << 25
 _RANKED_AT_ONCE = 2048
 _SUREST = 1 - 2.0**-12
-
-
-def total_weights(trie: Trie, weights: Ints) -> Ints:
-    """Each phrase's weight plus those of its suffixes: the logit of its last token, in units."""
-    totals = weights.copy()
-    for level in trie.levels[1:]:
-        totals[level] += totals[trie.suffixes[level]]
-    return totals
 
 
 def normalisers(trie: Trie, odds: Floats) -> Floats:
@@ -40,11 +31,12 @@ def normalisers(trie: Trie, odds: Floats) -> Floats:
     A state differs from its suffix only in its children. The subtraction can cancel, so an
     allowance far above any rounding error keeps the probabilities from summing to more than 1.
     """
-    sums = np.empty(len(trie))
+    size = len(odds)
+    sums = np.empty(size)
     sums[ROOT] = odds[trie.levels[0]].sum() * (1 + _ROUNDING_ALLOWANCE)
     longer = slice(trie.levels[0].stop, None)
-    added = np.bincount(trie.parents[longer], odds[longer], len(trie))
-    replaced = np.bincount(trie.parents[longer], odds[trie.suffixes[longer]], len(trie))
+    added = np.bincount(trie.parents[longer], odds[longer], size)
+    replaced = np.bincount(trie.parents[longer], odds[trie.suffixes[longer]], size)
     for level in trie.levels:
         inherited = sums[trie.suffixes[level]]
         allowance = _ROUNDING_ALLOWANCE * (inherited + added[level])
@@ -52,22 +44,23 @@ def normalisers(trie: Trie, odds: Floats) -> Floats:
     return sums
 
 
-def guess_logits(guess_probs: Floats) -> Floats:
-    capped = np.minimum(guess_probs, _SUREST)
-    return np.log(capped) - np.log1p(-capped)
-
-
 @dataclass(frozen=True, eq=False)
 class PhraseTable(Predictor):
-    trie: Trie
-    weights: Ints
-    """One per node, in units of `UNIT_NATS`."""
+    weights: dict[Phrase, int]
+    """In units of `UNIT_NATS`, and in the order of a `Trie`."""
     repeat_coefficients: Ints | None = None
     """A row (offset, slope) per match length, for the bonus of the token that `Repeats` guesses."""
 
     @cached_property
+    def trie(self) -> Trie:
+        return Trie(list(self.weights))
+
+    @cached_property
     def node_logits(self) -> Floats:
-        logits = total_weights(self.trie, self.weights).astype(np.float64) * UNIT_NATS
+        """Each phrase's weight plus those of its suffixes: the logit of its last token."""
+        logits = np.array([0, *self.weights.values()]) * UNIT_NATS
+        for level in self.trie.levels[1:]:
+            logits[level] += logits[self.trie.suffixes[level]]
         if np.abs(logits).max() > MAX_LOGIT_NATS:
             raise InputError(f"A phrase table has a logit beyond {MAX_LOGIT_NATS} nats.")
         return logits
@@ -90,8 +83,12 @@ class PhraseTable(Predictor):
 
     def logits(self, text: Text, places: Ints) -> np.ndarray:
         states, repeats = self.contexts(text)
-        rows, repeats = self.rows(states[places]), repeats.at(places)
-        rows[np.arange(len(rows)), repeats.guesses] += self.bonuses(states[places], repeats)[0]
+        states, repeats, logits = states[places], repeats.at(places), self.node_logits
+        rows = np.tile(logits[self.trie.levels[0]].astype(np.float32), (len(states), 1))
+        # The longest phrase comes last, and its logit holds those of its suffixes.
+        for row, children in reversed(list(self.trie.continuations(states))):
+            rows[row, self.trie.tokens[children]] = logits[children]
+        rows[np.arange(len(rows)), repeats.guesses] += self.bonuses(states, repeats)[0]
         return rows
 
     def nominal_seconds(self, ranked: bool) -> float:
@@ -108,7 +105,9 @@ class PhraseTable(Predictor):
             some = np.flatnonzero(repeats.lengths)
             probs[some] = np.exp(self.plain_log_probs(states[some], repeats.guesses[some]))
             offsets, slopes = self.repeat_coefficients.T[:, repeats.lengths[some] - 1] * UNIT_NATS
-            bonuses[some] = np.clip(offsets + slopes * guess_logits(probs[some]), -12, 24)
+            capped = np.minimum(probs[some], _SUREST)
+            log_odds = np.log(capped) - np.log1p(-capped)
+            bonuses[some] = np.clip(offsets + slopes * log_odds, -12, 24)
         return bonuses, probs
 
     def log_probs(self, states: Ints, repeats: Repeats, tokens: Ints) -> Floats:
@@ -123,42 +122,21 @@ class PhraseTable(Predictor):
         Count under the single tokens' logits, then correct for each token whose logit a longer
         phrase or the repeat bonus replaces. Ties go to the lower token id.
         """
-        bonuses, _ = self.bonuses(states, repeats)
-        own = self.node_logits[self.trie.advance(states, tokens)] + bonuses * (
-            repeats.guesses == tokens
-        )
+        trie, node_logits, (bonuses, _) = self.trie, self.node_logits, self.bonuses(states, repeats)
+        own = node_logits[trie.advance(states, tokens)] + bonuses * (repeats.guesses == tokens)
 
         def ahead(rows: Ints | slice, logits: Floats, others: Ints) -> Ints:
             tied = (logits == own[rows]) & (others < tokens[rows])
             return (((logits > own[rows]) | tied) & (others != tokens[rows])).astype(np.int64)
 
-        singles = self.node_logits[self.trie.levels[0]]
+        singles = node_logits[trie.levels[0]]
         # Complex numbers sort by their real part, then by their imaginary part.
         order = np.sort(-singles + 1j * np.arange(len(singles)))
         ranks = np.searchsorted(order, -own + 1j * tokens) - (singles[tokens] > own)
-        for rows, children in self.trie.continuations(states):
-            others, replaced = (
-                self.trie.tokens[children],
-                self.node_logits[self.trie.suffixes[children]],
-            )
-            change = ahead(rows, self.node_logits[children], others) - ahead(rows, replaced, others)
+        for rows, children in trie.continuations(states):
+            others, replaced = trie.tokens[children], node_logits[trie.suffixes[children]]
+            change = ahead(rows, node_logits[children], others) - ahead(rows, replaced, others)
             np.add.at(ranks, rows, change)
-        guessed, every = self.node_logits[self.trie.advance(states, repeats.guesses)], slice(None)
+        guessed, every = node_logits[trie.advance(states, repeats.guesses)], slice(None)
         ranks += ahead(every, guessed + bonuses, repeats.guesses)
         return ranks - ahead(every, guessed, repeats.guesses)
-
-    def rows(self, states: Ints) -> np.ndarray:
-        """Every token's logit in each state, before the repeat bonus: [states, V], float32."""
-        if len(self.trie) * self.trie.vocabulary <= _KEPT_LOGITS:
-            return self._all_rows[states]
-        return self._rows(states)
-
-    @cached_property
-    def _all_rows(self) -> np.ndarray:
-        return self._rows(np.arange(len(self.trie)))
-
-    def _rows(self, states: Ints) -> np.ndarray:
-        rows = np.tile(self.node_logits[self.trie.levels[0]].astype(np.float32), (len(states), 1))
-        for row, children in self.trie.continuations(states):
-            rows[row, self.trie.tokens[children]] += self.weights[children] * UNIT_NATS
-        return rows

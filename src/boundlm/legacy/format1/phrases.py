@@ -2,42 +2,18 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
 
 import numpy as np
 
 from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.legacy.format1.phrase_table import PhraseTable
 from boundlm.legacy.format1.repeats import LONGEST_MATCH
-from boundlm.legacy.format1.trie import MAX_DEPTH, Trie
+from boundlm.legacy.format1.trie import Phrase
 from boundlm.support.errors import InputError
 
-MAX_PHRASES = 1 << 21
+MAX_PHRASES, MAX_DEPTH = 1 << 21, 24
 _MAX_CHANGE = 1 << 12
 _FREE_STEPS, _STEPS_PER_BYTE, _STEPS_PER_PHRASE = 1 << 21, 1 << 13, 1 << 7
-
-Phrase = tuple[int, ...]
-
-
-def id_band(token: int) -> int:
-    """Tokenizers number their common tokens first, so ids of like size share statistics."""
-    return max(7, token.bit_length())
-
-
-def _weights_by_phrase(table: PhraseTable | None) -> dict[Phrase, int]:
-    if table is None:
-        return {}
-    phrases: list[Phrase] = [()]
-    for parent, token in zip(table.trie.parents[1:], table.trie.tokens[1:].tolist(), strict=True):
-        phrases.append((*phrases[parent], token))
-    return dict(zip(phrases[1:], table.weights[1:].tolist(), strict=True))
-
-
-def _followers(phrases: Iterable[Phrase]) -> defaultdict[Phrase, list[int]]:
-    followers = defaultdict(list)
-    for phrase in phrases:
-        followers[phrase[:-1]].append(phrase[-1])
-    return followers
 
 
 class _Walk:
@@ -47,8 +23,10 @@ class _Walk:
         self.coder, self.vocabulary = coder, vocabulary
         # An adaptive code can pack millions of phrases into a few bytes, to keep a decoder busy.
         self.steps_left = _FREE_STEPS + _STEPS_PER_BYTE * coder.size_bytes
-        self.old = _weights_by_phrase(below)
-        self.followers = _followers(self.old)
+        self.old = below.weights if below else {}
+        self.followers: defaultdict[Phrase, list[int]] = defaultdict(list)
+        for phrase in self.old:
+            self.followers[phrase[:-1]].append(phrase[-1])
         self.step = 1 + coder.fixed(0, 4)
         self.weights: dict[Phrase, int] = {}
         self.totals: dict[Phrase, int] = {}
@@ -57,7 +35,8 @@ class _Walk:
         before = self.old.get(phrase, 0)
         context: tuple[object, ...]
         if len(phrase) == 1:
-            context = ("token", id_band(phrase[0]), before > 0)
+            # Tokenizers number their common tokens first, so ids of like size share statistics.
+            context = ("token", max(7, phrase[0].bit_length()), before > 0)
         else:
             context = ("old",) if phrase in self.old else ("new", min(len(phrase), 4))
         change = self.coder.integer(0, context, ("sign", context))
@@ -65,9 +44,8 @@ class _Walk:
             raise InputError("a phrase's weight is too large")
         self.weights[phrase] = weight = before + change * self.step
         suffixes = (phrase[cut:] for cut in range(1, len(phrase)))
-        self.totals[phrase] = weight + next(
-            (self.totals[s] for s in suffixes if s in self.totals), 0
-        )
+        inherited = next((self.totals[x] for x in suffixes if x in self.totals), 0)
+        self.totals[phrase] = weight + inherited
 
     def rank_tokens(self) -> None:
         self.common = sorted(range(self.vocabulary), key=lambda token: -self.weights[token,])
@@ -126,14 +104,7 @@ def read_phrases(coder: RangeDecoder, below: PhraseTable | None, vocabulary: int
             level = longer
             for phrase in level:
                 walk.weigh(phrase)
-    numbers = {phrase: number for number, phrase in enumerate([(), *walk.weights])}
-    trie = Trie(
-        np.array([0, *(numbers[phrase[:-1]] for phrase in walk.weights)]),
-        np.array([0, *(phrase[-1] for phrase in walk.weights)]),
-        vocabulary,
-    )
-    weights = np.array([0, *walk.weights.values()])
-    return PhraseTable(trie, weights, _read_repeats(coder, below))
+    return PhraseTable(walk.weights, _read_repeats(coder, below))
 
 
 def _read_repeats(coder: RangeDecoder, below: PhraseTable | None) -> np.ndarray | None:

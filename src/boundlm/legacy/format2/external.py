@@ -23,13 +23,12 @@ from boundlm.predictors.devices import pick_device, within_memory
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.network.model import Network, opening_token
 from boundlm.predictors.network.specs import base_spec
+from boundlm.predictors.network.subject import NetworkSubject, windows_of
 from boundlm.predictors.predictor import Predictor, Text
 from boundlm.predictors.pretrained.backbone import Pretrained, load_pretrained
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.merging import merge_adapter
 from boundlm.predictors.pretrained.saved import TOKENIZER_FILES
-from boundlm.predictors.subject import TextSubject
-from boundlm.predictors.summaries import windows_of
 from boundlm.support.errors import InputError, VerificationError
 from boundlm.support.local_copies import is_local, named
 
@@ -113,7 +112,7 @@ def _losses_alone(predictor: Predictor, batch: Batch) -> np.ndarray:
     return -batch.per_document(alone.log2_probs[:, 1]) / batch.scored_lengths
 
 
-class ExternalSubject(TextSubject):
+class ExternalSubject(NetworkSubject):
     """A message of no bits. By rule it is mixed half and half with the uniform model."""
 
     def __init__(self, model: External, base: External | None, is_compared: bool) -> None:

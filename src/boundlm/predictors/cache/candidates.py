@@ -139,11 +139,9 @@ def list_candidates(
         asked = local[part], worth[some], tilts._replace(odds=tilts.odds[some])
         scaled = np.exp(-bars[some].clip(min=-700)), leaders_at(places[some], bars[some])
         found = Candidates(some, 0 * some, np.empty(edges[-1], np.int64), np.empty(edges[-1]))
-        state, passages = (
-            (earlier, next_sighting, edges),
-            np.searchsorted(local[part], counts.edges),
-        )
-        in_parallel(_list, passages, counts, (*asked, *scaled, *state), found)
+        passages = np.searchsorted(local[part], counts.edges)
+        links = earlier, next_sighting
+        in_parallel(_list, passages, counts, (*asked, *scaled, *links, edges), found)
         kept = ranges(edges[:-1], found.counts)
         yield found._replace(tokens=found.tokens[kept], bonuses=found.bonuses[kept])
 

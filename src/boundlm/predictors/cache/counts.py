@@ -37,8 +37,7 @@ def orders_for(vocabulary: int) -> int:
 
 
 def feature_count(vocabulary: int) -> int:
-    stages = orders_for(vocabulary) + 1
-    return stages * len(STAGE_FEATURES) + len(PLACE_FEATURES)
+    return (orders_for(vocabulary) + 1) * len(STAGE_FEATURES) + len(PLACE_FEATURES)
 
 
 class PassageCounts(NamedTuple):
@@ -137,9 +136,8 @@ def _count(start: int, stop: int, counts: PassageCounts) -> None:
             features[place, column + 1] = log(sightings / followers)
             features[place, column + 2] = index == seen - 1
             features[place, column + 3] = log(place - earlier) / 4
-            features[place, column + 4] = log(
-                outcomes[stage, several, 0] / outcomes[stage, several, 1]
-            )
+            missed, met = outcomes[stage, several, 0], outcomes[stage, several, 1]
+            features[place, column + 4] = log(missed / met)
             foreseen = same_token[order, place] >= 0 if index < seen else hit
             outcomes[stage, several, 1 if foreseen else 0] += 1
         column = (orders + 1) * len(STAGE_FEATURES)
@@ -156,11 +154,8 @@ def _count(start: int, stop: int, counts: PassageCounts) -> None:
 
 def _counted(batch: Batch, edges: Ints, vocabulary: int) -> PassageCounts:
     """`edges` are the places where some passages start, and where the last one ends."""
-    offset, orders, tokens = (
-        int(edges[0]),
-        orders_for(vocabulary),
-        batch.tokens[edges[0] : edges[-1]],
-    )
+    offset, orders = int(edges[0]), orders_for(vocabulary)
+    tokens = batch.tokens[offset : edges[-1]]
     if not 0 <= tokens.min() <= tokens.max() < vocabulary:
         raise ValueError("A token is outside the vocabulary.")
     size, edges = len(tokens), edges - offset

@@ -19,10 +19,8 @@ _OWN_CLASSES, _FIRST_BAND, _BANDS = 512, 18, 41
 
 def classes_of(vocabulary: int) -> Ints:
     """The first 512 tokens have a class each, and the others one for each half-octave of ids."""
-    tokens = np.arange(vocabulary)
-    return np.where(
-        tokens < _OWN_CLASSES, tokens, _OWN_CLASSES + bands_of(vocabulary) - _FIRST_BAND
-    )
+    tokens, shared = np.arange(vocabulary), _OWN_CLASSES + bands_of(vocabulary) - _FIRST_BAND
+    return np.where(tokens < _OWN_CLASSES, tokens, shared)
 
 
 @compiled

@@ -111,15 +111,9 @@ class Mixed(NamedTuple):
 
 
 @compiled
-def _mix(
-    start: int,
-    stop: int,
-    coefficients: Floats,
-    offsets: np.ndarray,
-    inputs: CacheInputs,
-    into: Mixed,
-) -> None:
-    (own, totals, features, from_base, _, tilted), (worth, bonuses, log_normalisers) = inputs, into
+def _mix(start: int, stop: int, given: tuple, inputs: CacheInputs, into: Mixed) -> None:
+    (coefficients, offsets), (worth, bonuses, log_normalisers) = given, into
+    own, totals, features, from_base, _, tilted = inputs
 
     def odds(exponent: float) -> float:
         return np.exp(min(_LARGEST_EXPONENT, max(-_LARGEST_EXPONENT, exponent)))
@@ -136,9 +130,8 @@ def _mix(
                 continue
             by_stage, by_place, by_base = coefficients[stage, 2], 0.0, 0.0
             for index in range(each_stage):
-                by_stage += (
-                    coefficients[stage, 3 + index] * features[row, stage * each_stage + index]
-                )
+                feature = features[row, stage * each_stage + index]
+                by_stage += coefficients[stage, 3 + index] * feature
             for index in range(each_place):
                 feature = features[row, stages * each_stage + index]
                 by_place += coefficients[stage, 3 + each_stage + index] * feature
@@ -166,5 +159,5 @@ def mix(
     rows, *shape = inputs.own.shape
     mixed = Mixed(np.zeros((rows * with_worth, *shape)), *np.empty((2, rows)))
     offsets = np.empty((0, 0), np.float32) if offsets is None else offsets
-    in_parallel(_mix, rows, coefficients, offsets, inputs, mixed)
+    in_parallel(_mix, rows, (coefficients, offsets), inputs, mixed)
     return mixed

@@ -1,6 +1,6 @@
 """Memory: a predictor that learns from the document that it is reading, on top of another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,15 +9,11 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
 from boundlm.corpus.batches import Ints
-from boundlm.predictors.cache.candidates import (
-    all_candidates,
-    list_candidates,
-    raised_all,
-)
+from boundlm.predictors.cache.candidates import all_candidates, list_candidates, raised_all
 from boundlm.predictors.cache.counts import FIRST, PassageCounts, kind_of, passage_counts
 from boundlm.predictors.cache.gate import classes_of
 from boundlm.predictors.cache.interpolation import BASE_FEATURES, CacheInputs, Memory, Mixed, mix
-from boundlm.predictors.predictor import RANK_CAP, Predictor, Text, Tilts, Windowing
+from boundlm.predictors.predictor import RANK_CAP, Predictor, Text, Tilts
 from boundlm.predictors.threads import in_parallel
 
 _SURE = np.log(0.6)
@@ -53,9 +49,8 @@ def inputs_at(
     local, size = places - counts.offset, counts.vocabulary
     rows = slice(None) if len(places) == len(counts.tokens) else local
     own, totals, features = counts.own[rows], counts.totals[rows], counts.features[rows]
-    tilts = base.tilts(text, places) or Tilts(
-        np.zeros(size, np.int64), np.ones((len(own), 1), "f4")
-    )
+    level = Tilts(np.zeros(size, np.int64), np.ones((len(own), 1), np.float32))
+    tilts = base.tilts(text, places) or level
     tilted = np.empty((len(own), 2, 3))
     in_parallel(_tilt, len(own), counts, local, tilts, tilted)
     from_base = np.zeros((len(own), len(BASE_FEATURES)), np.float32)
@@ -101,14 +96,10 @@ class WithMemory(Predictor):
             ranks[some] = self.base.count_ahead(text, some, keys[rows], tokens[some])
             rows = rows[ranks[some] < RANK_CAP]
             leaders_at = partial(self.base.leaders, text)
-            for candidates in list_candidates(
-                counts, places, rows, mixed.worth, tilts, keys, leaders_at
-            ):
-                some = places[candidates.rows]
-                theirs = self.base.log_probs_of(
-                    text, some.repeat(candidates.counts), candidates.tokens
-                )
-                ranks[some] += candidates.overtaking(theirs, keys[candidates.rows], tokens[some])
+            for kept in list_candidates(counts, places, rows, mixed.worth, tilts, keys, leaders_at):
+                some = places[kept.rows]
+                theirs = self.base.log_probs_of(text, some.repeat(kept.counts), kept.tokens)
+                ranks[some] += kept.overtaking(theirs, keys[kept.rows], tokens[some])
         return log_probs, ranks
 
     def logits(self, text: Text, places: Ints) -> np.ndarray:
@@ -124,10 +115,6 @@ class WithMemory(Predictor):
             found.append((logits - mixed.log_normalisers[:, None]).astype(np.float32))
         return np.concatenate(found)[order]
 
-    @property
-    def windowing(self) -> Windowing | None:
-        return self.base.windowing
-
     def nominal_seconds(self, ranked: bool) -> float:
         base, own = self.base.nominal_seconds(False), 1.5e-7 + 8e-8 * bool(self.memory.gate)
         if not self.base.is_sparse:
@@ -140,3 +127,7 @@ class WithMemory(Predictor):
 def plain(rung: Predictor) -> Predictor:
     """The rung without its memory."""
     return rung.base if isinstance(rung, WithMemory) else rung
+
+
+def memory_under(below: Sequence[Predictor]) -> Memory | None:
+    return next((x.memory for x in reversed(below) if isinstance(x, WithMemory)), None)

@@ -8,7 +8,7 @@ from boundlm.codec.arithmetic import Coder, RangeDecoder
 from boundlm.codec.message import Given, Section
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
-from boundlm.predictors.cache.model import WithMemory, plain
+from boundlm.predictors.cache.model import WithMemory, memory_under, plain
 from boundlm.predictors.cache.zipf import Zipf, bands_of
 from boundlm.predictors.predictor import Predictor
 from boundlm.predictors.section import CodedRung
@@ -69,18 +69,15 @@ class CodedMemory(CodedRung):
     def describe(self) -> tuple[str, str]:
         numbers, base = sum(map(bool, self.changes.linear)), "the rung below"
         if self.zipf is not None:
-            numbers += (in_table := bool(self.zipf.offset) + sum(map(bool, self.zipf.steps)))
-            base = "Zipf's law" if in_table else "equal odds"
+            in_table = bool(self.zipf.offset) + sum(map(bool, self.zipf.steps))
+            numbers, base = numbers + in_table, "Zipf's law" if in_table else "equal odds"
         if weights := sum(map(bool, self.changes.gating)):
             return "gate", f"a network of {weights:,} weights that weighs memory against {base}"
         return "memory", f"the document so far, on {base}; {numbers} number{'s' * (numbers != 1)}"
 
     def build(self, builder: Builder, below: Sequence[Predictor]) -> Predictor:
-        base = self.zipf or plain(below[-1])
-        last = next((rung for rung in reversed(below) if isinstance(rung, WithMemory)), None)
-        if last is None:
-            return WithMemory(base, self.changes)
-        return WithMemory(base, last.memory + self.changes)
+        base, last = self.zipf or plain(below[-1]), memory_under(below)
+        return WithMemory(base, self.changes if last is None else last + self.changes)
 
 
 def read_section(

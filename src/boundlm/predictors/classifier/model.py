@@ -1,5 +1,6 @@
 """A linear head on the mean of a network's features."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -7,12 +8,35 @@ import torch
 from torch import Tensor
 
 from boundlm.bounds.betting import Floats
-from boundlm.corpus.batches import Batch, chunks
+from boundlm.corpus.batches import Batch, Ints, chunks
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.predictors.devices import exact_float32
 from boundlm.predictors.network.model import Network
-from boundlm.predictors.predictor import Labeller
 from boundlm.support.errors import InputError
+
+SignedWords = dict[str, list[tuple[str, float]]]
+"""Each label's words, with their signed sizes."""
+
+
+class Labeller(ABC):
+    """What scoring needs of a classifier. A document's logits depend on that document alone."""
+
+    is_enforced = True
+    """Whether boundlm knows that the model's code keeps nothing between documents."""
+    spelling: SignedWords
+    """Empty unless it is spelled in words."""
+
+    @abstractmethod
+    def logits(self, batch: Batch) -> Floats:
+        """[documents, classes]"""
+
+    def classes(self, batch: Batch) -> Ints:
+        """Ties go to the first."""
+        return self.logits(batch).argmax(axis=1)
+
+    @abstractmethod
+    def nominal_seconds(self) -> float:
+        """About how long a token takes on two CPU cores."""
 
 
 def pooling_weights(batch: Batch) -> Floats:

@@ -9,14 +9,14 @@ from boundlm.codec.arithmetic import Coder, RangeDecoder
 from boundlm.codec.message import Given, Section
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.classifier.encoder import SentenceEncoder
-from boundlm.predictors.classifier.spelling import (
+from boundlm.predictors.classifier.words import (
     MAX_BIAS_HALVINGS,
     MAX_WORDS,
     SIZE_LEVELS,
     Spelling,
     Word,
+    WordClassifier,
 )
-from boundlm.predictors.classifier.words import WordClassifier
 from boundlm.predictors.predictor import Predictor
 from boundlm.predictors.section import CodedRung
 from boundlm.support.errors import InputError
@@ -68,10 +68,8 @@ class CodedWords(CodedRung):
         return True
 
     def describe(self) -> tuple[str, str]:
-        return (
-            "classifier",
-            f"{self.given.base}; spelled in {len(self.spelling.words)} of its words",
-        )
+        count = len(self.spelling.words)
+        return "classifier", f"{self.given.base}; spelled in {count} of its words"
 
     def build(self, builder: Builder, below: Sequence[Predictor]) -> WordClassifier:
         spelling, tokenizer = self.spelling, builder.tokenizer

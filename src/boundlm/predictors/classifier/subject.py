@@ -15,7 +15,7 @@ from boundlm.core.claims.scores import Census, Scores, needed
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.store import Corpus
 from boundlm.predictors.loading import Decoded
-from boundlm.predictors.summaries import pins_of
+from boundlm.predictors.subject import pins_of
 from boundlm.support.errors import InputError
 
 

@@ -1,15 +1,61 @@
-"""The classifier that a spelling describes, and the dictionary that its words come from."""
+"""A linear classifier that is spelled in a few signed words of an encoder's vocabulary."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Batch, Ints
+from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.predictors.classifier.encoder import SentenceEncoder, unit
-from boundlm.predictors.classifier.spelling import SignedWords, Spelling
-from boundlm.predictors.predictor import Labeller
+from boundlm.predictors.classifier.model import Labeller, SignedWords
 
+MAX_WORDS = 1024
+SIZE_LEVELS = 5
+MAX_BIAS_HALVINGS = 15
 _CENTRING_WORDS = 1024
 _CONSTANT_SECONDS = 1e-7
+_SPACE_MARKS = "\u0120\u2581"
+"""How byte-level and SentencePiece vocabularies write the space before a word."""
+
+
+class Word(NamedTuple):
+    label: int
+    token: int
+    negative: bool
+    halvings: int
+
+    @property
+    def size(self) -> float:
+        return (-1 if self.negative else 1) * 0.5**self.halvings
+
+
+@dataclass(frozen=True)
+class Spelling:
+    first_token_pools: bool
+    """Whether a window's feature is its opening token's, or else the mean over its tokens."""
+    dictionary_halvings: int
+    """Words are among the first `vocabulary >> dictionary_halvings` tokens."""
+    words: tuple[Word, ...]
+    """Sorted. A label uses a token at most once."""
+    biases: tuple[int, ...]
+    """One per label, in steps."""
+    bias_halvings: int
+
+    @property
+    def bias_step(self) -> float:
+        return 0.5**self.bias_halvings
+
+    def by_label(self, labels: tuple[str, ...], tokenizer: Tokenizer | None) -> SignedWords:
+        """Largest first. Without a tokenizer, or a name of its own, a token is shown by its id."""
+        names = tokenizer.token_names() if tokenizer else {}
+        spelled: SignedWords = {label: [] for label in labels}
+        for word in sorted(self.words, key=lambda word: (word.halvings, word.negative)):
+            # Names are covered by the tokenizer's hash, as its decoder is not.
+            text = names.get(word.token, "").lstrip(_SPACE_MARKS)
+            spelled[labels[word.label]].append((text or f"#{word.token}", word.size))
+        return spelled
 
 
 def documents_of(batch: Batch) -> list[Ints]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from copy import deepcopy
+from functools import partial
 from itertools import chain, pairwise
 
 import numpy as np
@@ -94,9 +95,8 @@ def _slots_agree(backbone: Backbone) -> bool:
 
 class Body:
     def __init__(self, backbone: Backbone, weight: Callable[[Site], Tensor]) -> None:
-        self.is_packed = backbone.is_enforced and backbone.passes(
-            "body", lambda: _slots_agree(backbone)
-        )
+        test = partial(_slots_agree, backbone)
+        self.is_packed = backbone.is_enforced and backbone.passes("body", test)
         self._copy = _copy(backbone, weight)
 
     def read(self, ids: Ints, lengths: Ints) -> Tensor:

@@ -58,7 +58,6 @@ class Head:
         else:
             logits = self._backbone.rescaled(self._product(block))
         if offsets is not None:
-            logits[slice(len(rows)) if self.is_packed else index] += torch.from_numpy(offsets).to(
-                logits
-            )
+            filled = slice(len(rows)) if self.is_packed else index
+            logits[filled] += torch.from_numpy(offsets).to(logits)
         return logits

@@ -17,8 +17,8 @@ from boundlm.predictors.network.backbone import Backbone, Changes, Site, changed
 from boundlm.predictors.network.body import Body
 from boundlm.predictors.network.head import Head
 from boundlm.predictors.network.softmax import score_logits
-from boundlm.predictors.network.specs import NetworkSpec, base_spec
-from boundlm.predictors.predictor import FAIR_CONTEXT, Predictor, Text, Windowing
+from boundlm.predictors.network.specs import FAIR_CONTEXT, NetworkSpec, base_spec
+from boundlm.predictors.predictor import Predictor, Text
 from boundlm.support.errors import InputError
 
 _MULTIPLICATIONS_PER_SECOND = 1.2e11
@@ -59,8 +59,11 @@ class Network(Predictor):
     """The table whose logits are added, if the spec asks for one."""
     _table_lock: Lock = field(default_factory=Lock, init=False, repr=False)
 
+    is_network = True
+
     @property
     def is_plain_base(self) -> bool:
+        """Whether it is the file's base as published, with nothing added."""
         return self.spec.start == "base" and not self.changes and self.table is None
 
     @property
@@ -68,16 +71,13 @@ class Network(Predictor):
         return self.backbone.is_enforced
 
     @property
-    def longest_context(self) -> int:
-        return self.backbone.longest_context
-
-    @property
     def handicaps(self) -> list[str]:
         """The ways in which a base is read worse than by `base_spec`, each to follow "it"."""
         context, stride, found = self.spec.context, self.spec.stride, []
-        if context < min(self.longest_context, FAIR_CONTEXT):
-            found.append(f"reads only {context:,} of the {self.longest_context:,} tokens it can")
-        if context > (usual := base_spec(self.longest_context).context):
+        longest = self.backbone.longest_context
+        if context < min(longest, FAIR_CONTEXT):
+            found.append(f"reads only {context:,} of the {longest:,} tokens it can")
+        if context > (usual := base_spec(longest).context):
             found.append(f"reads {context:,} tokens at a time, perhaps to its harm, not {usual:,}")
         if stride > -(-context // 2):
             found.append(f"keeps only {context - stride:,} tokens from one window to the next")
@@ -88,16 +88,6 @@ class Network(Predictor):
         if own != self.opening_token and self.spec.opening is None:
             found.append(f"opens documents with token {self.opening_token}, not its own, {own}")
         return found
-
-    @property
-    def windowing(self) -> Windowing:
-        read = (
-            self.spec.context,
-            self.spec.stride,
-            self.opening_token,
-            self.spec.opening is not None,
-        )
-        return Windowing(*read, self.longest_context, self.is_enforced, tuple(self.handicaps))
 
     def weight(self, site: Site) -> Tensor:
         with exact_float32(self.backbone.device):

@@ -9,7 +9,7 @@ from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.codec.message import Given, Section
 from boundlm.codec.tensors import Quantised, decode_tensor, encode_tensor
 from boundlm.predictors.builder import Builder
-from boundlm.predictors.classifier.model import NetworkClassifier
+from boundlm.predictors.classifier.model import Labeller, NetworkClassifier
 from boundlm.predictors.devices import exact_float32
 from boundlm.predictors.limits import Demand
 from boundlm.predictors.network.layout import Layout, factor_sizes, tensor_sizes
@@ -17,9 +17,10 @@ from boundlm.predictors.network.model import Network, opening_of
 from boundlm.predictors.network.spec_code import code_spec
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.network.transformer import scratch_sites
-from boundlm.predictors.predictor import Labeller, Predictor
+from boundlm.predictors.predictor import Predictor
 from boundlm.predictors.pretrained.checkpoint import checkpoint_weights
-from boundlm.predictors.section import CodedRung, open_section, refusing
+from boundlm.predictors.section import CodedRung, refusing
+from boundlm.predictors.writing import open_section
 from boundlm.support.errors import InputError
 
 
@@ -81,9 +82,8 @@ class CodedNetwork(CodedRung):
             width = spec.architecture.width
         sizes = tensor_sizes(sites, spec.parameterisation)
         head_sizes = [classes * width, classes] if classes else []
-        spare = sum(factor_sizes(sites, spec.parameterisation)) - sum(
-            math.prod(x.shape) for x in sites
-        )
+        weights = sum(math.prod(site.shape) for site in sites)
+        spare = sum(factor_sizes(sites, spec.parameterisation)) - weights
         builder.allow(Demand.CHANGES, spare, self.section.size_bits // 8)
         values = [tensor.values() for tensor in self.tensors([*sizes, *head_sizes])]
         backbone = builder.backbones[spec]
@@ -91,7 +91,7 @@ class CodedNetwork(CodedRung):
             layout = Layout(backbone, spec.parameterisation, spec.seed)
             changes = layout.changes([x.to(builder.device) for x in values[: len(sizes)]])
         tables = [rung for rung in below if not isinstance(rung, Network)]
-        opening = builder.end_of_text
+        opening = builder.tokenizer.end_of_text if self.given.tokenizer_sha256 else vocabulary - 1
         if self.reads_own_opening:
             opening = opening_of(spec, backbone, vocabulary, opening)
         table = tables[-1] if spec.on_table else None

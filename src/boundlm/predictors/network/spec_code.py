@@ -4,8 +4,7 @@ from typing import Any, get_args
 
 from boundlm.codec.arithmetic import Coder
 from boundlm.codec.tensors import code_text
-from boundlm.predictors.network.specs import MAX_DEPTH, ROLES, NetworkSpec, Start
-from boundlm.predictors.network.structures import STRUCTURES
+from boundlm.predictors.network.specs import MAX_DEPTH, ROLES, STRUCTURES, NetworkSpec, Start
 from boundlm.support.errors import InputError
 
 _STARTS = get_args(Start)
@@ -64,7 +63,7 @@ def code_spec(coder: Coder, spec: NetworkSpec | None) -> NetworkSpec:
     chosen = form.values.get("roles", ())
     if coder.flag(chosen):
         form.values["roles"] = tuple(role for role in ROLES if coder.flag(role in chosen))
-        if form.choice("structure", tuple(STRUCTURES), 3) not in ("dense", "monarch"):
+        if form.choice("structure", STRUCTURES, 3) not in ("dense", "monarch"):
             form.size("rank")
         if coder.flag(form.values.get("dimension")):
             form.size("dimension")

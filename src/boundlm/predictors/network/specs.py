@@ -9,12 +9,16 @@ from boundlm.support.records import Record
 MAX_WEIGHTS = 1 << 31
 MAX_CONTEXT = 1 << 14
 MAX_DEPTH = 1024
+FAIR_CONTEXT = 1024
+"""A base that reads fewer tokens at a time, and could read more, is handicapped."""
 _BASE_CONTEXT = 2048
 
 Role = Literal["embedding", "query", "key", "value", "attention", "mlp", "head", "vector"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
 Structure = Literal["dense", "lora", "kronecker", "monarch", "factors"]
+STRUCTURES: tuple[Structure, ...] = get_args(Structure)
+"""A message holds a place in this list, so append only."""
 Start = Literal["scratch", "base", "random", "checkpoint"]
 
 
@@ -52,13 +56,9 @@ class Parameterisation(Record):
 
     @property
     def label(self) -> str:
-        form = self.structure if self.structure in ("dense", "monarch") else self._ranked
+        rank = "" if self.structure in ("dense", "monarch") else f"rank-{self.rank} "
         subspace = f" in a subspace of {self.dimension:,}" if self.dimension else ""
-        return f"{form} changes{subspace} on {', '.join(self.roles)}"
-
-    @property
-    def _ranked(self) -> str:
-        return f"rank-{self.rank} {self.structure}"
+        return f"{rank}{self.structure} changes{subspace} on {', '.join(self.roles)}"
 
 
 class NetworkSpec(Record):

@@ -80,9 +80,8 @@ class Tier(Predictor):
             if len(own):
                 out[own] = ask(table, text, *(column[own] for column in columns))
 
-        in_threads(
-            fill, self.tables, places_by_expert(self.route(text)[columns[0]], len(self.tables))
-        )
+        experts = self.route(text)[columns[0]]
+        in_threads(fill, self.tables, places_by_expert(experts, len(self.tables)))
         return out
 
     def log_probs_of(self, text: Text, places: Ints, tokens: Ints) -> Floats:

@@ -12,7 +12,7 @@ from boundlm.codec.message import CodedExperts, Given, Section
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
-from boundlm.predictors.cache.model import WithMemory, plain
+from boundlm.predictors.cache.model import WithMemory, memory_under, plain
 from boundlm.predictors.cache.section import CodedMemory, code_memory, code_zipf
 from boundlm.predictors.cache.zipf import Zipf
 from boundlm.predictors.limits import Demand
@@ -47,10 +47,6 @@ def table_under(builder: Builder, below: Sequence[Predictor]) -> NgramTable:
     return NgramTable.of_unigrams(alphabet, units)
 
 
-def memory_under(below: Sequence[Predictor]) -> Memory | None:
-    return next((x.memory for x in reversed(below) if isinstance(x, WithMemory)), None)
-
-
 @dataclass(frozen=True)
 class Heading:
     """What comes before a table's tree, or before the experts."""
@@ -65,9 +61,8 @@ class Heading:
 def code_heading(coder: Coder, heading: Heading | None, vocabulary: int, is_first: bool) -> Heading:
     style, blank = code_style(coder, heading.style if heading else None), Memory.blank(vocabulary)
     if is_first:
-        return Heading(
-            style, blank, code_zipf(coder, heading.zipf if heading else None, Zipf(vocabulary))
-        )
+        zipf = code_zipf(coder, heading.zipf if heading else None, Zipf(vocabulary))
+        return Heading(style, blank, zipf)
     return Heading(style, code_memory(coder, heading.memory_changes if heading else None, blank))
 
 
@@ -151,7 +146,8 @@ class CodedTableExperts:
                     decoder.finish()
                     ladder[-1].check()
                 # Every table repeats what it inherits from the trunk, at no cost in bits.
-                builder.allow(Demand.ITEMS, items := items + items_of(ladder[-1].tree), size_bytes)
+                items += items_of(ladder[-1].tree)
+                builder.allow(Demand.ITEMS, items, size_bytes)
             ladders.append(ladder[1:])
         return experts_of(router, ladders, memory and memory + self.heading.memory_changes)
 

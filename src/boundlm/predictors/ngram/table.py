@@ -59,10 +59,8 @@ def _list_likeliest(logits: Logits, node: int, seen: Ints, listed: Ints) -> None
                 offer(symbol, totals[entry])
         above = tree.parents[above]
     for shape in range(shifts.shape[1]):
-        for place in range(starts[shape], starts[shape + 1]):
-            if seen[order[place]] != node and not offer(
-                order[place], unigrams.logits[order[place]]
-            ):
+        for symbol in order[starts[shape] : starts[shape + 1]]:
+            if seen[symbol] != node and not offer(symbol, unigrams.logits[symbol]):
                 break
 
 
@@ -97,10 +95,8 @@ def _leaders(lists: Ints, nodes: Ints, log_bars: Floats) -> np.ndarray:
                 level = lists[node, place] >> _TOKEN_BITS
                 ratio = np.exp(min(1.0, -level * UNIT_NATS - log_bars[index]))
             is_last = ratio < 0.25 or place == lists.shape[1] - 1
-            leaders[index, place, 0] = (
-                -1 if is_last else lists[node, place] & (1 << _TOKEN_BITS) - 1
-            )
-            leaders[index, place, 1] = ratio
+            token = -1 if is_last else lists[node, place] & (1 << _TOKEN_BITS) - 1
+            leaders[index, place, 0], leaders[index, place, 1] = token, ratio
             if is_last:
                 break
     return leaders

@@ -171,11 +171,8 @@ def walk(
     size, (step, sharpness, shaped, contexts) = starts[-2], style
     nodes, entries = np.zeros((room, 7), np.int64), np.zeros((room, 3), np.int64)
     path, first_entries = np.zeros(MAX_LEVELS + 3, np.int64), np.zeros(MAX_LEVELS + 1, np.int64)
-    live, latest, chosen = (
-        np.zeros(room, np.int64),
-        np.zeros(size + 1, np.int64),
-        np.zeros((size, 2), np.int64),
-    )
+    live, latest = np.zeros(room, np.int64), np.zeros(size + 1, np.int64)
+    chosen = np.zeros((size, 2), np.int64)
     # Nodes wait at the far end of `nodes`. `live` holds the entries that are on the path.
     waiting, node_count, entry_count, live_count = room - 1, 0, 0, 0
     nodes[waiting, PARENT], nodes[waiting, SYMBOL], nodes[waiting, _SIZE] = -1, -1, _SIZES - 1
@@ -198,11 +195,9 @@ def walk(
             for entry in range(old.first_entry[was], old.first_entry[was + 1]):
                 if entry_count == room:
                     raise InputError("a table is too large for its size")
-                entries[entry_count, 0], entries[entry_count, 1] = (
-                    old.targets[entry],
-                    old.weights[entry],
-                )
-                _raise(logits, entry_sums, old.targets[entry], old.weights[entry], sharpness)
+                target, weight = old.targets[entry], old.weights[entry]
+                entries[entry_count, 0], entries[entry_count, 1] = target, weight
+                _raise(logits, entry_sums, target, weight, sharpness)
                 entry_count += 1
         inherited = entry_count
         for part, span in ((_SHAPES, (size, len(logits))), (_TOKENS, (size * 0, size))):

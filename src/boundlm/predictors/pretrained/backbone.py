@@ -11,8 +11,7 @@ from boundlm.corpus.seeded import WEIGHTS, Stream
 from boundlm.predictors.devices import exact_float32
 from boundlm.predictors.network.backbone import Backbone, Site
 from boundlm.predictors.network.blocks import Block
-from boundlm.predictors.network.specs import MAX_CONTEXT, Role
-from boundlm.predictors.predictor import FAIR_CONTEXT
+from boundlm.predictors.network.specs import FAIR_CONTEXT, MAX_CONTEXT, Role
 from boundlm.predictors.pretrained import families
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.library import guarded
@@ -157,9 +156,8 @@ class Pretrained(Backbone):
             if self.plain_head:
                 products = nn.functional.linear(hidden, head.weight, head.bias)
                 self.plain_head = torch.allclose(products, own, 1e-6, 1e-6)
-                if self.is_enforced and not torch.allclose(
-                    self.rescaled(products), own, 1e-4, 1e-4
-                ):
+                logits = self.rescaled(products)
+                if self.is_enforced and not torch.allclose(logits, own, 1e-4, 1e-4):
                     raise InputError(f"{name} changes its logits in a way that is not known here.")
         # A soft cap hides in small logits, and changed weights could make them large.
         if getattr(self.model.config.get_text_config(), "final_logit_softcapping", None):

@@ -32,16 +32,8 @@ _SETTINGS = {
     "qwen3": _QWEN,
 }
 _LENGTH_FREE_ROTARY = ("default", "linear", "llama3", "yarn")
-_ACTIVATIONS = (
-    "gelu",
-    "gelu_new",
-    "gelu_fast",
-    "gelu_pytorch_tanh",
-    "relu",
-    "relu2",
-    "silu",
-    "swish",
-)
+_GELUS = ("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh")
+_ACTIVATIONS = (*_GELUS, "relu", "relu2", "silu", "swish")
 _MAX_BLOCKS = 256
 _REFUSAL = "The checkpoint's configuration is refused"
 

@@ -12,7 +12,7 @@ from boundlm.predictors.cache.model import WithMemory
 from boundlm.predictors.cache.section import code_memory, code_zipf
 from boundlm.predictors.cache.zipf import UNIT_NATS, Zipf, bands_of
 from boundlm.predictors.predictor import Predictor, Text
-from boundlm.predictors.section import open_section
+from boundlm.predictors.writing import open_section
 from boundlm.training.cache.sample import CacheSample
 from boundlm.training.cache.sparse_fit import fit_changes
 from boundlm.training.objective import Objective

@@ -14,11 +14,10 @@ from boundlm.core.certificate.question import Question
 from boundlm.corpus.batches import Batch
 from boundlm.predictors.classifier.encoder import SentenceEncoder
 from boundlm.predictors.classifier.section import code_spelling
-from boundlm.predictors.classifier.spelling import Spelling
-from boundlm.predictors.classifier.words import Dictionary, documents_of
+from boundlm.predictors.classifier.words import Dictionary, Spelling, documents_of
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.saved import read_json
-from boundlm.predictors.section import open_section
+from boundlm.predictors.writing import open_section
 from boundlm.support.errors import InputError
 from boundlm.support.progress import progress_bar, remark
 from boundlm.training.bit_meter import BitMeter

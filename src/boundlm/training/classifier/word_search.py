@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boundlm.codec.jit import compiled
-from boundlm.predictors.classifier.spelling import (
+from boundlm.predictors.classifier.words import (
     MAX_BIAS_HALVINGS,
     MAX_WORDS,
     SIZE_LEVELS,

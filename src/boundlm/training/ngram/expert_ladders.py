@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from boundlm.bounds.betting import SHIFTS, Floats
-from boundlm.codec.arithmetic import RangeEncoder
-from boundlm.codec.message import CodedExpert, Section
-from boundlm.codec.weights import REST, mixture_weights
+from boundlm.codec.message import REST, CodedExpert, Section, mixture_weights
+from boundlm.codec.writing import RangeEncoder
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.ngram.context_tree import Tree
 from boundlm.predictors.ngram.table import NgramTable

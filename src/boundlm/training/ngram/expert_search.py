@@ -6,9 +6,9 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from boundlm.codec.header import MAX_EXPERTS
+from boundlm.codec.writing import MAX_EXPERTS
 from boundlm.predictors.cache.interpolation import Memory
-from boundlm.predictors.ngram.section import memory_under
+from boundlm.predictors.cache.model import memory_under
 from boundlm.predictors.predictor import Predictor
 from boundlm.predictors.threads import in_threads
 from boundlm.training.ngram.counted import CountedText

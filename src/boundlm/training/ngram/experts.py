@@ -9,21 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from boundlm.bounds.betting import Floats
-from boundlm.codec.arithmetic import RangeEncoder
-from boundlm.codec.header import MAX_FEE_BITS
 from boundlm.codec.message import CodedExpert, CodedExperts, Section
+from boundlm.codec.writing import MAX_FEE_BITS, RangeEncoder
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.cache.interpolation import Memory
-from boundlm.predictors.cache.model import WithMemory, plain
+from boundlm.predictors.cache.model import WithMemory, memory_under, plain
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.ngram.experts import Router, places_by_expert
-from boundlm.predictors.ngram.section import (
-    Heading,
-    code_heading,
-    experts_of,
-    memory_under,
-    table_under,
-)
+from boundlm.predictors.ngram.section import Heading, code_heading, experts_of, table_under
 from boundlm.predictors.predictor import Experts, Predictor, Text
 from boundlm.predictors.threads import in_threads
 from boundlm.training.ngram.counted import CountedText, linear_parts

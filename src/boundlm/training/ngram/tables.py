@@ -10,20 +10,14 @@ import numpy as np
 from boundlm.codec.message import Section
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
-from boundlm.predictors.cache.model import plain
+from boundlm.predictors.cache.model import memory_under, plain
 from boundlm.predictors.cache.zipf import Zipf
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.ngram.context_tree import Tree
-from boundlm.predictors.ngram.section import (
-    Heading,
-    code_heading,
-    memory_under,
-    table_rung,
-    table_under,
-)
+from boundlm.predictors.ngram.section import Heading, code_heading, table_rung, table_under
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import Predictor
-from boundlm.predictors.section import open_section
+from boundlm.predictors.writing import open_section
 from boundlm.training.cache.fit import fit_memory
 from boundlm.training.ngram.counted import CountedText
 from boundlm.training.ngram.search import NgramSearch, count_ngrams
