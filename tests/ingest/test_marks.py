@@ -6,12 +6,13 @@ from itertools import groupby
 
 import numpy as np
 import pytest
+from jinja2 import TemplateError
 
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import GIVEN, RESTART, SCORED
 from boundlm.ingest.prepare import open_corpus
-from boundlm.ingest.tokenizing.sandbox import Sandbox, TemplateRefusalError
+from boundlm.ingest.tokenizing.sandbox import Sandbox
 from boundlm.support.errors import InputError
 
 START, END, STOP = 257, 258, 259
@@ -155,8 +156,13 @@ def test_a_template_keeps_no_notes_between_conversations():
     sandbox = Sandbox()
     assert sandbox.render("{% set c = cycler(1, 2) %}{{ c.next() }}{{ c.next() }}", {}) == "12"
     for note in ("cycler.reset(lipsum)", "cycler['reset'](joiner)", "dict[0].update({}, a=1)"):
-        with pytest.raises(TemplateRefusalError, match="unsafe"):
+        with pytest.raises(TemplateError, match="unsafe"):
             sandbox.render("{{ " + note + " }}", {})
+
+
+def test_a_generation_block_writes_its_body():
+    source = "a {%- generation %}\n{{ text }}{%endgeneration-%} generation"
+    assert Sandbox().render(source, {"text": "{% generation %}"}) == "a{% generation %}generation"
 
 
 def test_what_a_template_omits_is_named(chat_tokenizer, capsys):

@@ -3,13 +3,15 @@
 from contextlib import suppress
 from typing import Any
 
+from jinja2 import TemplateError
+
 from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS, MAX_TURNS
 from boundlm.ingest.intake import BadRow, Intake, Piece
 from boundlm.ingest.tokenizing import messages as forms
 from boundlm.ingest.tokenizing.chat import Turn
 from boundlm.ingest.tokenizing.encoding import conventions_of
 from boundlm.ingest.tokenizing.messages import Message
-from boundlm.ingest.tokenizing.sandbox import ALTERNATIVE, TemplateRefusalError
+from boundlm.ingest.tokenizing.sandbox import ALTERNATIVE
 from boundlm.ingest.tokenizing.special_tokens import AFRESH, SpecialTokens
 from boundlm.support.errors import InputError
 from boundlm.support.progress import remark
@@ -128,7 +130,7 @@ class ChatTemplate:
         variables = {"messages": messages, "tools": tools, "add_generation_prompt": is_prompt}
         try:
             text = self._intake.sandbox.render(source, self._constants | variables)
-        except TemplateRefusalError as error:
+        except TemplateError as error:
             raise BadRow(f"the chat template refuses it ({error}).") from None
         if len(text) > MAX_DOCUMENT_CHARACTERS:
             raise BadRow.too_long()
