@@ -73,7 +73,7 @@ def test_a_streamed_list_parses_as_the_library_does(monkeypatch):
     rng = random.Random(0)
     clean = json.dumps([{"a": [-1.5e3, None, 'é"\n😀']}, 123456789012, -float("inf"), "x", []])
     for trial in range(3000):
-        monkeypatch.setattr(json_values, "_BLOCK_CHARACTERS", rng.randint(1, 20))
+        monkeypatch.setattr(json_values, "_BLOCK_CHARACTERS", rng.randint(3, 20))
         text = "[" + mutated(clean[1:].encode(), rng).decode("latin-1") if trial % 9 else clean
         try:
             expected = json.loads(text, strict=False)

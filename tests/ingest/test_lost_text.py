@@ -53,6 +53,7 @@ def saved(request, tmp_path):
         ({"key": "a-1", "input_ids": [104, 105, 256, 256]}, "input_ids", "hi"),
         ({"key": "a-1", "input_ids": "[104, 105]"}, "input_ids", "hi"),
         ({"id": 7}, "id", "7"),
+        ({"day": "2024-03-01", "size": 2}, "day", "2024-03-01"),
         ({"doc_id": "a-1", "size": 2}, "doc_id", "a-1"),
     ],
 )
@@ -76,7 +77,7 @@ def test_the_guard_sees_past_the_first_rows(read):
 def test_what_is_left_unread_is_named(saved, read, capsys):
     row = {"system": "Be brief.", "messages": TURNS, "chosen": {"role": "a", "content": LONG}}
     read(saved([{**row, "score": 0.5}]))
-    assert "Not read, with about 63% of the text: 'chosen', 'system'" in capsys.readouterr().err
+    assert "Not read, though they hold text: 'chosen', 'system'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -199,10 +200,10 @@ def test_skipping_never_hides_a_misread_file(save, read):
         read(save("a.csv", 'text,n\na,1\n"b,1\nc,1\nd,1\n'), skip_bad_rows=True)
 
 
-def test_the_start_of_a_document_is_shown(read, tmp_path, capsys):
+def test_the_start_of_a_document_is_shown(tmp_path, capsys):
     rows = [{"q": "Tide?\x1b", "text": "x" * 300}]
     open_corpus(rows, None, Reading(prompt="q"), out=tmp_path / "store")
-    read(tmp_path / "store")
+    open_corpus(tmp_path / "store", load_tokenizer("bytes"))
     assert capsys.readouterr().err.count(f"given 'Tide?\\x1b\\n', scored '{'x' * 200}'...") == 2
 
 
@@ -212,7 +213,7 @@ def test_a_column_that_is_filled_late_is_seen(blank, saved, read, capsys):
     with pytest.raises(InputError, match=r"'title', 'body'|'body', 'title'"):
         read(saved([{"title": "Sea", "body": body} for body in bodies]))
     read(saved([{"text": "Sea", "body": body} for body in bodies]))
-    assert "Not read, with about 89% of the text: 'body'" in capsys.readouterr().err
+    assert "Not read, though they hold text: 'body'" in capsys.readouterr().err
 
 
 def test_a_conversation_is_read_from_a_printed_array_and_with_a_bare_call(read, texts_of):

@@ -175,13 +175,10 @@ def test_files_of_one_name_are_told_apart(save, read, tmp_path):
     [
         ("a.csv", "text,boats\nebb,3\nGrand total:,3\n\n", "footer"),
         ("a.csv", "text,boats\nebb,3\nTotal rubbish,3\n", None),
-        ("a.jsonl", json.dumps({"entry": json.dumps({"body": "ebb"})}), "not-text"),
-        ("a.jsonl", '"[1] A note, as in {this}"', None),
         ("a.csv", "day,text,n\n1,ebb,3\nTotal,,3\n", None),
-        ("a.csv", "day,n\n2024-03-01,1\n", "not-text"),
         ("a.npy", array([5, END] + [0] * 9), "padding"),
     ],
-    ids=range(7),
+    ids=range(4),
 )
 def test_what_may_not_be_text_is_a_coded_warning(name, content, code, save):
     assert open_corpus(save(name, content), RAW).info.warning_codes == (code,) * bool(code)

@@ -4,7 +4,7 @@ import codecs
 import io
 import lzma
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -58,10 +58,6 @@ class BadRow(ValueError):
     """Why one row cannot be read. Whoever knows the row's place passes it to `Intake.reject`."""
 
     @classmethod
-    def too_long(cls) -> Self:
-        return cls(_TOO_LONG)
-
-    @classmethod
     def too_deep(cls) -> Self:
         return cls(f"is nested deeper than the limit of {MAX_DEPTH} levels.")
 
@@ -79,29 +75,25 @@ class Intake:
     format: int = 3
     """Of the certificate that the reading is for. Each is read as its release read it."""
     name: str | None = None
-    columns: dict[str, dict[str, None]] = field(default_factory=dict)
+    columns: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     """The names that were read, in order, by role."""
     fills_nulls: bool = False
     """Whether the rows at hand come from a typed table, which gives every object every key."""
     origins: OriginLog = field(default_factory=OriginLog)
-    cut_texts: list[np.ndarray] = field(default_factory=list)
-    """For each cut of `--split sequence`, the text that it fell in."""
     sketches: list[np.ndarray] = field(default_factory=list)
     empty_rows: int = 0
-    bad_rows: int = 0
     malformed_rows: int = 0
-    """The bad rows that could not be read at all."""
+    unlabelled_rows: int = 0
     unscored_documents: int = 0
-    read_characters: int = 0
-    unread_characters: Counter[str] = field(default_factory=Counter)
-    """By column or field."""
+    unread: Counter[str] = field(default_factory=Counter)
+    """Characters of text, by column or field."""
     notes: list[str] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)
     """By their codes."""
     unapplied: set[str] = field(default_factory=set)
     mended: set[str] = field(default_factory=set)
     first_skipped: str | None = None
-    _finished_bytes: int = 0
+    _finished_bytes: dict[Path, int] = field(default_factory=dict)
     _current: BinaryIO | None = None
 
     @cached_property
@@ -123,9 +115,6 @@ class Intake:
             "need not hold for a new text.",
         )
 
-    def read_column(self, role: str, name: str) -> None:
-        self.columns.setdefault(role, {})[name] = None
-
     def mends(self, since: int, wrong: str) -> bool:
         """Whether to read as formats do `since` that one. If not, `wrong` says what is misread."""
         if self.format < since:
@@ -143,14 +132,10 @@ class Intake:
         if not self.reading.skip_bad_rows:
             raise InputError(f"{reason} To leave such rows out, add --skip-bad-rows.")
         self.malformed_rows += 1
-        self.skip(reason)
-
-    def skip(self, reason: str) -> None:
-        self.bad_rows += 1
         self.first_skipped = self.first_skipped or reason
 
     def bytes_read(self) -> int:
-        return self._finished_bytes + (self._current.tell() if self._current else 0)
+        return sum(self._finished_bytes.values()) + (self._current.tell() if self._current else 0)
 
     def without_columns(self, source: object) -> None:
         """Refuse the options that only a table can honour."""
@@ -178,13 +163,13 @@ class Intake:
             self.drops("separator" if self.reading.separator else "split")
 
     @contextmanager
-    def open_bytes(self, path: Path, *, is_preview: bool = False) -> Iterator[BinaryIO]:
-        """Open and decompress a file. A preview does not count as progress."""
+    def open_bytes(self, path: Path) -> Iterator[BinaryIO]:
+        """Open and decompress a file."""
         try:
-            with path.open("rb") as file:
-                self._current = None if is_preview else file
-                yield unpacked(file, path)
-                self._finished_bytes += 0 if is_preview else path.stat().st_size
+            self._finished_bytes[path] = 0
+            with path.open("rb") as self._current:
+                yield unpacked(self._current, path)
+            self._finished_bytes[path] = path.stat().st_size
         except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or f"{error}. Is it damaged or cut short?"
             raise InputError(f"Cannot read {path}: {reason}") from None
@@ -192,9 +177,7 @@ class Intake:
             self._current = None
 
     @contextmanager
-    def open_text(
-        self, path: Path, *, is_preview: bool = False, has_rows: bool = True
-    ) -> Iterator[TextIO]:
+    def open_text(self, path: Path, *, has_rows: bool = True) -> Iterator[TextIO]:
         """Open a file as text without a byte-order mark, in which every line ends in "\\n".
 
         Where bad rows are skipped, a byte of another encoding is left for `check_text` to find.
@@ -203,10 +186,7 @@ class Intake:
         errors = "surrogateescape" if self.reading.skip_bad_rows and has_rows else "strict"
         unmarked = "utf-8-sig" if encoding == "utf-8" else encoding
         try:
-            with (
-                self.open_bytes(path, is_preview=is_preview) as file,
-                io.TextIOWrapper(file, unmarked, errors) as text,
-            ):
+            with self.open_bytes(path) as file, io.TextIOWrapper(file, unmarked, errors) as text:
                 yield text
         except UnicodeError as error:
             raise InputError(
@@ -217,9 +197,9 @@ class Intake:
 
 def check_text(text: str) -> None:
     if len(text) > MAX_DOCUMENT_CHARACTERS:
-        raise BadRow.too_long()
+        raise BadRow(_TOO_LONG)
     try:
-        text.encode()
+        codecs.readbuffer_encode(text)  # Unlike `encode`, it caches the UTF-8 for later calls.
     except UnicodeEncodeError as error:
         raise BadRow(
             f"{text[error.start]!a} is half of a surrogate pair, or a byte in another --encoding. "

@@ -13,35 +13,29 @@ _ID_CHARACTERS = 200
 
 class OriginLog:
     def __init__(self) -> None:
-        self.places, self._names = array("q"), bytearray(1)
+        self._places, self._names = array("q"), bytearray(1)
         self._files, self._namesakes = dict[object, int](), Counter[str]()
+        self.cuts = [np.empty(0, np.int64)]
+        """For each cut of `--split sequence`, the text that it fell in."""
 
     def _stored(self, name: str) -> int:
         place = len(self._names)
         self._names += name.replace("\0", " ").encode(errors="replace") + b"\0"
         return place
 
-    def add(self, source: object, row: int, id: str | None = None) -> None:
-        if (file := self._files.get(source)) is None:
-            file = self._files[source] = self._file(source)
-        self.add_place(file, row, id)
+    def add(self, source: object, row: int, id: object = None) -> None:
+        """A file goes by its name alone. Those that share one are numbered as they come."""
+        if source not in self._files and isinstance(source, Path):
+            self._namesakes[source.name] += 1
+            count = self._namesakes[source.name]
+            self._files[source] = self._stored(source.name + f" ({count})" * (count > 1))
+        name = 0 if id is None else self._stored(str(id)[:_ID_CHARACTERS])
+        self._places.extend((self._files.get(source, 0), row, name))
 
-    def add_place(self, file: int, row: int, id: str | None) -> None:
-        self.places.extend((file, row, self._stored(id[:_ID_CHARACTERS]) if id else 0))
+    def forget_last(self) -> None:
+        del self._places[-3:]
 
-    def _file(self, source: object) -> int:
-        """By its name alone. Files that share one are numbered in the order of reading."""
-        if not isinstance(source, Path):
-            return 0
-        self._namesakes[source.name] += 1
-        count = self._namesakes[source.name]
-        return self._stored(source.name + f" ({count})" * (count > 1))
-
-    def finished(self, cut_texts: list[np.ndarray]) -> Origins | None:
-        """`cut_texts` has, for each cut, the text that it fell in."""
-        places = np.frombuffer(self.places, PLACE_TYPE)
-        if cut_texts:
-            places = places.repeat(
-                1 + np.bincount(np.concatenate(cut_texts), minlength=len(places))
-            )
+    def finished(self) -> Origins | None:
+        places = np.frombuffer(self._places, PLACE_TYPE)
+        places = places.repeat(1 + np.bincount(np.concatenate(self.cuts), minlength=len(places)))
         return Origins(places, np.frombuffer(self._names, np.uint8)) if len(places) else None

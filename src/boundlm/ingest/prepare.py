@@ -1,8 +1,6 @@
 """From anything that names a corpus to an open token store."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +9,14 @@ from boundlm.corpus import store
 from boundlm.corpus.checking import open_prepared, store_named
 from boundlm.corpus.reading import Paths, Reading, Source
 from boundlm.corpus.store import Corpus
-from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
+from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
 from boundlm.ingest import copies, groups, sources
 from boundlm.ingest.formats import objects
 from boundlm.ingest.intake import Intake, Part
-from boundlm.ingest.stream import TokenBatch, whole_documents
+from boundlm.ingest.stream import whole_documents
 from boundlm.ingest.summary import describe, tell_what_is_unread
+from boundlm.ingest.tokenizing.encoding import TokenBatch
 from boundlm.ingest.writer import collected, copy_store
-from boundlm.support.errors import InputError
 from boundlm.support.output import output_folder
 from boundlm.support.progress import progress_bar
 
@@ -53,38 +51,26 @@ def open_corpus(
             with folder.draft() as draft:
                 copy_store(draft, whole)
         return whole
-    try:
-        if (corpus := open_prepared(source, tokenizer, reading, rehash=rehash)) is None:
-            encoder = tokenizer or ByteTokenizer()
-            corpus = _read(source, Intake(reading, encoder, tokenizer is not None, rehash, format))
-            describe(corpus, encoder)
-        elif not isinstance(source, Corpus):
-            describe(corpus, tokenizer or (None if rehash else _own_tokenizer(corpus.info)))
-        if corpus.format < format and corpus.marks is not None and not rehash:
-            corpus = replace(corpus, info=corpus.info.warned("old-reading", _OLD_READING))
-    except OSError as error:
-        place = tempfile.gettempdir()
-        raise InputError(f"Cannot prepare the corpus in {place}: {error}. Set TMPDIR.") from error
+    if (corpus := open_prepared(source, tokenizer, reading, rehash=rehash)) is None:
+        intake = Intake(reading, tokenizer or ByteTokenizer(), bool(tokenizer), rehash, format)
+        corpus = _read(source, intake)
+        describe(corpus, intake.tokenizer)
+    elif not isinstance(source, Corpus):
+        describe(corpus, tokenizer)
+    if corpus.format < format and corpus.marks is not None and not rehash:
+        return replace(corpus, info=corpus.info.warned("old-reading", _OLD_READING))
     return corpus
-
-
-def _own_tokenizer(info: store.CorpusInfo) -> Tokenizer | None:
-    """To show a store's text. A store can be counted and copied without it."""
-    with suppress(InputError):
-        tokenizer = load_tokenizer(info.tokenizer, sha256=info.tokenizer_sha256)
-        if tokenizer.sha256 == info.tokenizer_sha256:
-            return tokenizer
-    return None
 
 
 def _read(source: Any, intake: Intake) -> Corpus:
     parts: Iterator[Part]
     if (names := sources.names_in(source)) is None:
-        parts, size_bytes = objects.read(source, intake), None
+        parts, size_bytes = objects.read(source, intake), 0
     else:
         origins = sources.origins_of(names, intake)
         intake.name = sources.display_name(names, origins)
-        parts, size_bytes = sources.read_origins(origins, intake), sources.size_bytes(origins)
+        parts = sources.read_origins(origins, intake)
+        size_bytes = sum(x.stat().st_size for x in origins if isinstance(x, Path) and x.exists())
     if intake.reading.group is not None:
         parts = groups.joined(parts, intake)
 
@@ -93,8 +79,7 @@ def _read(source: Any, intake: Intake) -> Corpus:
             advance(intake.bytes_read())
             yield batch
 
-    with progress_bar("Preparing the corpus", size_bytes) as advance:
-        corpus = collected(batches(), intake)
-        corpus = copies.settled(corpus, intake)
+    with progress_bar("Preparing the corpus", size_bytes or None) as advance:
+        corpus = copies.settled(collected(batches(), intake), intake)
     tell_what_is_unread(intake)
     return corpus

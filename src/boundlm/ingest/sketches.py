@@ -38,11 +38,11 @@ _ANSWER = re.compile(r"(?is)\n\n(?:assistant|gpt): (.*?)(?=\n\n(?:user|human|sys
 _SPACES_IN_NAMES = str.maketrans("\u0120\u010a\u0109\u010d\u2581", "     ")
 
 
-@compiled
+@compiled(inline="always")
 def _next_number(text: np.ndarray, start: int) -> tuple[int, int]:
     """Where the next word with a digit in it starts and stops, be it 7, 10:30 or a UUID."""
     first = stop = start
-    while stop < len(text) and np.uint8(text[stop] - 48) > 9:
+    while stop < len(text) and np.uint8(text[np.uint64(stop)] - 48) > 9:
         first = stop = stop + 1
     while start < first < len(text) and _IN_WORDS[text[first - 1]]:
         first -= 1
@@ -51,14 +51,17 @@ def _next_number(text: np.ndarray, start: int) -> tuple[int, int]:
     return first, stop
 
 
-@compiled
-def _absorb(text: Any, state: np.ndarray, least: np.ndarray) -> tuple[np.uint64, int]:
+@compiled(inline="always")
+def _absorb(text: Any, start: int, stop: int, state: Any, least: Any) -> tuple[np.uint64, int]:
     """Go on with the exact hash and the MinHash. Returns this stretch's own hash, and its size."""
     exact, shingle, own, size = state[0], state[1], _ZERO, 0
-    for byte in text:
-        exact, own = (exact ^ np.uint64(byte)) * _ODD, own * _FACTORS[byte] + _SYMBOLS[byte]
+    for place in range(np.uint64(start), np.uint64(stop)):  # Unsigned, so no index can wrap.
+        byte = text[place]
+        exact = (exact ^ np.uint64(byte)) * _ODD
+        own = own * _FACTORS[byte] + _SYMBOLS[byte]
+        size += _COUNTS[byte]
         # A byte has shifted out after 16 more, so this is a hash of the last 16.
-        shingle, size = (shingle << _SHIFTS[byte]) + _SYMBOLS[byte], size + _COUNTS[byte]
+        shingle = (shingle << _SHIFTS[byte]) + _SYMBOLS[byte]
         value = (shingle ^ (shingle >> 32)) * _ODD
         least[value >> 58] = min(least[value >> 58], value)
     state[0], state[1], state[2] = exact, shingle, state[2] + _ODD
@@ -73,13 +76,15 @@ def _sketch(text: np.ndarray, found: Any) -> None:
     place = count = word_bytes = number_bytes = longest_bytes = 0
     while place < len(text):
         start, stop = _next_number(text, place)
-        own, size = _absorb(text[place:start], state, least)
-        words, word_bytes, place = words + (own if size else _ZERO), word_bytes + size, stop
+        own, size = _absorb(text, place, start, state, least)
+        words += own if size else _ZERO
+        word_bytes, place = word_bytes + size, stop
         if start < stop:
-            last, size = _absorb(text[start:stop], state, least)
-            first, longest = first or last, last if size > longest_bytes else longest
+            last, size = _absorb(text, start, stop, state, least)
+            first = first or last
             numbers, count, number_bytes = numbers + last, count + 1, number_bytes + size
-            longest_bytes = max(longest_bytes, size)
+            if size > longest_bytes:
+                longest, longest_bytes = last, size
     found["exact"], keys, size = state[0], found["keys"], word_bytes + number_bytes
     keys[:] = words + numbers
     # Where there is little else, as in arithmetic, the numbers are the content.

@@ -12,14 +12,12 @@ from typing import Any
 from boundlm.corpus.reading import Name, Paths
 from boundlm.corpus.store import is_store
 from boundlm.ingest import formats
-from boundlm.ingest.formats import hub, text, token_index
+from boundlm.ingest.formats import hub
 from boundlm.ingest.intake import Document, Intake, Part
 from boundlm.ingest.rows.cells import listed
 from boundlm.support.errors import InputError
 from boundlm.support.ownership import is_own
 from boundlm.support.progress import remark
-
-__all__ = ["Paths"]
 
 DEMO = "demo"
 BUNDLED = Path(__file__).parent / "bundled" / "wordnet.txt.xz"
@@ -32,6 +30,7 @@ _PARTS = attrgetter("parts")
 _PATH_LIKE = re.compile(r"\S*[/\\*]\S*|\S*\.[a-z]\w{0,7}")
 _ABOUT_THE_DATA = ("readme", "license", "licence", "dataset_info", "dataset_infos", "dataset_dict")
 _NOT_TEXT = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".npz")
+_INDICES = (".idx", ".index")
 
 
 def names_in(source: Any) -> list[Name] | None:
@@ -67,7 +66,7 @@ def _is_like_path(item: str) -> bool:
         item == DEMO
         or item.startswith(hub.PREFIX)
         or _PATH_LIKE.fullmatch(item) is not None
-        or ("." in item[-9:-1] and formats.reader_of(Path(item)) is not None)
+        or ("." in item[-9:-1] and formats.format_of(Path(item)) is not None)
         or os.path.exists(item)
     )
 
@@ -95,9 +94,8 @@ def _expanded(name: Name, intake: Intake) -> list[Origin]:
             f"There is no file or folder {pattern[:200]!r}. A corpus is a path, a glob, "
             f"'{DEMO}' or {hub.PREFIX}DATASET; in Python, documents can be passed as iter([...])."
         )
-    if "**" in pattern and not is_literal:
-        paths = [path for path in paths if not path.is_dir()]
-    paths = [path for path in paths if is_literal or not _is_output(path)]
+    if not is_literal:
+        paths = [x for x in paths if not (_is_output(x) or ("**" in pattern and x.is_dir()))]
     return [file for path in paths for file in _files_at(path, intake)]
 
 
@@ -118,10 +116,8 @@ def _files_at(path: Path, intake: Intake) -> list[Path]:
             f"{path}: {suffix} files cannot be read. Unpack it, or save it as CSV, JSON Lines, "
             "Parquet or plain text."
         )
-    if path.name == "state.json" and hub.saved_files(path.parent):
-        raise InputError(f"{path} describes a saved dataset. Name that folder, and it alone.")
-    if suffix in token_index.SUFFIXES:
-        raise InputError(f"{path} is an index. Name only the token file beside it.")
+    if suffix in _INDICES or (path.name == "state.json" and hub.saved_files(path.parent)):
+        raise InputError(f"{path} only describes the data beside it. Name that, or the folder.")
     return [path]
 
 
@@ -142,9 +138,9 @@ def _files_in(folder: Path, intake: Intake) -> list[Path]:
             files += saved
             continue
         for path in (path for path in entries if not path.is_dir()):
-            if formats.reader_of(path) and path.stem.lower() not in _ABOUT_THE_DATA:
+            if formats.format_of(path) and path.stem.lower() not in _ABOUT_THE_DATA:
                 files.append(path)
-            elif path.suffix not in token_index.SUFFIXES:
+            elif path.suffix not in _INDICES:
                 others.append(path)
     # Beside other files, NumPy's arrays are more likely embeddings than ids.
     if not_arrays := [path for path in files if formats.suffix_of(path) != ".npy"]:
@@ -171,20 +167,13 @@ def display_name(names: Sequence[Name], origins: Sequence[Origin]) -> str:
     return name.encode(errors="replace").decode()
 
 
-def size_bytes(origins: Iterable[Origin]) -> int | None:
-    files = [BUNDLED if origin == DEMO else origin for origin in origins]
-    if any(isinstance(file, str) for file in files):
-        return None
-    return sum(os.path.getsize(file) for file in files if os.path.exists(file))
-
-
 def read_origins(origins: Iterable[Origin], intake: Intake) -> Iterator[Part]:
-    def reader(origin: Origin) -> formats.Reader | None:
-        return (formats.reader_of(origin) or text.read) if isinstance(origin, Path) else None
+    def format_of(origin: Origin) -> str | None:
+        return (formats.format_of(origin) or "text") if isinstance(origin, Path) else None
 
-    for read, run in groupby(origins, reader):
-        if read:
-            yield from read([Path(origin) for origin in run], intake)
+    for format, run in groupby(origins, format_of):
+        if format:
+            yield from formats.read(format, [*map(Path, run)], intake)
             continue
         for name in map(str, run):
             yield from _read_bundled(intake) if name == DEMO else hub.read(name, intake)

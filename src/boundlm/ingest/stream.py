@@ -15,8 +15,6 @@ from boundlm.ingest.intake import Document, Intake, MarkedIds, Part
 from boundlm.ingest.tokenizing.encoding import DocumentEncoder, TokenBatch
 from boundlm.support.errors import InputError
 
-__all__ = ["TokenBatch", "whole_documents"]
-
 _BATCH_CHARACTERS = 2**19
 _BATCH_DOCUMENTS = 2**13
 
@@ -37,7 +35,7 @@ def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[TokenBatc
         ends = np.flatnonzero(ids == end_of_text) + 1 if batch.ends is None else batch.ends
         if piece_length:
             cuts = _cuts(ends, len(ids), piece_length - 1)
-            intake.cut_texts.append(texts + np.searchsorted(ends, cuts))
+            intake.origins.cuts.append(texts + np.searchsorted(ends, cuts))
             ids, texts = np.insert(ids, cuts, end_of_text), texts + len(ends)
             ends = np.flatnonzero(ids == end_of_text) + 1
         if np.diff(ends, prepend=0, append=len(ids)).max() > MAX_DOCUMENT_TOKENS:
@@ -61,6 +59,7 @@ def _cuts(ends: np.ndarray, count: int, step: int) -> np.ndarray:
 
 def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[TokenBatch]:
     encoder, sketched = DocumentEncoder(intake), []
+    specials = encoder.specials.pattern
     is_watching = not intake.reading.special_tokens and intake.reading.score != "assistant"
     # The tokenizer spreads a batch over all cores, without the GIL. Further batches keep the
     # cores busy while one waits for its longest document, and while this thread reads and writes.
@@ -72,10 +71,8 @@ def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[TokenBatch]:
             running.append(pool.submit(encoder.encode if is_text else _as_batch, batch))
             if is_text and not intake.reading.piece_length:
                 sketched.append(pool.submit(sketches.of_documents, batch))
-            if is_text and is_watching:
-                is_watching = not encoder.specials.pattern.search("\n".join(x.text for x in batch))
-                if not is_watching:
-                    intake.note("special tokens' names are read as text (see --special-tokens)")
+            if is_text and is_watching and specials.search("\n".join(x.text for x in batch)):
+                intake.note("special tokens' names are read as text (see --special-tokens)")
             # A huge document takes gigabytes to tokenise: never two at once.
             is_huge = is_text and len(batch[-1].text) > _BATCH_CHARACTERS
             while len(running) > (0 if is_huge else threads):

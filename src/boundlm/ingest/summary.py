@@ -16,11 +16,8 @@ _SHOWN_CHARACTERS = 200
 
 def tell_what_is_unread(intake: Intake) -> None:
     """On the terminal only, since a field's name or a row's fault may be the user's text."""
-    if unread := +intake.unread_characters:
-        share = unread.total() / (unread.total() + intake.read_characters)
-        amount = f"about {share:.0%}" if share >= 0.01 else "under 1%"
-        names = [name for name, _ in unread.most_common()]
-        remark(f"Not read, with {amount} of the text: {listed(names)}.")
+    if unread := [name for name, _ in intake.unread.most_common()]:
+        remark(f"Not read, though they hold text: {listed(unread)}.")
     if intake.first_skipped:
         remark(f"The first row that was skipped: {intake.first_skipped}")
 

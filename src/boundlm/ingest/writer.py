@@ -1,6 +1,5 @@
 """Writing a store, from a stream of token ids or from an open corpus."""
 
-import os
 import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,6 +14,7 @@ from boundlm.ingest.intake import Intake
 from boundlm.ingest.labels import Classes
 from boundlm.ingest.tokenizing.encoding import TokenBatch
 from boundlm.support.errors import InputError
+from boundlm.support.files import write_atomically
 
 
 def collected(batches: Iterable[TokenBatch], intake: Intake) -> Corpus:
@@ -60,7 +60,7 @@ def collected(batches: Iterable[TokenBatch], intake: Intake) -> Corpus:
         warning_codes=tuple(intake.warnings),
         name=intake.name,
         unscored_documents=intake.unscored_documents,
-        bad_rows=intake.bad_rows,
+        bad_rows=intake.malformed_rows + intake.unlabelled_rows,
         unapplied=tuple(sorted(intake.unapplied)),
         mended=tuple(sorted(intake.mended)),
     )
@@ -71,7 +71,7 @@ def collected(batches: Iterable[TokenBatch], intake: Intake) -> Corpus:
         info,
         scored,
         measured if is_measured else None,
-        origins=intake.origins.finished(intake.cut_texts),
+        origins=intake.origins.finished(),
     )
     return replace(corpus, info=info.changed(**counted(corpus)))
 
@@ -83,7 +83,7 @@ def _check_enough(documents: int, intake: Intake) -> None:
             f"many to skip. The first: {intake.first_skipped}"
         )
     if not documents:
-        counts = {"without text": intake.empty_rows, "without a label": intake.bad_rows}
+        counts = {"without text": intake.empty_rows, "without a label": intake.unlabelled_rows}
         counts["with nothing to score"] = intake.unscored_documents
         skipped = "".join(f" (rows {why}: {count:,})" for why, count in counts.items() if count)
         raise InputError(f"The corpus holds no documents{skipped}. Check the files and --text.")
@@ -101,10 +101,7 @@ def copy_store(folder: Path, corpus: Corpus) -> None:
         (store.BYTES, corpus.measured_bytes, store.BYTES_TYPE),
         (store.ORIGINS, places, store.PLACE_TYPE),
         (store.NAMES, names, np.uint8),
-        (store.MANIFEST, bytearray(manifest.encode()), np.uint8),
     ):
         if values is not None:
-            with (folder / name).open("wb") as file:
-                file.write(np.ascontiguousarray(values, dtype).data)
-                file.flush()
-                os.fsync(file.fileno())
+            write_atomically(folder / name, np.ascontiguousarray(values, dtype).data)
+    write_atomically(folder / store.MANIFEST, manifest)

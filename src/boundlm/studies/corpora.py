@@ -13,7 +13,7 @@ from boundlm.corpus.store import Corpus
 from boundlm.corpus.subsets import subset
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.intake import Intake
-from boundlm.ingest.stream import TokenBatch
+from boundlm.ingest.tokenizing.encoding import TokenBatch
 from boundlm.ingest.writer import collected
 
 Variant = Literal["given", "text", "shuffled-words", "noise", "labelled", "shuffled-labels"]

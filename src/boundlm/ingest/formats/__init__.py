@@ -1,23 +1,19 @@
-"""The file formats. To add one, write a module with a `read` function and list it here."""
+"""The file formats. To add one, write a module with `read(paths, intake)` and list it here."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 
-from boundlm.ingest.formats import columnar, delimited, fasta, json_rows, text, token_files
 from boundlm.ingest.intake import Intake, Part
 from boundlm.ingest.unpacking import DECOMPRESSORS
 
-Reader = Callable[[Sequence[Path], Intake], Iterator[Part]]
-"""Reads consecutive files of one format."""
-
-FORMATS: dict[Reader, tuple[str, ...]] = {
-    json_rows.read: (".jsonl", ".ndjson", ".json"),
-    delimited.read: (".csv", ".tsv", ".tab"),
-    columnar.read_parquet: (".parquet", ".pq"),
-    columnar.read_arrow: (".arrow", ".feather"),
-    fasta.read: (".fasta", ".fa", ".faa", ".fna", ".fas"),
-    token_files.read: (".bin", ".ds", ".npy"),
-    text.read: (".txt", ".text", ".md", ".rst", ".raw", ".tokens"),
+FORMATS = {
+    "json_rows": (".jsonl", ".ndjson", ".json"),
+    "delimited": (".csv", ".tsv", ".tab"),
+    "columnar": (".parquet", ".pq", ".arrow", ".feather"),
+    "fasta": (".fasta", ".fa", ".faa", ".fna", ".fas"),
+    "token_files": (".bin", ".ds", ".npy"),
+    "text": (".txt", ".text", ".md", ".rst", ".raw", ".tokens"),
 }
 
 
@@ -27,6 +23,9 @@ def suffix_of(path: Path) -> str:
     return (path.with_suffix("") if is_compressed else path).suffix.lower()
 
 
-def reader_of(path: Path) -> Reader | None:
-    suffix = suffix_of(path)
-    return next((read for read, suffixes in FORMATS.items() if suffix in suffixes), None)
+def format_of(path: Path) -> str | None:
+    return next((name for name, suffixes in FORMATS.items() if suffix_of(path) in suffixes), None)
+
+
+def read(format: str, paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
+    yield from import_module(f"{__name__}.{format}").read(paths, intake)

@@ -2,17 +2,20 @@
 
 import shutil
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import pyarrow
+from pyarrow import compute, ipc, parquet
 
 from boundlm.corpus.limits import MAX_LINE_CHARACTERS, MAX_VALUES
 from boundlm.ingest.formats import hub
 from boundlm.ingest.intake import Intake, Part
 from boundlm.ingest.rows import columns
-from boundlm.ingest.rows.cells import Row, count_text, folded
+from boundlm.ingest.rows.cells import Row, is_within, text_sizes
 from boundlm.ingest.rows.table import Table
 from boundlm.ingest.unpacking import DECOMPRESSORS, check_expansion
 from boundlm.support.errors import InputError
@@ -20,74 +23,59 @@ from boundlm.support.errors import InputError
 _BATCH_BYTES = 2**24
 _BATCH_ROWS = 1024
 _MEASURED_CHUNK_BYTES = 2**26
-_UNREADABLE = (UnicodeError, ValueError, OverflowError, NotImplementedError, KeyError)
+_UNREADABLE = (pyarrow.ArrowException, ValueError, OverflowError, KeyError)
 
 
-def read_parquet(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
+def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
+    intake.fills_nulls = True
     for path in paths:
-        with _opened(path, "Parquet", intake) as file:
-            if (source := _Parquet(file, path)).has_rows:
-                yield from _documents(source, path, intake)
+        with intake.open_bytes(path) as file, ExitStack() as stack:
+            if path.suffix.lower() in DECOMPRESSORS:  # Both formats need to seek.
+                packed, file = file, stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(packed, file)
+            try:
+                if _magic(file) != b"PAR1":
+                    yield from _documents(_Arrow(file, path), path, intake)
+                elif parquet.read_metadata(file).num_rows:
+                    yield from _documents(_Parquet(file, path), path, intake)
+            except InputError:
+                raise
+            except _UNREADABLE as error:
+                raise InputError(f"{path} cannot be read as Parquet or Arrow: {error}") from None
+    intake.fills_nulls = False
 
 
-def read_arrow(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
-    for path in paths:
-        with _opened(path, "Arrow", intake) as file:
-            yield from _documents(_Arrow(file, path), path, intake)
-
-
-@contextmanager
-def _opened(path: Path, kind: str, intake: Intake) -> Iterator[BinaryIO]:
-    import pyarrow
-
-    with intake.open_bytes(path) as file:
-        intake.fills_nulls = True
-        try:
-            if path.suffix.lower() not in DECOMPRESSORS:
-                yield file
-                return
-            with tempfile.TemporaryFile() as seekable:
-                shutil.copyfileobj(file, seekable)
-                yield seekable
-        except InputError:
-            raise
-        except (pyarrow.ArrowException, *_UNREADABLE) as error:
-            raise InputError(f"{path} cannot be read as {kind}: {error}") from None
-        finally:
-            intake.fills_nulls = False
+def _magic(file: BinaryIO) -> bytes:
+    file.seek(0)
+    magic = file.read(4)
+    file.seek(0)
+    return magic
 
 
 class _Parquet:
     def __init__(self, file: BinaryIO, path: Path) -> None:
-        from pyarrow.parquet import ParquetFile
-
-        self._table = ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-        self._path, self.schema = path, self._table.schema_arrow
+        self._table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+        self._path, self.schema = path, self._table.schema_arrow.remove_metadata()
         self._leaves = [column.path for column in self._table.schema]
-        self._encoded = ParquetFile(file, read_dictionary=self._leaves, pre_buffer=False)
-        self.has_rows = self._table.metadata.num_rows > 0
-        self.class_names: dict[str, list[str]] = {}
+        self._encoded = parquet.ParquetFile(file, read_dictionary=self._leaves, pre_buffer=False)
 
-    def batches(self, names: list[str], rows: int = _BATCH_ROWS) -> Iterator[Any]:
-        starts, total_bytes = tuple(f"{name}." for name in names), 0
+    def batches(self, names: list[str], rows: int) -> Iterator[Any]:
+        starts, before = tuple(f"{name}." for name in names), 0
         leaves = [i for i, leaf in enumerate(self._leaves) if f"{leaf}.".startswith(starts)]
         for index in range(self._table.num_row_groups):
             group = self._table.metadata.row_group(index)
             chunks = [group.column(leaf) for leaf in leaves]
-            size = sum(chunk.total_uncompressed_size + chunk.num_values for chunk in chunks)
-            check_expansion(self._path, total_bytes + size)
-            values = sum(chunk.num_values for chunk in chunks)
-            _check_rows(self._path, size, values, group.num_rows)
-            longest = 0
+            values, longest = sum(chunk.num_values for chunk in chunks), 1
+            size = values + sum(chunk.total_uncompressed_size for chunk in chunks)
+            _check_size(self._path, before, size, group.num_rows, values)
             # A dictionary stores a text once, however many rows repeat it.
             if size <= _MEASURED_CHUNK_BYTES and any(c.has_dictionary_page for c in chunks):
                 for batch in self._encoded.iter_batches(2**18, [index], names, use_threads=False):
                     for texts_bytes, longest_bytes in map(_repeats, batch.columns):
                         size, longest = size + texts_bytes, max(longest, longest_bytes)
-                check_expansion(self._path, total_bytes + size)
-                _check_rows(self._path, size, values, group.num_rows)
-            total_bytes += size
-            row_bytes = max(longest, (size + 32 * values) // max(group.num_rows, 1), 1)
+                _check_size(self._path, before, size, group.num_rows)
+            before += size
+            row_bytes = max(longest, (size + 32 * values) // max(group.num_rows, 1))
             step = max(1, min(rows, _BATCH_BYTES // row_bytes))
             yield from self._table.iter_batches(step, [index], names, use_threads=False)
 
@@ -98,33 +86,24 @@ class _Arrow:
     def __init__(self, file: BinaryIO, path: Path) -> None:
         self._file, self._path = file, path
         self.schema = self._open().schema
-        self.class_names = hub.class_names((self.schema.metadata or {}).get(b"huggingface"))
 
     def _open(self) -> Any:
-        from pyarrow import ipc
+        return (ipc.open_file if _magic(self._file) == b"ARRO" else ipc.open_stream)(self._file)
 
-        self._file.seek(0)
-        is_feather = self._file.read(6) == b"ARROW1"
-        self._file.seek(0)
-        return ipc.open_file(self._file) if is_feather else ipc.open_stream(self._file)
-
-    def batches(self, names: list[str], rows: int = _BATCH_ROWS) -> Iterator[Any]:
-        reader, total_bytes = self._open(), 0
+    def batches(self, names: list[str], rows: int) -> Iterator[Any]:
+        reader, before = self._open(), 0
         if hasattr(reader, "get_batch"):
             reader = map(reader.get_batch, range(reader.num_record_batches))
         for batch in (whole.select(names) for whole in reader):
             size = batch.nbytes + sum(_repeats(column)[0] for column in batch.columns)
-            check_expansion(self._path, total_bytes := total_bytes + size)
-            _check_rows(self._path, size, 0, len(batch))
+            _check_size(self._path, before, size, len(batch))
+            before += size
             step = max(1, min(rows, _BATCH_BYTES * len(batch) // max(size, 1)))
             yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
 
 def _repeats(array: Any) -> tuple[int, int]:
     """The bytes that an array's dictionaries stand for, and the longest text among them."""
-    import pyarrow
-    from pyarrow import compute
-
     if isinstance(array, pyarrow.ExtensionArray):
         return _repeats(array.storage)
     if isinstance(array, pyarrow.DictionaryArray) and _holds_text(array.dictionary.type):
@@ -140,7 +119,8 @@ def _holds_text(kind: Any) -> bool:
     return any(word in str(kind) for word in ("string", "binary", "json"))
 
 
-def _check_rows(path: Path, size_bytes: int, values: int, rows: int) -> None:
+def _check_size(path: Path, before_bytes: int, size_bytes: int, rows: int, values: int = 0) -> None:
+    check_expansion(path, before_bytes + size_bytes)
     if size_bytes > MAX_LINE_CHARACTERS * max(rows, 1) or values > MAX_VALUES * max(rows, 1):
         raise InputError(
             f"{path} has rows beyond the limit of {MAX_LINE_CHARACTERS:,} bytes or "
@@ -149,69 +129,45 @@ def _check_rows(path: Path, size_bytes: int, values: int, rows: int) -> None:
 
 
 def _documents(source: _Parquet | _Arrow, path: Path, intake: Intake) -> Iterator[Part]:
-    names = list(dict.fromkeys(source.schema.names))
-    found = {name: _sample(source, name) for name in names}
-    samples = {name: cells for name, (cells, _) in found.items()}
-    count = max(map(len, samples.values()), default=0)
-    sample = [{k: v[row] for k, v in samples.items() if row < len(v)} for row in range(count)]
-    chosen = columns.choose(names, sample, path, intake, is_whole=True)
-    starts = [f"{folded(name)}." for name in chosen.read]
-    wanted = [name for name in names if any(x.startswith(f"{folded(name)}.") for x in starts)]
-    table, total = Table(chosen, path, "row", intake), 0
-
-    def rows() -> Iterator[tuple[int, Row]]:
-        nonlocal total
-        for batch in source.batches(wanted):
-            for row in _rows(batch, total, path, intake):
-                yield row[0], hub.with_class_name(row[1], chosen.label, source.class_names)
-            total += len(batch)
-        # The other columns are never decoded in full, so their first rows stand for the rest.
-        for name in samples.keys() - wanted:
-            fields: Counter[str] = Counter()
-            count_text([None, *samples[name]], name, fields)
-            rest = total - found[name][1]
-            table.others.update({k: v * rest // len(samples[name]) for k, v in fields.items()})
-
-    yield from table.parts(rows())
+    fields = {field.name: field for field in source.schema}
+    samples = zip_longest(*(_sample(source, field) for field in fields.values()))
+    sample = [dict(zip(fields, cells, strict=True)) for cells in samples]
+    chosen = columns.choose(list(fields), sample, path, intake, is_whole=True)
+    wanted = [name for name in fields if any(is_within(read, [name]) for read in chosen.read)]
+    others = text_sizes(sample, wanted)
+    intake.unread.update(others)
+    if chosen.is_guessed:  # The guess is weighed against all the other text.
+        wanted += [name for name in fields if any(is_within(other, [name]) for other in others)]
+    rows = _rows(source.batches(wanted, _BATCH_ROWS), 0, path, intake)
+    rows = hub.with_class_names(rows, hub.features_in(source.schema), chosen.label, intake)
+    return Table(chosen, path, "row", intake).parts(rows)
 
 
-def _sample(source: _Parquet | _Arrow, name: str) -> tuple[list[Any], int]:
-    """A column's first cells, and how many empty ones come before: joined tables fill a column
-    only from some row on. One that cannot be text, or cannot be read, must not stop us."""
-    import pyarrow
-
-    kind = source.schema.field(source.schema.names.index(name)).type
-    is_media = pyarrow.types.is_struct(kind) and kind.get_field_index("bytes") >= 0
-    cells: list[Any] = []
-    empty = size_bytes = 0
-    if not is_media and (_holds_text(kind) or "int" in str(kind)):
-        with suppress(pyarrow.ArrowException, OSError, *_UNREADABLE):
-            for batch in source.batches([name], columns.SAMPLE_ROWS):
-                if not cells and _is_empty(batch.column(0)):
-                    empty += len(batch)
-                    continue
-                cells += batch.column(0).to_pylist()
-                size_bytes += batch.nbytes
+def _sample(source: _Parquet | _Arrow, field: Any) -> list[Any]:
+    """A column's first cells after any empty start: joined tables fill a column only from some
+    row on. One that cannot be text, or cannot be read, must not stop us."""
+    is_media = pyarrow.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0
+    empty = (None, "") if str(field.type) in ("string", "large_string") else (None,)
+    cells, size_bytes = list[Any](), 0
+    if not is_media and (_holds_text(field.type) or "int" in str(field.type)):
+        with suppress(OSError, *_UNREADABLE):
+            for batch in source.batches([field.name], columns.SAMPLE_ROWS):
+                new = batch.column(0).to_pylist()
+                if cells or any(cell not in empty for cell in new):
+                    cells, size_bytes = cells + new, size_bytes + batch.nbytes
                 if len(cells) >= columns.SAMPLE_ROWS or size_bytes >= _BATCH_BYTES // 2:
                     break
-    return cells, empty
+    return cells
 
 
-def _is_empty(array: Any) -> bool:
-    from pyarrow import compute
-
-    if str(array.type) in ("string", "large_string"):
-        return not compute.max(compute.binary_length(array)).as_py()
-    return bool(array.null_count == len(array))
-
-
-def _rows(batch: Any, before: int, path: Path, intake: Intake) -> Iterator[tuple[int, Row]]:
-    try:
-        rows = batch.to_pylist()
-    except UnicodeError:
-        if len(batch) == 1:
-            intake.reject(f"{path}, row {before + 1}: its text is not UTF-8. Repair or remove it.")
-        for index in range(len(batch) if len(batch) > 1 else 0):
-            yield from _rows(batch.slice(index, 1), before + index, path, intake)
-    else:
-        yield from enumerate(rows, before + 1)
+def _rows(batches: Any, before: int, path: Path, intake: Intake) -> Iterator[tuple[int, Row]]:
+    for batch in batches:
+        try:
+            yield from enumerate(batch.to_pylist(), before + 1)
+        except UnicodeError:
+            if len(batch) > 1:
+                singles = (batch.slice(index, 1) for index in range(len(batch)))
+                yield from _rows(singles, before, path, intake)
+            else:
+                intake.reject(f"{path}, row {before + 1}: its text is not UTF-8. Repair it.")
+        before += len(batch)

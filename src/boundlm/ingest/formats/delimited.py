@@ -16,7 +16,6 @@ from boundlm.ingest.rows.table import documents_of
 from boundlm.support.errors import InputError
 
 _PREVIEW_CHARACTERS = 2**18
-_REPEATED_HEADER = "repeats of the header are not documents"
 _QUOTED_START = re.compile(r'"(?:[^"]++|"")*+"')
 _ESCAPE = re.compile(r'\\(["\\])')
 
@@ -24,7 +23,7 @@ _ESCAPE = re.compile(r'\\(["\\])')
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     for path in paths:
-        with intake.open_text(path, is_preview=True) as file:
+        with intake.open_text(path) as file:
             head = file.read(_PREVIEW_CHARACTERS)
         if not head.strip():
             continue
@@ -65,7 +64,7 @@ def _uses_quotes(path: Path, layout: TableLayout, intake: Intake) -> bool:
     """
     is_row_per_line = True
     unclosed = bare = doubled = False
-    with intake.open_text(path, is_preview=True) as file:
+    with intake.open_text(path) as file:
         for number, line in enumerate(_lines(file, path, layout.delimiter), 1):
             if number <= layout.skipped_lines or line.isspace():
                 continue
@@ -132,19 +131,18 @@ def _rows(
             continue
         # Files that were joined end to end keep their byte-order marks.
         is_marked = bool(cells) and cells[0].startswith("\ufeff")
-        is_header = is_marked and [cells[0].strip('\ufeff"'), *cells[1:]] == header
-        if is_header and intake.mends(2, "read a header that follows a byte-order mark as a row"):
-            intake.note(_REPEATED_HEADER)
-        elif not any(map(str.strip, cells)):
+        if is_marked and [cells[0].strip('\ufeff"'), *cells[1:]] == header:
+            is_header = intake.mends(2, "read a header that follows a byte-order mark as a row")
+        else:
+            is_header = cells == header and layout.width > 1
+        if not any(map(str.strip, cells)):
             yield number, {}
-        elif cells == header and layout.width > 1:
-            intake.note(_REPEATED_HEADER)
+        elif is_header:
+            intake.note("repeats of the header are not documents")
         elif len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
             intake.reject(
                 f"{path}, line {number}: expected {len(names)} cells but found {len(cells)}. "
                 f"Repair the row; a cell that holds {layout.delimiter!r} needs double quotes."
             )
         else:
-            if cells == header:
-                intake.note("a row that repeats the name of the only column is a document")
             yield number, dict(zip(names, cells, strict=False))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,11 @@ from boundlm.ingest.rows.table import documents_of
 from boundlm.support.errors import InputError
 
 PREFIX = "hf:"
-_MEDIA = ("Audio", "Image", "Video", "Pdf", "Nifti")
 
 
 def read(name: str, intake: Intake) -> Iterator[Part]:
     intake.fills_nulls = True
-    yield from documents_of(enumerate(_rows(name, intake), 1), name, "row", intake)
+    yield from documents_of(_rows(name, intake), name, "row", intake)
     intake.fills_nulls = False
 
 
@@ -27,7 +26,7 @@ def shared_name(name: str) -> str:
     return PREFIX + folder.name if name.startswith(PREFIX) and folder.exists() else name
 
 
-def _rows(name: str, intake: Intake) -> Iterator[Row]:
+def _rows(name: str, intake: Intake) -> Iterator[tuple[int, Row]]:
     try:
         import datasets
     except ImportError:
@@ -40,7 +39,10 @@ def _rows(name: str, intake: Intake) -> Iterator[Row]:
         if split not in splits:
             raise ValueError(f"it has no split {split!r}, only {', '.join(splits)}")
         intake.note(f"the dataset's {split} split is read")
-        yield from _rows_of(splits[split], intake)
+        rows = splits[split]
+        features = rows.features.to_dict() if rows.features else {}
+        rows = rows.decode(False) if features else rows  # Sound and pictures stay bytes.
+        yield from with_class_names(enumerate(rows, 1), features, intake.reading.label, intake)
     except Exception as error:  # The library passes on the errors of many others.
         raise InputError(
             f"Cannot read {name}: {error}\nCheck the network and the name, which has the form "
@@ -48,46 +50,25 @@ def _rows(name: str, intake: Intake) -> Iterator[Row]:
         ) from None
 
 
-def _rows_of(dataset: Any, intake: Intake) -> Iterator[Row]:
-    """With classes by name, and without decoding sound or pictures."""
-    features = dataset.features.to_dict() if dataset.features else {}
-    media = [
-        name
-        for name, feature in features.items()
-        if any(f'"_type": "{kind}"' in json.dumps(feature, default=str) for kind in _MEDIA)
-    ]
-    if media:
-        intake.note(f"not read, as they hold sound or pictures: {', '.join(map(repr, media))}")
-        # A stream decodes a column before it removes it.
-        dataset = dataset.decode(False) if hasattr(dataset, "decode") else dataset
-        dataset = dataset.remove_columns(media)
-    names, label = _class_names(features), folded(intake.reading.label)
-    column = next((name for name in names if folded(name) == label), None)
-    if column is not None and not intake.mends(2, "read a dataset's classes as their numbers"):
-        column = None
-    return (with_class_name(row, column, names) for row in dataset)
-
-
-def class_names(metadata: bytes | None) -> dict[str, list[str]]:
-    """By column, from what `datasets` records in an Arrow file's schema."""
+def features_in(schema: Any) -> dict[str, Any]:
+    """What `datasets` records in an Arrow file's schema."""
     try:
-        return _class_names(json.loads(metadata or b"")["info"]["features"])
-    except (ValueError, LookupError, TypeError, AttributeError):
+        return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    except (ValueError, LookupError, TypeError):
         return {}
 
 
-def _class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
-    return {
-        name: list(feature["names"])
-        for name, feature in features.items()
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-    }
-
-
-def with_class_name(row: Row, column: str | None, names: Mapping[str, list[str]]) -> Row:
-    if column is None or column not in names or type(number := row.get(column)) is not int:
-        return row
-    return {**row, column: names[column][number]} if 0 <= number < len(names[column]) else row
+def with_class_names(
+    rows: Iterator[tuple[int, Row]], features: dict[str, Any], label: str | None, intake: Intake
+) -> Iterator[tuple[int, Row]]:
+    column = next((name for name in features if label and folded(name) == folded(label)), "")
+    feature = features.get(column)
+    if not isinstance(feature, dict) or feature.get("_type") != "ClassLabel":
+        return rows
+    if not intake.mends(2, "read a dataset's classes as their numbers"):
+        return rows
+    names = dict(enumerate(feature["names"]))
+    return ((number, {**row, column: names.get(row[column], row[column])}) for number, row in rows)
 
 
 def saved_files(folder: Path) -> list[Path] | None:

@@ -1,7 +1,7 @@
 """JSON Lines, and JSON files that hold a list of rows."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from boundlm.corpus.limits import MAX_JSON_CHARACTERS
 from boundlm.ingest.intake import Intake, Part, lines_of
 from boundlm.ingest.rows import json_values
-from boundlm.ingest.rows.cells import Row, count_text, folded, listed
+from boundlm.ingest.rows.cells import Row, folded, listed, text_sizes
 from boundlm.ingest.rows.columns import TEXT_NAMES
 from boundlm.ingest.rows.json_values import BadJson
 from boundlm.ingest.rows.table import documents_of
@@ -21,38 +21,32 @@ _PREVIEW_CHARACTERS = 5 * 2**22
 
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
     for path in paths:
-        layout = _layout(path, intake)
-        unit = "line" if layout == "lines" else "row"
+        is_lines, is_list = _layout(path, intake)
+        unit = "line" if is_lines else "row"
         with intake.open_text(path) as file:
-            if layout == "lines":
-                values = _lines(file, path, intake)
-            else:
-                items = json_values.items(file) if layout == "list" else _within(file, path, intake)
-                values = enumerate(items, 1)
             try:
+                if is_lines:
+                    values = _lines(file, path, intake)
+                else:
+                    items = json_values.items(file) if is_list else _within(file, path, intake)
+                    values = enumerate(items, 1)
                 yield from documents_of(_rows(values, path, unit, intake), path, unit, intake)
             except BadJson as error:
                 raise InputError(f"{path}, line {error.line}: {error}") from None
 
 
-def _layout(path: Path, intake: Intake) -> str:
-    """Many corpora name their JSON Lines files .json, so that suffix does not settle it."""
+def _layout(path: Path, intake: Intake) -> tuple[bool, bool]:
+    """Whether a file is JSON Lines, which many corpora name .json; and if not, whether a list."""
     if ".json" not in path.name.lower() or ".jsonl" in path.name.lower():
-        return "lines"
-    with intake.open_text(path, is_preview=True) as file:
+        return True, False
+    with intake.open_text(path) as file:
         lines = iter(lambda: file.readline(_PREVIEW_CHARACTERS), "")
         first, *following = [*islice(filter(str.strip, lines), 2)] or [""]
-    if not first or (following and first.endswith("\n") and _is_json(first)):
-        return "lines"
-    return "list" if first.lstrip().startswith("[") else "object"
-
-
-def _is_json(line: str) -> bool:
-    try:
-        json_values.parse(line)
-    except BadJson:
-        return False
-    return True
+    if following and first.endswith("\n"):
+        with suppress(BadJson):
+            json_values.parse(first)
+            return True, False
+    return not first, first.lstrip().startswith("[")
 
 
 def _lines(file: TextIO, path: Path, intake: Intake) -> Iterator[tuple[int, Any]]:
@@ -67,7 +61,7 @@ def _lines(file: TextIO, path: Path, intake: Intake) -> Iterator[tuple[int, Any]
             yield number, value
 
 
-def _within(file: TextIO, path: Path, intake: Intake) -> Iterator[Any]:
+def _within(file: TextIO, path: Path, intake: Intake) -> Iterable[Any]:
     """An object is one row, a table by columns, or a wrapper such as {"data": [...]}."""
     if len(text := file.read(MAX_JSON_CHARACTERS + 1)) > MAX_JSON_CHARACTERS:
         raise InputError(
@@ -76,33 +70,25 @@ def _within(file: TextIO, path: Path, intake: Intake) -> Iterator[Any]:
         )
     value = json_values.parse(text)
     if not isinstance(value, dict):
-        yield value
-        return
+        return [value]
     wanted = {*map(folded, intake.reading.text or TEXT_NAMES)}
     texts = [cell for key, cell in value.items() if folded(key) in wanted]
-    lists = {key: cell for key, cell in value.items() if isinstance(cell, list)}
     if any(isinstance(cell, str) or chat.is_conversation(cell) for cell in texts):
-        yield value
-        return
+        return [value]
     if texts and all(isinstance(column, dict) for column in value.values()):
         indices = dict.fromkeys(index for column in texts for index in column)
-        yield from ({key: column.get(index) for key, column in value.items()} for index in indices)
-        return
+        return ({key: column.get(index) for key, column in value.items()} for index in indices)
+    lists = {key: cell for key, cell in value.items() if isinstance(cell, list)}
+    intake.unread.update(text_sizes([value], lists))
     if texts and len({len(column) for column in lists.values()}) == 1:
-        yield from (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
-    elif len(lists) == 1:
-        [rows] = lists.values()
-        intake.note("the rows are the one list in the file's object")
-        yield from rows
-    else:
+        return (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
+    if len(lists) != 1:
         raise InputError(
             f"{path} holds an object with the keys {listed(list(value))}, and no one list of rows. "
             "Save the rows as a JSON list or as JSON Lines."
         )
-    beside: Counter[str] = Counter()
-    for key in value.keys() - lists.keys():
-        count_text(value[key], key, beside)
-    intake.unread_characters.update(beside)
+    intake.note("the rows are the one list in the file's object")
+    return next(iter(lists.values()))
 
 
 def _rows(

@@ -23,9 +23,7 @@ def read(items: Any, intake: Intake) -> Iterator[Part]:
     items = iter(items)
     head = list(islice(items, 1))
     has_pairs = any(map(_is_pair, head))
-    rows = (
-        (number, _row(item, number, has_pairs)) for number, item in enumerate(chain(head, items), 1)
-    )
+    rows = ((n, _row(item, n, has_pairs)) for n, item in enumerate(chain(head, items), 1))
     if any(isinstance(item, Mapping) or _is_chat(item) for item in head):
         return documents_of(rows, _SOURCE, "item", intake)
     if not has_pairs:

@@ -27,7 +27,11 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
     head = _head(paths[0], intake)
     split = "separator" if reading.separator else reading.split or _evident_split(paths, head)
     separator = reading.separator or END_NAME
-    _announce(split, separator, intake)
+    if split != "sequence":
+        unit = f"text between {separator!r}" if split == "separator" else split
+        intake.note(f"each {unit} is a document")
+        if split in ("line", "paragraph") or separator != END_NAME:
+            intake.warn_of_cuts(f"Each {unit} of a plain text file is a document")
     for escape, character in _ESCAPES.items():
         separator = separator.replace(escape, character)
     for path in paths:
@@ -42,16 +46,15 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
                 try:
                     check_text(text)
                 except BadRow as error:
-                    intake.reject(
-                        f"{path}, {'line' if split == 'line' else 'text'} {number}: {error}"
-                    )
+                    unit = "line" if split == "line" else "text"
+                    intake.reject(f"{path}, {unit} {number}: {error}")
                 else:
                     intake.origins.add(path, number)
                     yield Document(text)
 
 
 def _head(path: Path, intake: Intake) -> list[str]:
-    with intake.open_text(path, is_preview=True) as file:
+    with intake.open_text(path) as file:
         head = file.read(_BLOCK_CHARACTERS)
     if "\0" in head:
         raise InputError(
@@ -80,21 +83,12 @@ def _evident_split(paths: Sequence[Path], lines: list[str]) -> str:
         raise unclear(f"It is one of {len(paths)} text files, which may be documents or hold many")
     if lines[0].startswith('{"') and lines[0].rstrip().endswith("}"):
         raise unclear("It looks like JSON Lines, which is read as such only when named .jsonl")
-    paragraphs = [len(list(run)) for filled, run in groupby(lines, _is_filled) if filled]
+    runs = groupby(lines, lambda line: bool(line.strip()))
+    paragraphs = [len(list(run)) for is_filled, run in runs if is_filled]
     blanks_are_stray = (len(paragraphs) - 1) * _LINES_PER_STRAY_BLANK <= sum(paragraphs)
     if blanks_are_stray or max(paragraphs) == 1:
         return "line"
     raise unclear("It has paragraphs of several lines")
-
-
-def _announce(split: str, separator: str, intake: Intake) -> None:
-    if split == "separator":
-        intake.note(f"documents are separated by {separator!r}")
-    elif split != "sequence":
-        intake.note(f"each {split} is a document")
-    if split in ("line", "paragraph") or (split == "separator" and separator != END_NAME):
-        pieces = f"at every {separator!r}" if split == "separator" else f"into {split}s"
-        intake.warn_of_cuts(f"Plain text was cut {pieces}")
 
 
 def _texts(file: TextIO, path: Path, split: str, separator: str, intake: Intake) -> Iterable[str]:
@@ -129,7 +123,7 @@ def _with_titles(lines: Iterable[str], intake: Intake) -> Iterator[tuple[str, bo
 def _sections(lines: Iterable[tuple[str, bool]], path: Path) -> Iterator[str]:
     """From lines, each with whether it starts a section."""
     section = io.StringIO()
-    for line, is_start in lines:
+    for line, is_start in chain(lines, [("", True)]):
         if is_start:
             if text := _trimmed(section.getvalue()):
                 yield text
@@ -137,8 +131,6 @@ def _sections(lines: Iterable[tuple[str, bool]], path: Path) -> Iterator[str]:
         section.write(line)
         if section.tell() > MAX_DOCUMENT_CHARACTERS:
             raise too_long(str(path))
-    if text := _trimmed(section.getvalue()):
-        yield text
 
 
 def _between(file: TextIO, path: Path, separator: str) -> Iterator[str]:
@@ -169,10 +161,6 @@ def _ids(file: TextIO, path: Path, intake: Intake) -> Iterator[np.ndarray]:
         yield intake.tokenizer.encode_documents([block])[:-1]
         block = following
     yield intake.tokenizer.encode_documents([block.rstrip("\n")])
-
-
-def _is_filled(line: str) -> bool:
-    return bool(line.strip())
 
 
 def _trimmed(text: str) -> str:

@@ -11,24 +11,28 @@ from tokenize import TokenError
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib import format as npy
 
 from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.corpus.store import id_type
-from boundlm.ingest.formats import token_index
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.rows.id_rows import warn_of_padding
 from boundlm.ingest.tokenizing.encoding import opening_token
 from boundlm.support.errors import InputError
 
-_BLOCK_BYTES = 2**21
-_HEAD_BYTES = 2**21
+_BLOCK_BYTES = _HEAD_BYTES = 2**21
 _HEADER_BYTES = 1024
 _SHARD_TYPES: dict[tuple[int, int], np.dtype] = {
     (20240520, 1): np.dtype("<u2"),
     (20240801, 7): np.dtype("<u4"),
 }
 """llm.c's magic number and version, and the ids that they announce."""
-_GPT2_END_OF_TEXT = 50256
+_DIVIDING = ("bos_token", "pad_token")
+_MEGATRON_MAGIC = b"MMIDIDX\0\0"
+_MEGATRON_HEADER = struct.Struct("<9sQBQQ")
+"""Magic, version, the ids' type, and the counts of sequences and of document boundaries."""
+_MEGATRON_TYPES = {1: "u1", 2: "u1", 3: "<u2", 4: "<u4", 5: "<u8", 8: "<u2"}
+"""Signed types are read as unsigned, which puts a negative id outside the vocabulary."""
 _TEXT = re.compile(rb"[\t\n\r -~]{64}")
 """Ids are never so: the commonest have a small high byte."""
 
@@ -68,9 +72,10 @@ def _documents(paths: Sequence[Path], intake: Intake) -> Iterator[np.ndarray]:
         if opening is not None:
             ids = np.where(ids == opening, ids.dtype.type(end_of_text), ids)
         is_end = ids == end_of_text
-        is_repeat = is_end & np.append(is_between, is_end[:-1])
+        follows_end = np.append(is_between, is_end[:-1])
+        is_repeat = is_end & follows_end
         intake.empty_rows += int(is_repeat[0 if count else 1 :].sum())
-        for _ in range(np.count_nonzero(~is_end & np.append(is_between, is_end[:-1]))):
+        for _ in range(np.count_nonzero(~is_end & follows_end)):
             begun[path] += 1
             intake.origins.add(path, begun[path])
         is_between, count = bool(is_end[-1]), count + len(ids)
@@ -92,10 +97,8 @@ def _dividing_opening(head: np.ndarray, intake: Intake) -> int | None:
     """The opening token, if it stands where end-of-text would, as in llm.c's Llama 3 shards."""
     tokenizer, candidates = intake.tokenizer, [opening_token(intake)]
     if intake.format >= 3:  # Qwen's chat models pad with the token that divides their text.
-        names = map(tokenizer.conventions.roles.get, ("bos_token", "pad_token"))
-        candidates += [
-            tokenizer.special_tokens[x]["id"] for x in names if x in tokenizer.special_tokens
-        ]
+        names, known = tokenizer.conventions.roles, tokenizer.special_tokens
+        candidates += [known[names[role]]["id"] for role in _DIVIDING if names.get(role) in known]
     opening = next((each for each in candidates if each in head), None)
     if opening is None or tokenizer.end_of_text in head:
         return None
@@ -106,19 +109,17 @@ def _dividing_opening(head: np.ndarray, intake: Intake) -> int | None:
 
 def _layout(path: Path, intake: Intake) -> _IdLayout:
     tokenizer = intake.tokenizer
-    with intake.open_bytes(path, is_preview=True) as file:
+    with intake.open_bytes(path) as file:
         head = file.read(_HEAD_BYTES)
-    if head.startswith(np.lib.format.MAGIC_PREFIX):
+    if head.startswith(npy.MAGIC_PREFIX):
         return _array_layout(io.BytesIO(head), path, intake)
     magic, version, promised = struct.unpack_from("<iii", head.ljust(12))
     if any(magic == known for known, _ in _SHARD_TYPES):
         if (dtype := _SHARD_TYPES.get((magic, version))) is None:
             raise InputError(f"{path} is an llm.c shard of the unknown version {version}.")
         intake.note(f"token files are llm.c shards of {dtype}")
-        if version == 1 and tokenizer.end_of_text != _GPT2_END_OF_TEXT:
-            intake.note("such shards usually hold GPT-2's ids, and --tokenizer is another")
         return _IdLayout(dtype, _HEADER_BYTES, promised)
-    dtype, ends = token_index.beside(path)
+    dtype, ends = _index_beside(path)
     if dtype is None and _TEXT.match(head):
         raise InputError(f"{path} holds text, and not token ids. If that is meant, name it .txt.")
     dtype = dtype or _evident_type(head, tokenizer.size)
@@ -132,13 +133,46 @@ def _layout(path: Path, intake: Intake) -> _IdLayout:
     return _IdLayout(dtype, 0, int(ends[-1]), ends)
 
 
+def _index_beside(path: Path) -> tuple[np.dtype | None, np.ndarray | None]:
+    """The ids' type and the position after each document, as far as an index tells them."""
+    megatron, datatrove = path.with_suffix(".idx"), path.with_name(f"{path.name}.index")
+    index = megatron if megatron.is_file() else datatrove
+    if not index.is_file():
+        return None, None
+    try:
+        content = index.read_bytes()
+        is_flat = index == datatrove
+        dtype, ends = (None, np.frombuffer(content, "<i8")) if is_flat else _megatron(content)
+        if not len(ends) or np.diff(ends, prepend=0).min() < 0:
+            raise ValueError("its documents are out of order")
+    except (OSError, ValueError, OverflowError, IndexError, struct.error) as error:
+        raise InputError(
+            f"{index} cannot be read as the index of {path.name}: {error}. "
+            "Remove it to divide the documents at end-of-text."
+        ) from None
+    return dtype, ends
+
+
+def _megatron(content: bytes) -> tuple[np.dtype, np.ndarray]:
+    magic, version, code, sequences, boundaries = _MEGATRON_HEADER.unpack_from(content)
+    if (magic, version) != (_MEGATRON_MAGIC, 1) or code not in _MEGATRON_TYPES:
+        raise ValueError("it is not Megatron's memory-mapped index of whole numbers")
+    dtype, start = np.dtype(_MEGATRON_TYPES[code]), _MEGATRON_HEADER.size
+    lengths = np.frombuffer(content, "<i4", sequences, start)
+    pointers = np.frombuffer(content, "<i8", sequences, start + 4 * sequences)
+    firsts = np.frombuffer(content, "<i8", boundaries, start + 12 * sequences)
+    positions = np.append(0, lengths.cumsum(dtype=np.int64))
+    if not np.array_equal(pointers, positions[:-1] * dtype.itemsize):
+        raise ValueError("its sequences do not follow one another")
+    # A document is a run of sequences, which are its sentences if those were split.
+    return dtype, np.append(positions[firsts], positions[-1])
+
+
 def _array_layout(head: io.BytesIO, path: Path, intake: Intake) -> _IdLayout:
     """Of a .npy file. Signed ids are read as unsigned, so a negative one is out of range."""
     try:
-        is_short = np.lib.format.read_magic(head) == (1, 0)
-        read = (
-            np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
-        )
+        is_short = npy.read_magic(head) == (1, 0)
+        read = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
         shape, is_by_column, dtype = read(head)
         if dtype.kind not in "iu" or len(shape) not in (1, 2) or (is_by_column and len(shape) > 1):
             raise ValueError(f"it holds {dtype} in the shape {shape}")

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,11 @@ def listed(names: Sequence[str]) -> str:
     return f"{shown} and {len(names) - 20:,} more" if len(names) > 20 else shown
 
 
+def is_within(field: str, names: Iterable[str]) -> bool:
+    """Whether `field` is one of these columns, or a field within one."""
+    return any(f"{folded(field)}.".startswith(f"{folded(name)}.") for name in names)
+
+
 def is_words(cell: Any) -> bool:
     return isinstance(cell, str) and bool(cell.strip()) and not _NUMBER.fullmatch(cell)
 
@@ -40,6 +45,8 @@ def is_ids(cell: Any) -> bool:
 
 def cell_at(value: Any, path: str, depth: int = 0) -> Any:
     """A column, or a field within one such as `answers.text`, gathered from lists on the way."""
+    if type(value) is dict and type(cell := value.get(path)) is str:
+        return cell
     if depth > MAX_DEPTH:
         raise BadRow.too_deep()
     value = _listed(value)
@@ -90,8 +97,7 @@ def spelled(value: Any, intake: Intake, column: str, depth: int = 0) -> str:
     if isinstance(value, list) and not any(isinstance(item, int | float) for item in value):
         intake.note("the items of a list are joined by line breaks")
         return "\n".join([spelled(item, intake, column, depth + 1) for item in value])
-    fields: Counter[str] = Counter()
-    count_text(value, column, fields)
+    fields = text_sizes([{column: value}])
     inner = f"one of its fields ({listed(list(fields))}) or " if fields else ""
     raise BadRow(
         f"holds neither text nor a conversation (a list of turns with a role). Choose {inner}"
@@ -99,8 +105,17 @@ def spelled(value: Any, intake: Intake, column: str, depth: int = 0) -> str:
     )
 
 
-def count_text(value: Any, path: str, fields: Counter[str], depth: int = 0) -> None:
-    """Add up the characters of words within `value`, under the names that `--text` takes."""
+def text_sizes(rows: Iterable[Row], but: Container[str] = (), into: Any = None) -> Counter[str]:
+    """The characters of words outside some columns, under the names that `--text` takes."""
+    fields: Counter[str] = Counter() if into is None else into
+    for row in rows:
+        for name in row:
+            if name not in but:
+                _count(row[name], name, fields)
+    return fields
+
+
+def _count(value: Any, path: str, fields: Counter[str], depth: int = 0) -> None:
     if isinstance(value, str):
         if is_words(value):
             fields[path] += len(value)
@@ -113,10 +128,10 @@ def count_text(value: Any, path: str, fields: Counter[str], depth: int = 0) -> N
         # A turn is named by its conversation, and keys that are data must not fill the memory.
         is_whole = len(fields) > _MAX_FIELDS or chat.is_turn(value)
         for key, item in value.items():
-            count_text(item, path if is_whole else f"{path}.{key}", fields, depth + 1)
+            _count(item, path if is_whole else f"{path}.{key}", fields, depth + 1)
     elif isinstance(value := _listed(value), list) and value:
         if not isinstance(value[0], int | float):
             for item in value:
-                count_text(item, path, fields, depth + 1)
+                _count(item, path, fields, depth + 1)
         elif is_ids(value) and folded(path).endswith(("input_ids", "token_ids", "tokens")):
             fields[path] += _CHARACTERS_PER_ID * len(value)

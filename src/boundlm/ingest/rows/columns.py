@@ -1,13 +1,12 @@
 """Which of a table's columns is which."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import combinations
+from collections.abc import Iterable, Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 from boundlm.ingest.intake import Intake
-from boundlm.ingest.rows.cells import Row, count_text, folded, is_ids, is_words, listed
+from boundlm.ingest.rows.cells import Row, folded, is_ids, is_within, is_words, listed, text_sizes
 from boundlm.ingest.rows.id_rows import MASKS
 from boundlm.ingest.tokenizing import chat
 from boundlm.support.errors import InputError
@@ -18,6 +17,7 @@ SAMPLE_ROWS = 100
 COLA = ("source", "label", "mark", "sentence")
 _QQP = {"id", "qid1", "qid2", "question1", "question2", "is_duplicate"}
 _ID_NAMES = ("id", "idx", "uid", "uuid", "guid")
+_NUMBER_OR_DATE = re.compile(r"[\d.,:/ +TZ-]*\d[Z ]*")
 _NAMED_ID = re.compile(r".*([_ ][iI][dD]|[a-z]I[dD])")
 
 
@@ -32,13 +32,12 @@ class Columns(NamedTuple):
     """Those that belong to the text: `system` and `tools` in a chat, or the masks of ids."""
     id: str | None = None
     is_guessed: bool = False
-    """Whether the text was chosen only for being the one column of words."""
+    """Whether the text was chosen only for being the one column of words, and must prove it."""
 
     @property
     def read(self) -> list[str]:
-        return [
-            *filter(None, (*self.text, self.label, self.group, *self.prompt, *self.beside, self.id))
-        ]
+        names = (*self.text, self.label, self.group, *self.prompt, *self.beside, self.id)
+        return [name for name in names if name]
 
 
 def choose(
@@ -55,8 +54,7 @@ def choose(
     def find(wanted: str) -> str | None:
         if wanted in names:
             return wanted
-        is_field = any(folded(wanted).startswith(f"{name}.") for name in known)
-        return known.get(folded(wanted), wanted if is_field else None)
+        return known.get(folded(wanted), wanted if is_within(wanted, names) else None)
 
     def required(option: str, wanted: str | None) -> str | None:
         if wanted is None:
@@ -78,39 +76,31 @@ def choose(
             text = ()
     others = [name for name in names if name not in (label, group, *prompt)]
     text = text or _text_by_name(others, known)
-    if is_guessed := not text:
-        text = (_only_text(others, sample, source, intake),)
-    for option, name in ("label", label), *(("prompt", name) for name in prompt):
-        if name is not None and any(_overlap(name, other) for other in text):
+    # A recheck compares a hash, and has no --text to answer a question with.
+    is_guessed = not text and not intake.is_recheck
+    text = text or (_only_text(others, sample, source, is_guessed),)
+    for name in filter(None, (label, *prompt)):
+        if is_within(name, text) or any(is_within(each, [name]) for each in text):
+            option = "label" if name == label else "prompt"
             raise InputError(f"{source}: the column {name!r} cannot be both --text and --{option}.")
-    if any(_overlap(*pair) for pair in combinations(text, 2)):
+    if any(is_within(one, [other]) for one, other in permutations(text, 2)):
         intake.warn(
             "repeated-text",
             "--text names the same column more than once, so each document repeats itself, and "
             "is far easier to predict than the column's text.",
         )
     intake.one_document_per("row")
-    roles = {"prompt": prompt, "text": text, "label": [label], "group": [group]}
-    for role, read in roles.items():
+    for role, read in ("prompt", prompt), ("text", text), ("label", [label]), ("group", [group]):
         for name in filter(None, read):
-            intake.read_column(role, name)
+            intake.columns[role][name] = None
     has_ids = any(is_ids(row.get(text[0])) for row in sample) or folded(text[0]) == "input_ids"
-    wanted = (
-        ("system", "tools") if reading.score == "assistant" else MASKS if has_ids else MASKS[:1]
-    )
-    taken = {folded(name) for name in (*text, *prompt)}
-    beside = tuple(name for name in wanted if name not in taken)
+    masks = MASKS if has_ids else MASKS[:1]
+    wanted = ("system", "tools") if reading.score == "assistant" else masks
+    beside = tuple(name for name in wanted if name not in map(folded, (*text, *prompt)))
     ids = [known[name] for name in _ID_NAMES if name in known][:1]
     ids = ids or [name for name in names if _NAMED_ID.fullmatch(str(name))]
-    return Columns(
-        text, label, group, prompt, beside, ids[0] if len(ids) == 1 else None, is_guessed
-    )
-
-
-def _overlap(one: str, other: str) -> bool:
-    """Whether two names lead to the same cell, or one to a field within the other."""
-    first, second = (f"{folded(name)}." for name in (one, other))
-    return first.startswith(second) or second.startswith(first)
+    only_id = ids[0] if len(ids) == 1 else None
+    return Columns(text, label, group, prompt, beside, only_id, is_guessed)
 
 
 def no_such_column(source: object, wanted: str, option: str, names: Sequence[str]) -> InputError:
@@ -126,7 +116,7 @@ def which_text(source: object, fields: Sequence[str]) -> InputError:
     )
 
 
-def _text_by_name(names: list[str], known: Mapping[str, str]) -> tuple[str, ...]:
+def _text_by_name(names: list[str], known: dict[str, str]) -> tuple[str, ...]:
     for name in TEXT_NAMES:
         if known.get(name) in names:
             return (known[name],)
@@ -135,25 +125,25 @@ def _text_by_name(names: list[str], known: Mapping[str, str]) -> tuple[str, ...]
     return (known["sentence"],) if known.keys() >= set(COLA) else ()
 
 
-def _only_text(names: list[str], sample: Sequence[Row], source: object, intake: Intake) -> str:
-    """The one column of words, unless most of the text lies within others."""
+def _only_text(names: list[str], sample: Sequence[Row], source: object, is_checked: bool) -> str:
+    """The one column of words. It is not evident if it holds ids, dates or little of the text."""
     if not names:
         raise InputError(f"{source} has no column of text beside those that other options name.")
-    fields: Counter[str] = Counter()
-    candidates = []
-    for name in names:
-        cells = [cell for row in sample if (cell := row.get(name)) is not None]
-        if any(is_words(cell) or (chat.is_conversation(cell) and cell) for cell in cells):
-            candidates.append(name)
-        count_text([None, *cells], name, fields)
-    if len(chosen := candidates or names) > 1:
-        raise which_text(source, list(fields) or names)
-    name = chosen[0]
+    worded = [name for name in names if any(_is_text(row.get(name)) for row in sample)]
+    name, *others = worded or names
+    sizes = text_sizes({each: row.get(each) for each in names} for row in sample)
+    own = sum(size for field, size in sizes.items() if is_within(field, [name]))
+    cells = [cell for row in sample if (cell := str(row.get(name) or "").strip())]
     is_id = folded(name).rpartition("_")[2] in _ID_NAMES
-    is_blank = not any(str(row.get(name) or "").strip() for row in sample)
-    own = sum(size for field, size in fields.items() if f"{field}.".startswith(f"{name}."))
-    is_evident = is_blank or (own and not is_id and 2 * own >= fields.total())
-    # A recheck compares a hash, and has no --text to answer with.
-    if not (is_evident or intake.is_recheck):
-        raise which_text(source, list(fields) or names)
+    is_evident = own and 2 * own >= sizes.total() and not is_id and not are_numbers_or_dates(cells)
+    if others or (is_checked and cells and not is_evident):
+        raise which_text(source, list(sizes) or names)
     return name
+
+
+def _is_text(cell: object) -> bool:
+    return is_words(cell) or (chat.is_conversation(cell) and bool(cell))
+
+
+def are_numbers_or_dates(cells: Iterable[str]) -> bool:
+    return all(map(_NUMBER_OR_DATE.fullmatch, cells))

@@ -50,10 +50,10 @@ def _mask(row: Row, name: str, ids: list[int], intake: Intake) -> np.ndarray:
     is_padding = name == MASKS[0]
     if isinstance(mask, list) and len(mask) == len(ids):
         if name != "labels":
-            intake.read_column("mask", name)
+            intake.columns["mask"][name] = None
             return np.array([each == 1 for each in mask])
         if all(each in (own, _IGNORED_LABEL) for each, own in zip(mask, ids, strict=True)):
-            intake.read_column("mask", name)
+            intake.columns["mask"][name] = None
             return np.array(mask) != _IGNORED_LABEL
     # One label for the row is its class.
     is_meant = isinstance(mask, list) or (is_padding and isinstance(mask, str | int | float))

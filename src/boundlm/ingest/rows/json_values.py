@@ -3,14 +3,16 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, TextIO
 
 from boundlm.corpus.limits import MAX_LINE_CHARACTERS, MAX_VALUES
 from boundlm.ingest.intake import BadRow
 
 _BLOCK_CHARACTERS = 2**20
-_LONGEST_WORD = len("-Infinity")
-_SPACE = re.compile(r"[ \t\n\r]*")
+_LONG_ITEM = f"an item does not end within the limit of {MAX_LINE_CHARACTERS:,} characters."
+_SPACE: Any = re.compile(r"[ \t\n\r]*")  # It always matches.
+_EMPTY_LIST = re.compile(r"\s*\[\s*\]")
 _UP_TO_A_VALUE = re.compile(r'(?:[^"\[{,]++|"(?:[^"\\]++|\\.)*+")*+[\[{,]', re.DOTALL)
 
 
@@ -42,71 +44,42 @@ def parse(text: str) -> Any:
 
 def items(file: TextIO) -> Iterator[Any]:
     """The items of the list that is the whole of `file`."""
-    window = _Window(file)
-    window.take("[")
-    if window.next_character() == "]":
-        window.take("]")
-    else:
-        yield window.value()
-        while window.take(",]") == ",":
-            yield window.value()
-    if window.next_character():
-        raise window.unexpected("nothing after the list")
+    text, lines_before = file.read(_BLOCK_CHARACTERS), 0
+    empty = _EMPTY_LIST.match(text)
+    position = empty.end() - 1 if empty else text.find("[")  # Always at a bracket or a comma.
+    while text[position] != "]":
+        try:
+            value, position = _item_after(text, position)
+        except (ValueError, RecursionError) as error:
+            # The window doubles, so that parsing an item again and again takes linear time.
+            unparsed = len(text) - position
+            size = min(max(_BLOCK_CHARACTERS, unparsed), MAX_LINE_CHARACTERS - unparsed)
+            if not size:
+                raise BadJson(_LONG_ITEM, lines_before + 1) from None
+            if not (_may_be_cut(error) and (block := file.read(size))):
+                raise _bad(error, lines_before) from None
+            lines_before += text.count("\n", 0, position)
+            text, position = text[position:] + block, 0
+            _check_size(text, lines_before + 1)
+        else:
+            yield value
+    if any(map(str.strip, chain([text[position + 1 :]], iter(lambda: file.read(2**20), "")))):
+        raise _bad(json.JSONDecodeError("More follows the list", text, position), lines_before)
 
 
-class _Window:
-    """The part of a file that has been read and not yet parsed."""
+def _item_after(text: str, position: int) -> tuple[Any, int]:
+    """A value, and the place of the comma or bracket that shows it to be whole."""
+    value, end = _DECODER.raw_decode(text, _SPACE.match(text, position + 1).end())
+    end = _SPACE.match(text, end).end()
+    if not text.startswith((",", "]"), end):
+        raise json.JSONDecodeError("Expecting ',' or ']'", text, end)
+    return value, end
 
-    def __init__(self, file: TextIO) -> None:
-        self._file, self._text, self._position, self._lines_before = file, "", 0, 0
 
-    def next_character(self) -> str:
-        while True:
-            space = _SPACE.match(self._text, self._position)
-            self._position = space.end() if space else self._position
-            if self._position < len(self._text) or not self._extend():
-                return self._text[self._position : self._position + 1]
-
-    def take(self, expected: str) -> str:
-        if not (character := self.next_character()) or character not in expected:
-            raise self.unexpected(" or ".join(map(repr, expected)))
-        self._position += 1
-        return character
-
-    def unexpected(self, expected: str) -> BadJson:
-        error = json.JSONDecodeError(f"Expecting {expected}", self._text, self._position)
-        return _bad(error, self._lines_before)
-
-    def value(self) -> Any:
-        self.next_character()
-        while True:
-            near_end = len(self._text) - _LONGEST_WORD
-            try:
-                value, end = _DECODER.raw_decode(self._text, self._position)
-            except (ValueError, RecursionError) as error:
-                is_cut = isinstance(error, json.JSONDecodeError) and (
-                    error.pos >= near_end or error.msg.startswith("Unterminated")
-                )
-                if not (is_cut and self._extend()):
-                    raise _bad(error, self._lines_before) from None
-            else:
-                # A number at the window's end may go on.
-                if end < near_end or not self._extend():
-                    self._position = end
-                    return value
-
-    def _extend(self) -> bool:
-        """Double the window, so that parsing an item again and again takes linear time."""
-        unparsed = len(self._text) - self._position
-        if unparsed >= MAX_LINE_CHARACTERS:
-            reason = f"an item is longer than the limit of {MAX_LINE_CHARACTERS:,} characters."
-            raise BadJson(f"{reason} Is a quote or a bracket not closed?", self._lines_before + 1)
-        size = min(max(_BLOCK_CHARACTERS, unparsed), MAX_LINE_CHARACTERS - unparsed)
-        if block := self._file.read(size):
-            self._lines_before += self._text.count("\n", 0, self._position)
-            self._text, self._position = self._text[self._position :] + block, 0
-            _check_size(self._text, self._lines_before + 1)
-        return bool(block)
+def _may_be_cut(error: Exception) -> bool:
+    return isinstance(error, json.JSONDecodeError) and (
+        error.pos >= len(error.doc) - len("-Infinity") or error.msg.startswith("Unterminated")
+    )
 
 
 def _check_size(text: str, line: int = 1) -> None:

@@ -1,7 +1,6 @@
 """One row as one document: plain text, a prompt with its answer, a conversation, or token ids."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from boundlm.ingest import labels
@@ -15,10 +14,6 @@ from boundlm.support.errors import InputError
 
 _ANSWERING = ("assistant", "gpt", "chatgpt", "bot", "model")
 _CHAT_NAMES = ("messages", "conversations", "conversation", "chat", "chosen", "rejected")
-_NO_PROSE = re.compile(
-    r"""(\[\s*)*[\[{]\s*(("[^"]*"|'[^']*')\s*[:,\]]|\d+,)"""  # JSON, or a printed list
-    r"|[\d.,:/ +TZ-]{1,40}$|\w{1,9}://\S+$"
-)
 _WIKITEXT_HEADING = re.compile(r" ?(= )+[^=\n]+( =)+ ?\n?")
 
 
@@ -27,8 +22,6 @@ class RowReader:
         self._chosen, self._intake = chosen, intake
         self.characters = 0
         """How much text has been read."""
-        self.no_prose = 0
-        """Documents that look like JSON, dates or links, in a column that the user did not name."""
         self._names_ids = [*map(folded, chosen.text)] == ["input_ids"]
         self._template = ChatTemplate(intake) if intake.reading.score == "assistant" else None
 
@@ -52,7 +45,7 @@ class RowReader:
             return document
         label, group = self._name(row, chosen.label), self._name(row, chosen.group)
         if label and intake.reading.doubtful_labels == "skip" and labels.looks_missing(label):
-            intake.skip(f"its label is {label!r}")
+            intake.unlabelled_rows += 1
             return None
         return document._replace(label=label, group=group)
 
@@ -69,10 +62,6 @@ class RowReader:
             )
         return text
 
-    def _joined(self, columns: Sequence[str], row: Row) -> str:
-        """The prompt's columns, each on lines of its own. An empty one takes none."""
-        return "\n".join(filter(None, (self._text(name, cell_at(row, name)) for name in columns)))
-
     def _name(self, row: Row, column: str | None) -> str | None:
         if column is None:
             return None
@@ -87,7 +76,8 @@ class RowReader:
     def _document(self, cells: list[Any], row: Row) -> Document | None:
         chosen, intake = self._chosen, self._intake
         text = "\n".join(map(self._text, chosen.text, cells))
-        prompt = self._joined(chosen.prompt, row) if chosen.prompt else ""
+        prompts = [self._text(column, cell_at(row, column)) for column in chosen.prompt]
+        prompt = "\n".join(filter(None, prompts))
         if not (whole := prompt + text) or whole.isspace():
             intake.empty_rows += 1
             return None
@@ -95,8 +85,6 @@ class RowReader:
         if not chosen.prompt:
             if "= " in text[:3] and _WIKITEXT_HEADING.fullmatch(text) and not chosen.group:
                 intake.warn_of_cuts("The rows are the lines of articles, as in WikiText")
-            if intake.name and not intake.reading.text and _NO_PROSE.match(text):
-                self.no_prose += 1
             return Document(text)
         if not text:
             intake.note("where the text is empty, only its end is scored")
@@ -108,24 +96,23 @@ class RowReader:
         chosen, intake = self._chosen, self._intake
         system = cell_at(row, "system") if "system" in chosen.beside else None
         turns = self._turns("system", system, "system")
-        is_typed = False  # Neighbouring columns of plain text make one turn.
+        follows_plain = False  # Neighbouring columns of plain text make one turn.
         for column in chosen.prompt:
-            role: str | None = "user"
-            if len(chosen.prompt) > 1 and folded(column) == "system":
-                role = "system"
-            new = self._turns(column, cell := cell_at(row, column), role)
-            is_plain = role == "user" and chat.turns_of(cell, intake) is None
-            if new and is_plain and is_typed:
-                new = [chat.Turn(role, f"{turns.pop().content}\n{new[0].content}", {})]
-            turns, is_typed = turns + new, is_plain if new else is_typed
+            cell, is_system = cell_at(row, column), folded(column) == "system"
+            role = "system" if is_system and len(chosen.prompt) > 1 else "user"
+            if new := self._turns(column, cell, role):
+                is_plain = role == "user" and chat.turns_of(cell, intake) is None
+                if is_plain and follows_plain:
+                    new = [chat.Turn(role, f"{turns.pop().content}\n{new[0].content}", {})]
+                turns, follows_plain = turns + new, is_plain
         given_turns = len(turns)
         if chosen.prompt and not any(chat.turns_of(cell, intake) for cell in cells):
             answer = "\n".join(map(self._text, chosen.text, cells))
             turns.append(chat.Turn("assistant", answer, {}))
         else:
             for column, cell in zip(chosen.text, cells, strict=True):
-                role = "assistant" if len(turns) > given_turns else None
-                turns += self._turns(column, cell, "system" if folded(column) == "system" else role)
+                who = "assistant" if len(turns) > given_turns else None
+                turns += self._turns(column, cell, "system" if folded(column) == "system" else who)
         if not any(turn.content or turn.fields for turn in turns):
             intake.empty_rows += 1
             return None

@@ -9,9 +9,9 @@ import numpy as np
 
 from boundlm.corpus.store import FOOTER
 from boundlm.ingest import labels
-from boundlm.ingest.intake import BadRow, Intake, Part
+from boundlm.ingest.intake import BadRow, Document, Intake, Part
 from boundlm.ingest.rows import columns
-from boundlm.ingest.rows.cells import ABSENT, Row, cell_at, count_text, folded, listed
+from boundlm.ingest.rows.cells import ABSENT, Row, cell_at, is_within, listed, text_sizes
 from boundlm.ingest.rows.columns import Columns
 from boundlm.ingest.rows.row_reader import RowReader
 
@@ -19,7 +19,6 @@ _SAMPLE_CHARACTERS = 2**24
 _PATIENCE_ROWS = 100_000
 """A column that none of so many rows has is taken for a misspelling."""
 _QUALTRICS = re.compile(r"""\{["']ImportId["']:""")
-_NUMBER_OR_DATE = re.compile(r"[\d.,:/ +TZ-]*\d[Z ]*")
 _LEAST_TYPED_ROWS = 8
 _TOTALS = re.compile(r"(?i)\W*((grand |sub)?totals?|sum|summe|gesamt\w*|count|\d+ rows?)[\W\d]*")
 
@@ -49,7 +48,8 @@ def documents_of(
     sample = _below_the_headers(sample, source, unit, intake, is_whole)
     names = list(dict.fromkeys(name for _, row in sample for name in row))
     chosen = columns.choose(names, [row for _, row in sample], source, intake, is_whole=is_whole)
-    yield from (table := Table(chosen, source, unit, intake)).parts(chain(sample, rows))
+    table = Table(chosen, source, unit, intake)
+    yield from table.parts(chain(sample, rows))
     if is_whole and _TOTALS.fullmatch(next(filter(None, table.last_read.values()), "")[:100]):
         intake.warn("footer", FOOTER)
 
@@ -66,14 +66,11 @@ def _below_the_headers(
     (number, first), *others = sample
     if not is_whole or len(rest := [row for _, row in others if row]) < _LEAST_TYPED_ROWS:
         return sample
-    typed = [name for name in first if all(_NUMBER_OR_DATE.fullmatch(row[name]) for row in rest)]
+    typed = [name for name in first if columns.are_numbers_or_dates(x[name] for x in rest)]
     cells = [first[name].strip() for name in typed]
     is_odd = not any(re.match(r"\W*\d", cell) or labels.looks_missing(cell) for cell in cells)
-    if (
-        is_odd
-        and (any(cells) or len(cells) > 2)
-        and intake.mends(3, "read a second header as a row")
-    ):
+    is_header = is_odd and (any(cells) or len(cells) > 2)
+    if is_header and intake.mends(3, "read a second header as a row"):
         intake.reject(
             f"{source}, {unit} {number}: this looks like a second header row, as it has no number "
             f"or date in {listed(typed)}, where the rows below have one. Remove or repair it."
@@ -90,19 +87,16 @@ class Table:
         self._reader = RowReader(chosen, intake)
         self._read = set(chosen.read)
         self.last_read: Row = {}
-        self.others: Counter[str] = Counter()
+        self._others = Counter[str]()
         """Characters of text in each field outside the chosen columns."""
 
     def parts(self, rows: Iterable[tuple[int, Row]]) -> Iterator[Part]:
-        text = self._chosen.text
-        unseen, names, count = set(text), dict[str, None](), 0
+        chosen, unseen, names = self._chosen, set(self._chosen.text), dict[str, None]()
         for count, (number, row) in enumerate(rows):
             try:
-                cells = [
-                    c if type(c := row.get(name)) is str else cell_at(row, name) for name in text
-                ]
+                cells = [cell_at(row, name) for name in chosen.text]
                 if unseen:
-                    unseen -= {n for n, cell in zip(text, cells, strict=True) if cell is not ABSENT}
+                    unseen = {name for name in unseen if cell_at(row, name) is ABSENT}
                     names.update(dict.fromkeys(row if len(names) < 100 else ()))
                     if unseen and count >= _PATIENCE_ROWS:
                         break
@@ -112,46 +106,31 @@ class Table:
             except BadRow as error:
                 self._intake.reject(f"{self._source}, {self._unit} {number}: {error}")
                 continue
-            for name in row:
-                if name not in self._read:
-                    count_text(row[name], name, self.others)
+            text_sizes([row], self._read, into=self._others)
             if part is not None:
                 self.last_read = row
-                self._trace(part, number, row.get(self._chosen.id) if self._chosen.id else None)
+                self._trace(part, number, row.get(chosen.id) if chosen.id else None)
                 yield part
         if unseen and names:
             raise columns.no_such_column(self._source, min(unseen), "text", list(names))
-        if 2 * self._reader.no_prose > count + 1:
-            said = (
-                "Most documents look like JSON, numbers, dates or links, and are read as spelled."
-            )
-            self._intake.warn(
-                "not-text", f"{said} If that is meant, name their column with --text."
-            )
-        self._account()
+        # The guard behind all special cases: the text that was read, against the text held.
+        unread = {k: v for k, v in self._others.items() if not is_within(k, self._read)}
+        if chosen.is_guessed and sum(unread.values()) > self._reader.characters:
+            raise columns.which_text(self._source, [*chosen.text, *unread])
+        self._intake.unread.update(unread)
 
     def _trace(self, part: Part, number: int, id: object) -> None:
-        is_stream = isinstance(part, np.ndarray)
-        for _ in range(
-            np.count_nonzero(part == self._intake.tokenizer.end_of_text) if is_stream else 1
-        ):
-            self._intake.origins.add(self._source, number, None if id is None else str(id))
+        documents = 1
+        if isinstance(part, Document):
+            id = part.group or id
+        elif isinstance(part, np.ndarray):
+            documents = int(np.count_nonzero(part == self._intake.tokenizer.end_of_text))
+        for _ in range(documents):
+            self._intake.origins.add(self._source, number, id)
 
     def _check_has_no_other_text(self, row: Row) -> None:
         """An absent column is an empty one, unless the row has its text under another name."""
-        fields: Counter[str] = Counter()
-        for name in row.keys() - self._read:
-            count_text(row[name], name, fields)
-        if fields.keys() - self.others.keys():
-            found = f"This row has {listed(list(fields))}."
-            raise BadRow(f"column {self._chosen.text[0]!r} is missing. {found}")
-
-    def _account(self) -> None:
-        """The guard behind all special cases: the text that was read, against the text held."""
-        starts = tuple(f"{folded(name)}." for name in self._read)
-        unread = {k: v for k, v in self.others.items() if not f"{folded(k)}.".startswith(starts)}
-        is_mostly_unread = sum(unread.values()) > self._reader.characters
-        if self._chosen.is_guessed and is_mostly_unread and not self._intake.is_recheck:
-            raise columns.which_text(self._source, [*self._chosen.text, *unread])
-        self._intake.read_characters += self._reader.characters
-        self._intake.unread_characters.update(unread)
+        fields = text_sizes([row], self._read)
+        if fields.keys() - self._others.keys():
+            missing = self._chosen.text[0]
+            raise BadRow(f"column {missing!r} is missing. This row has {listed(list(fields))}.")
