@@ -25,7 +25,7 @@ def originals(found: np.ndarray) -> Ints:
     for column in found["keys"].T:
         ranked = np.argsort(keys := column[order] + contexts * 3)
         roots = _joined(roots, *_neighbours(ranked, keys[ranked]))
-    has_minhash = found["bins"].any(axis=1)[order]
+    has_minhash = found["bins"].max(axis=1)[order] > 0
     distinct = np.flatnonzero((roots == np.arange(len(roots))) & has_minhash)
     pairs = _similar(found["bins"][order[distinct]], contexts[distinct])
     return order[_joined(roots, *distinct[pairs])][np.argsort(order)]

@@ -58,6 +58,10 @@ class BadRow(ValueError):
     """Why one row cannot be read. Whoever knows the row's place passes it to `Intake.reject`."""
 
     @classmethod
+    def too_long(cls) -> Self:
+        return cls(_TOO_LONG)
+
+    @classmethod
     def too_deep(cls) -> Self:
         return cls(f"is nested deeper than the limit of {MAX_DEPTH} levels.")
 
@@ -197,7 +201,7 @@ class Intake:
 
 def check_text(text: str) -> None:
     if len(text) > MAX_DOCUMENT_CHARACTERS:
-        raise BadRow(_TOO_LONG)
+        raise BadRow.too_long()
     try:
         codecs.readbuffer_encode(text)  # Unlike `encode`, it caches the UTF-8 for later calls.
     except UnicodeEncodeError as error:
