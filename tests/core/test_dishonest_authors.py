@@ -163,7 +163,7 @@ def test_a_handicapped_base_is_no_yardstick(base, tmp_path, handicap):
     (tmp_path / "model.blm").write_bytes(replace(file_of(sections), given=given).to_bytes())
     found = boundlm.certify(tmp_path, word_documents(5))
     assert "handicapped-base" in found.assumption_codes
-    assert "base model" not in Explanation(found).yardsticks
+    assert "base model" not in Explanation(found).baselines
 
 
 def test_a_revision_that_is_not_the_current_one_is_named(monkeypatch, tmp_path):

@@ -146,7 +146,7 @@ class Mock(BaseHTTPRequestHandler):
     """Each id has the log-probability -id / 100. `server.faults` alter the next replies."""
 
     def do_GET(self):
-        self.reply({"data": [{"id": "org/mock", "max_model_len": 18}]})
+        self.reply({"data": [{"id": "org/mock", "max_model_len": 18}, {"id": r"C:\me\mine"}]})
 
     def do_POST(self):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -195,6 +195,11 @@ def test_a_server_that_takes_ids_is_read_exactly_and_in_windows(mock):
     assert max(len(each.ids) for each in read) == 17 and engine.has_prefixes
     expected = np.concatenate([ids[marks] for ids, marks in read]) / -100 / math.log(2)
     np.testing.assert_allclose(engine.predict(read, False).log2_probs, expected)
+
+
+def test_only_the_last_part_of_a_name_is_shared_and_that_finds_the_model_again(mock):
+    for given, shared in ("org/mock", "mock"), (r"C:\me\mine", "mine"), ("mine", "mine"):
+        assert ServerEngine(given, mock.url, None).pins["name"] == f"server:{shared}"
 
 
 def test_parts_of_characters_may_show_as_replacement_characters(mock):

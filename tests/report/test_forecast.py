@@ -11,8 +11,9 @@ from tiny_bases import tiny_base, word_documents
 from boundlm import certify_scores
 from boundlm.cli import exit_code
 from boundlm.core.certificate.outcome import outcome_of
-from boundlm.core.gate import Requirement
-from boundlm.report.forecast import documents_needed, provable_with
+from boundlm.core.forecast import documents_needed
+from boundlm.core.gate import Requirement, UnmetRequirementError
+from boundlm.report.next_steps import provable_with
 
 PAIR = np.tile([1, 1, 1, 0, 0, 1, 0, 1], 5), np.tile([1, 0, 1, 1, 0, 0, 0, 1], 5)
 
@@ -30,14 +31,21 @@ PAIR = np.tile([1, 1, 1, 0, 0, 1, 0, 1], 5), np.tile([1, 0, 1, 1, 0, 0, 0, 1], 5
 )
 def test_the_forecast_for_a_margin_is_about_right(systems, margin):
     wanted = Requirement.parse(margin)
-    needed = documents_needed(certify_scores(*systems), wanted)
+    needed = documents_needed(certify_scores(*systems).model_dump(), wanted)
     for share, is_met in ((0.6, False), (1.4, True)):
         found = certify_scores(*(np.tile(x, round(share * needed / 40)) for x in systems))
         assert (wanted.shortfall(found.model_dump()) is None) == is_met
 
 
 def test_no_number_is_forecast_for_a_margin_that_the_measurement_misses():
-    assert documents_needed(certify_scores(*PAIR), Requirement.parse("difference>=0.2")) is None
+    with pytest.raises(UnmetRequirementError, match=r"even as measured \(0.125\)") as unmet:
+        certify_scores(*PAIR, require="difference>=0.2")
+    assert "About" not in str(unmet.value)
+
+
+def test_the_error_of_an_unmet_margin_holds_its_forecast():
+    with pytest.raises(UnmetRequirementError, match=r"About \d+ examples.*'difference>=0'"):
+        certify_scores(*PAIR, require=["difference>=0", "agreement>=50%"])
 
 
 def test_the_least_difference_is_where_a_comparison_starts_to_decide(certificate):

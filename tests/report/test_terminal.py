@@ -9,8 +9,10 @@ from handmade import word_model
 import boundlm
 from boundlm.report.differences import histogram
 from boundlm.report.figures import WIDTH, at_least, at_most, confidence, least_share
+from boundlm.report.next_steps import how_to_recheck
 from boundlm.report.terminal import describe
 from boundlm.report.verdict import verdict
+from boundlm.support import local_copies
 
 
 def said(record):
@@ -43,6 +45,21 @@ def test_the_sentence_says_what_was_left_out(certificate, comparison):
     corpus = {"copies_left_out": 1200, "seen": (3, 5)}
     for make in (certificate, comparison):
         assert "1,200 copies and 2 given as seen" in first_sentence(make(corpus=corpus))
+
+
+def test_it_says_which_copy_of_a_model_ran_and_what_did_not_count(certificate, comparison):
+    model = {"name": "org/model", "subfolder": "step-1", "quantisation": "fp8, which is audited"}
+    said_of_it = "org/model (subfolder 'step-1') in 'fp8, which is audited'"
+    assert said_of_it in first_sentence(certificate(model=model))
+    assert "End markers are left out" in said(comparison(counts_end=False))
+    assert "End markers" not in said(comparison(counts_end=True))
+
+
+def test_the_recheck_gives_the_copies_that_this_machine_knows(certificate, tmp_path):
+    name = local_copies.named(tmp_path, "b" * 64)
+    result = certificate(model={"name": name, "sha256": "b" * 64, "base": "local:gone"})
+    command = f"boundlm verify {tmp_path} notes.txt --model {tmp_path} --base BASE"
+    assert how_to_recheck(tmp_path, ["notes.txt"], result).endswith(command)
 
 
 def test_typical_stands_with_its_share_and_never_for_the_mean(comparison):

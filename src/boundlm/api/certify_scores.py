@@ -64,6 +64,8 @@ def bounds_of(
 ) -> ScoreBounds:
     """From one or two arrays of scores in the range. With `is_gain`, higher is better."""
     check_delta(delta)
+    if not (math.isfinite(high - low) and low < high):
+        raise InputError("`low` and `high` must be finite numbers, with `low` the smaller.")
     first, means = systems[0], [float(x.mean()) for x in systems]
     here = f"{len(first):,} (measured: {' against '.join(map(measured, means))})"
     terms = terms._replace(where=f"fresh {terms.things} like these {here}")
@@ -85,11 +87,6 @@ def bounds_of(
     return ScoreBounds(
         delta=delta, shares=shares, examples=len(first), low=low, high=high, means=means, **found
     )
-
-
-def check_range(low: float, high: float) -> None:
-    if not (math.isfinite(high - low) and low < high):
-        raise InputError("`low` and `high` must be finite numbers, with `low` the smaller.")
 
 
 def _checked(name: str, scores: ArrayLike, low: float, high: float) -> Floats:
@@ -124,7 +121,6 @@ def certify_scores(
 
     Every score that an example could get must lie from `low` to `high`.
     """
-    check_range(low, high)
     systems = [_checked("scores", scores, low, high)]
     systems += [] if other is None else [_checked("other", other, low, high)]
     if len(systems[0]) != len(systems[-1]):

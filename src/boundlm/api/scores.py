@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from boundlm.api.certify_scores import FILL_IN, ScoreBounds, bounds_of, check_range
+from boundlm.api.certify_scores import FILL_IN, ScoreBounds, bounds_of
 from boundlm.core.gate import gated
 from boundlm.ingest.scores import Answer, folded, metric_of, number, read_answers
 from boundlm.report.differences import Terms
@@ -92,20 +92,20 @@ def scores(
 ) -> ScoreBounds:
     """Bound the mean score in a log or table; with two files, or two metrics, compare them."""
     paths = [Path(x) for x in (a, b) if x is not None]
-    asked = [metric] if isinstance(metric, str) else [*(metric or ())]
+    asked: Sequence[str | None] = [metric] if isinstance(metric, str) else metric or [None]
     if len(asked) > 2:
         raise InputError("Give --metric once, or twice to compare two columns.")
     shared, read = group and folded(group), {path: read_answers(path) for path in paths}
     systems, metrics = list[_Examples](), list[str]()
-    for side in range(max(len(paths), len(asked))):
-        answers = read[path := paths[-side]]
+    sides = [(paths[0], asked[0]), (paths[-1], asked[-1])]  # One file or metric serves both.
+    for path, wanted in sides[: max(len(paths), len(asked))]:
+        answers = read[path]
         column = next((x for x in ([folded(id)] if id else _IDS) if x in answers[0][0]), None)
         if column is None and (id or b is not None):
             raise InputError(f"{path} has no column {id or 'id'!r}. Name its ids' with --id.")
         others = {"", "epoch", column, shared, *_IDS, *_IDENTITY}
-        metrics.append(metric_of(path, answers, asked[-side] if asked else None, others))
+        metrics.append(metric_of(path, answers, wanted, others))
         most = high if high is not None else _GUESS_BITS_PER_BYTE if _LOSS in metrics else 1.0
-        check_range(low, most)
         systems.append(_examples(path, answers, metrics[-1], column, low, most))
     if metrics[0] != metrics[-1] and len(asked) < 2:
         raise InputError(f"The scores are {metrics}. To compare these, give --metric for each.")
@@ -115,11 +115,8 @@ def scores(
     columns = np.array(
         [[fmean(fmean(x[key][1].values()) for key in unit) for unit in units] for x in systems]
     )
-    quantity = (
-        "mean "
-        + "capped " * (_LOSS in metrics)
-        + (metrics[0] if metrics[0] == metrics[-1] else "score")
-    )
+    quantity = "mean capped " if _LOSS in metrics else "mean "
+    quantity += metrics[0] if metrics[0] == metrics[-1] else "score"
     if (tries := max(len(epochs) for x in systems for _, epochs in x.values())) > 1:
         quantity += f" (each example's {tries} epochs averaged)"
     names = [x.name for x in paths] if len(paths) == len(systems) else metrics

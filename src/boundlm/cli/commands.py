@@ -13,7 +13,7 @@ from cyclopts import App, Parameter
 import boundlm
 from boundlm.api.options import Copies, Device
 from boundlm.cli.flags import arguments_of
-from boundlm.core.gate import Requirement, UnmetRequirementError
+from boundlm.core.gate import UnmetRequirementError
 from boundlm.corpus.reading import Paths
 from boundlm.support.errors import InputError
 from boundlm.support.keywords import public, show_parameters
@@ -57,7 +57,7 @@ def _generate(
     return writer.generate(prompt or "", tokens=tokens, temperature=temperature, seed=seed)
 
 
-def _described(name: str, result: Any, typed: dict[str, Any], unmet: Sequence[Requirement]) -> str:
+def _described(name: str, result: Any, typed: dict[str, Any], forecast: Sequence[str]) -> str:
     from boundlm.report import next_steps, terminal
 
     out, corpus = Path(typed["out"]) if "out" in typed else None, typed.get("corpus", ["demo"])
@@ -79,11 +79,11 @@ def _described(name: str, result: Any, typed: dict[str, Any], unmet: Sequence[Re
         case "inspect" | "scores":
             after = ""
         case _:
-            after = next_steps.how_to_recheck(out, corpus)
-    return terminal.paragraphs(terminal.describe(result, unmet), after)
+            after = next_steps.how_to_recheck(out, corpus, result)
+    return terminal.paragraphs(terminal.describe(result, forecast), after)
 
 
-def _show(name: str, result: Any, typed: dict[str, Any], unmet: Sequence[Requirement] = ()) -> None:
+def _show(name: str, result: Any, typed: dict[str, Any], forecast: Sequence[str] = ()) -> None:
     """What the encoding cannot carry is spelled out. A reader may stop reading."""
     if not is_first_process():
         return
@@ -91,7 +91,7 @@ def _show(name: str, result: Any, typed: dict[str, Any], unmet: Sequence[Require
     if typed.get("json"):
         text = result.model_dump_json(indent=2, ensure_ascii=True)
     else:
-        text = _described(name, result, typed, unmet)
+        text = _described(name, result, typed, forecast)
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     with suppress(BrokenPipeError):
         print(encodable(printable(text), encoding), flush=True)
@@ -112,7 +112,7 @@ def _command(name: str) -> Callable[..., None]:
         try:
             result = function(**{key: typed[key] for key in typed if key != "json"})
         except UnmetRequirementError as error:
-            _show(name, error.result, typed, error.requirements)
+            _show(name, error.result, typed, error.forecast)
             raise
         _show(name, result, typed)
 

@@ -33,7 +33,8 @@ class UnmetRequirementError(VerificationError):
     """The work is done and written, and `result` holds it, but it proves too little."""
 
     result: Any
-    requirements: "list[Requirement]"
+    forecast: list[str]
+    """How many documents would meet each margin. The message ends with it."""
 
 
 def _at(value: Any, *keys: str) -> Any:
@@ -201,8 +202,11 @@ def gated(function: Callable[..., Result]) -> Callable[..., Result]:
             flags = " ".join(f"--allow {code}" for code in codes)
             unmet.append(f"A warning could void the claim. Mend its cause, or accept it: {flags}.")
         if unmet:
-            error = UnmetRequirementError(" ".join(unmet))
-            error.result, error.requirements = result, asked
+            from boundlm.core.forecast import to_meet
+
+            forecast = to_meet(figures, [x for x in asked if x.shortfall(figures)])
+            error = UnmetRequirementError(" ".join([*unmet, *forecast]))
+            error.result, error.forecast = result, forecast
             raise error
         return result
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
-from pathlib import PurePosixPath
+from pathlib import PureWindowsPath
 
 import numpy as np
 
@@ -46,12 +46,10 @@ class ServerEngine(Engine):
         most = self._client.most_tokens
         # A passage is one id longer than the context, and one more is generated.
         self.context = min(most - 2, 16_384) if most and self.has_prefixes else _WHOLE_DOCUMENTS
-        shared = PurePosixPath(name).name if name.startswith(("/", ".", "~")) else name
-        self.pins = {"name": f"server:{shared}", "sha256": "", "engine": "server"}
-        self.pins["dtype"] = "unknown"
-        self.identity = hashlib.sha256(
-            repr((url, name, self.tokenizer.sha256)).encode()
-        ).hexdigest()
+        shared = f"server:{PureWindowsPath(name).name}"  # Any name may be a path, which is private.
+        self.pins = {"name": shared, "sha256": "", "engine": "server", "dtype": "unknown"}
+        identity = repr((url, name, self.tokenizer.sha256))
+        self.identity = hashlib.sha256(identity.encode()).hexdigest()
 
     def _probe(self) -> tuple[str, int]:
         """What the server puts before a text: how that is spelled, and how many tokens it hides.
@@ -59,8 +57,8 @@ class ServerEngine(Engine):
         Where no opening token comes first, llama-cpp-python gives each token the value that it
         has after itself. The same prediction, once generated and once echoed, shows that.
         """
-        generated, count = self._client.complete(_PROBE, echo=False)
-        echoed, _ = self._client.complete(_PROBE + " zebras were seen", logprobs=5)
+        generated = self._client.complete(_PROBE, echo=False)
+        echoed = self._client.complete(_PROBE + " zebras were seen", logprobs=5)
         spelled = list(accumulate(echoed.tokens))
         shown = next((n for n, text in enumerate(spelled, 1) if text.endswith(_PROBE)), None)
         if shown is None:
@@ -75,7 +73,7 @@ class ServerEngine(Engine):
                 "llama-cpp-python does that unless it adds an opening token: start it with "
                 "--kv_overrides tokenizer.ggml.add_bos_token=bool:true, or give the .gguf file."
             )
-        return spelled[shown - 1].removesuffix(_PROBE), count - shown
+        return spelled[shown - 1].removesuffix(_PROBE), generated.prompt_tokens - shown
 
     def predict(self, passages: Sequence[Passage], ranked: bool) -> Predictions:
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
@@ -90,11 +88,12 @@ class ServerEngine(Engine):
     def _by_id(self, passage: Passage) -> Floats:
         ids, shown = passage.ids, passage.ids != self._unlisted
         if self.has_prefixes:
-            reply, count = self._client.complete(ids.tolist())
+            reply, unsent = self._client.complete(ids.tolist()), 0
         else:
             sent = ids if shown[0] else ids[1:]
-            reply, count = self._client.complete(*self._spelled([sent]))
-            count += len(ids) - len(sent) - self._hidden
+            (text,), unsent = self._spelled([sent]), len(ids) - len(sent)
+            reply = self._client.complete(text)
+        count = reply.prompt_tokens + unsent - self._hidden
         own = self._spelled(list(ids[shown, None]))
         # Servers differ in how they show spaces, special tokens and parts of characters.
         pairs = zip(own, reply.tokens, strict=False)
@@ -120,12 +119,13 @@ class ServerEngine(Engine):
                 "In bytes only whole documents are scored: no pieces, and no answers apart from "
                 "prompts. Give the served model's --tokenizer."
             )
-        reply, count = self._client.complete("\n" + text)
+        reply = self._client.complete("\n" + text)
+        count = reply.prompt_tokens
         shown, start = count - self._hidden, len(self._lead.encode()) + 1
         ends = _byte_ends(reply.tokens[:shown], f"{self._lead}\n{text}") - start
         # Parts of characters spell nothing, so a cut among them shows only in the count.
         is_unspelled = not reply.tokens[len(ends) - 1].strip(_BROKEN)
-        if is_unspelled and self._client.complete(f"\n{text} end")[1] <= count:
+        if is_unspelled and self._client.complete(f"\n{text} end").prompt_tokens <= count:
             raise InputError("The server's reply is truncated: it read only the start of a text.")
         values = np.array(reply.token_logprobs[:shown], float)
         # White space may merge with the line break. Such bytes cost 16 bits each, and one part in
@@ -155,11 +155,8 @@ def _byte_ends(tokens: list[str], text: str) -> np.ndarray:
         at, may_skip = at + len(token), 1 if token else may_skip + 1
         ends.append(min(at + (not token), len(text)))
     rest = text[at:]
-    if (
-        len(ends) < max(len(tokens), 1)
-        or len(rest) >= max(may_skip, 1)
-        or any(map(str.isascii, rest))
-    ):
+    is_cut = len(rest) >= max(may_skip, 1) or any(map(str.isascii, rest))
+    if is_cut or len(ends) < max(len(tokens), 1):
         raise InputError(
             "The server's reply is truncated, or does not spell the text. If it shows tokens in a "
             "way of its own, give the model's --tokenizer."

@@ -5,7 +5,7 @@ import time
 from typing import Annotated, Any, TypeVar
 
 import httpx2
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasGenerator, AliasPath, BaseModel, Field, ValidationError
 
 from boundlm.support.errors import InputError
 
@@ -14,26 +14,20 @@ _PAUSES_SECONDS = (0.5, 1, 2, 4, 8, 16, 32)
 _LONGEST_PAUSE_SECONDS = 300
 _TIMEOUT = httpx2.Timeout(600, connect=10)
 
-Reply = TypeVar("Reply", bound=BaseModel)
+_Shape = TypeVar("_Shape", bound=BaseModel)
 
 
-class Logprobs(BaseModel):
+def _place(field: str) -> AliasPath:
+    is_count = field == "prompt_tokens"
+    return AliasPath("usage", field) if is_count else AliasPath("choices", 0, "logprobs", field)
+
+
+class Completion(BaseModel, alias_generator=AliasGenerator(validation_alias=_place)):
     tokens: list[str]
+    """The generated ones come last."""
     token_logprobs: list[Annotated[float, Field(le=0)] | None]
     top_logprobs: list[dict[str, float] | None] | None = None
-
-
-class _Choice(BaseModel):
-    logprobs: Logprobs
-
-
-class _Usage(BaseModel):
     prompt_tokens: int
-
-
-class _Completion(BaseModel):
-    choices: tuple[_Choice]
-    usage: _Usage
 
 
 class _Listed(BaseModel):
@@ -63,19 +57,17 @@ class ServerClient:
         # llama-cpp-python answers to any name, and servers list a local model by its path.
         listed = self._read(_Listing, self._send("models")).data
         found = [each for each in listed if each.id == name]
-        found = found or [each for each in listed if each.id.endswith(f"/{name}")]
+        found = found or [x for x in listed if x.id.replace("\\", "/").endswith(f"/{name}")]
         if len(found) != 1:
             names = [each.id for each in listed[:20]]
             raise InputError(f"The server has no one model named {name!r}. It lists {names}.")
         self._model, self.most_tokens = found[0].id, found[0].max_model_len
 
-    def complete(self, prompt: str | list[int], **settings: int) -> tuple[Logprobs, int]:
-        """The reply's tokens, the generated ones last, and how many the server read."""
-        reply = self._read(_Completion, self._send("completions", self._body(prompt) | settings))
-        found = reply.choices[0].logprobs
-        if len(found.tokens) != len(found.token_logprobs):
+    def complete(self, prompt: str | list[int], **settings: int) -> Completion:
+        reply = self._read(Completion, self._send("completions", self._body(prompt) | settings))
+        if len(reply.tokens) != len(reply.token_logprobs):
             raise InputError("The server's reply is truncated: some tokens have no value.")
-        return found, reply.usage.prompt_tokens
+        return reply
 
     def accepts(self, ids: list[int]) -> bool:
         # llama-cpp-python's answer to a prompt that is not text is 500.
@@ -106,7 +98,7 @@ class ServerClient:
             seconds = float(asked) if asked.isdecimal() else 0
             time.sleep(min(max(pauses.pop(0), seconds), _LONGEST_PAUSE_SECONDS))
 
-    def _read(self, shape: type[Reply], response: httpx2.Response) -> Reply:
+    def _read(self, shape: type[_Shape], response: httpx2.Response) -> _Shape:
         if not response.is_success:
             said = response.text.replace(self._key, "...") if self._key else response.text
             advice = {

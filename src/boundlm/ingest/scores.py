@@ -3,11 +3,9 @@
 import csv
 import io
 import json
-import lzma
 import re
 import struct
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -30,8 +28,6 @@ _NUMERAL = re.compile(r"-?[\d.,]+")
 _FOOTERS = ("", "total", "totals", "sum", "mean", "average")
 _JSON_LINES = re.compile(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 _ZIP_ZSTD = 93
-_DAMAGED = (ValueError, LookupError, TypeError, AttributeError, EOFError, OSError, RecursionError)
-_DAMAGED_PACKING = (csv.Error, zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error)
 
 
 def folded(name: object) -> str:
@@ -142,7 +138,9 @@ def read_answers(path: Path) -> list[Answer]:
         fields, cells = answers[-1]
         if fields is cells and folded(next(iter(cells.values()))).rstrip(":") in _FOOTERS:
             raise ValueError("its last row looks like a total, which is no example")
-    except (*_DAMAGED, *_DAMAGED_PACKING) as error:
+    except InputError:
+        raise
+    except Exception as error:  # Each parser and unpacker has its own types.
         reason = getattr(error, "strerror", None) or error
         raise InputError(
             f"Cannot read scores from {path}: {reason}. Give a samples file of lm-eval's "

@@ -5,10 +5,10 @@ from string import ascii_uppercase
 from boundlm.core.certificate.comparison import Comparison
 from boundlm.core.certificate.outcome import Interval
 from boundlm.core.certificate.ranking import Ranking
+from boundlm.core.forecast import TRY_AGAIN
 from boundlm.report import wording
 from boundlm.report.differences import Terms, histogram, interval, on_typical, paired_summary
 from boundlm.report.figures import at_most, confidence, least_share, measured, title
-from boundlm.report.forecast import TRY_AGAIN
 from boundlm.report.summary import Picture, Summary
 
 _VISIBLE = 5e-4
@@ -16,16 +16,12 @@ _VISIBLE = 5e-4
 
 def _terms(result: Comparison | Ranking, unit: str, is_capped: bool) -> Terms:
     """`is_capped` says that the cap changed what was measured."""
-    where, is_bytes = (
-        wording.fresh_documents(result.corpora[0]),
-        wording.reads_bytes(result.models[0]),
-    )
+    where = wording.fresh_documents(result.corpora[0])
     if unseen := [ascii_uppercase[place] for place, x in enumerate(result.models) if x.name]:
         where += f", if {wording.listed(unseen)} never saw these"
-    where += (
-        f" (uncapped, they measured {wording.listed(map(measured, result.losses))})" * is_capped
-    )
-    unit = " bits per byte" if is_bytes else f" {title(unit)}"
+    if is_capped:
+        where += f" (uncapped, they measured {wording.listed(map(measured, result.losses))})"
+    unit = " bits per byte" if wording.reads_bytes(result.models[0]) else f" {title(unit)}"
     return Terms([*map(wording.name_of, result.models)], "capped loss", where, unit)
 
 
@@ -37,7 +33,9 @@ def _completed(told: Summary, result: Comparison | Ranking, cap: float) -> Summa
         f"Each document's loss is capped at random guessing's, {measured(cap)}. Without the cap, "
         f"the models measured {wording.listed(map(measured, result.losses))}."
     )
-    conditions = [*wording.conditions_of(result, result.corpora[0]), capped]
+    conditions = [*wording.conditions_of(result), capped]
+    if result.counts_end is False:
+        conditions.append("End markers are left out: the models share none that all can score.")
     return told._replace(advice=advice, conditions=conditions)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 from boundlm.core.certificate.outcome import Interval, Outcome
 from boundlm.core.certificate.record import Typical
+from boundlm.core.forecast import TRY_AGAIN
 from boundlm.report.figures import at_least, at_most, confidence, least_share, measured
-from boundlm.report.forecast import TRY_AGAIN
 from boundlm.report.summary import Bar, Ink, Picture, Summary
 
 _MOST_LEFT_OUT, _LEAST_WINS = 0.1, 0.05

@@ -1,13 +1,17 @@
-"""What a certificate says, in words."""
+"""What a certificate says, in words, and what to do about it."""
 
 from boundlm.core.certificate.assumptions import called
 from boundlm.core.certificate.record import Certificate
+from boundlm.core.forecast import TRY_AGAIN, documents_needed
+from boundlm.core.gate import Requirement
 from boundlm.report import wording
-from boundlm.report.advice import advice
 from boundlm.report.differences import histogram, lead, on_typical
 from boundlm.report.figures import at_least, at_most, confidence, measured, size
 from boundlm.report.lines import by_class, every_bound
 from boundlm.report.summary import Bar, Picture, Summary
+
+# A measured figure within this share of a baseline has no lead that is worth certifying.
+_NO_LEAD = 0.01
 
 
 def _subject(certificate: Certificate) -> str:
@@ -58,13 +62,13 @@ class Explanation:
         return f"{self._sure} {subject} averages at most {bound} {self._unit} on {where}{alone}."
 
     @property
-    def yardsticks(self) -> dict[str, float]:
-        """What to compare the bound with, apart from random guessing."""
+    def baselines(self) -> dict[str, float]:
         model, gain = self.certificate.model, self.certificate.improvement
         base = [rung.loss for rung in model.rungs if rung.name == "base"]
         is_fair = not any("handicapped base" in line for line in self.certificate.assumptions)
         base_loss = (gain and gain.base_loss) or (base[0] if base else None)
         found = {
+            "random guessing": self.line.random_guess,
             "token frequencies": self.line.token_entropy,
             "base model": base_loss if is_fair else None,
             "majority class": self.line.majority_class,
@@ -91,10 +95,36 @@ class Explanation:
             )
         return findings
 
+    def _advice(self) -> str:
+        """From which baselines it misses, and where its gap lies."""
+        certificate, line, model = self.certificate, self.line, self.certificate.model
+        if (gain := certificate.improvement) is not None:
+            if gain.bound > 0:
+                return "Use it in place of its base, on such documents."
+            wanted = Requirement.parse("improvement>=0")
+            if needed := documents_needed(certificate.model_dump(), wanted):
+                return f"About {needed:,} documents would prove a gain. {TRY_AGAIN}"
+            return "Keep the base: even as measured, this is no better."
+        missed = {label: x for label, x in self.baselines.items() if line.bound >= x}
+        if level := [label for label, x in missed.items() if line.empirical >= (1 - _NO_LEAD) * x]:
+            remedy = "another model" if model.name else "more documents, --minutes or a --base"
+            said = f"Even as measured, it has no clear lead over {wording.listed(level, 'or')}."
+            return f"{said} Try {remedy}."
+        causes = {
+            f"the model's {model.bits:,} bits. More documents make each cheaper": line.gap.message,
+            "scoring only some. Give --samples all": line.gap.subsampling * certificate.subsampled,
+            "chance. More documents shrink that": line.gap.confidence,
+        }
+        gap = measured(line.bound - line.empirical, self.name).replace("%", " points")
+        cause = max(causes, key=causes.__getitem__)
+        said = f"The bound is {gap} above the measurement, mostly for {cause}."
+        if missed:
+            said += f" It does not beat {wording.listed(missed, 'or')}."
+        return f"{said} {TRY_AGAIN}" if model.name else said
+
     def _picture(self) -> Picture:
         line, name = self.line, self.name
-        baselines = {"random guessing": line.random_guess, **self.yardsticks}
-        bars = [Bar(label, measured(x, name), "baseline", x) for label, x in baselines.items()]
+        bars = [Bar(label, measured(x, name), "baseline", x) for label, x in self.baselines.items()]
         if not line.vacuous:
             bars.append(Bar("proved: at most", at_most(line.bound, name), "proved", line.bound))
         seen = {
@@ -118,6 +148,9 @@ class Explanation:
                 pictures.insert(0, histogram(leads, f" {self._unit}", ("model", "base")))
         answer, *findings = [*self.findings, *[self.claim] * (gain is None or not line.vacuous)]
         details = [*every_bound(certificate), *by_class(line)]
-        steps = advice(certificate, self.name, self.yardsticks)
-        conditions = wording.conditions_of(certificate, certificate.corpus)
+        steps, conditions = [self._advice()], wording.conditions_of(certificate)
+        if certificate.inequality == "hoeffding":
+            steps += ["This is the published bound. The default --inequality is usually tighter."]
+        if certificate.model.name is None:
+            steps += ["The model file is learned from the text: share it only where that may go."]
         return Summary(heading, answer, steps, pictures, findings, conditions, details)

@@ -1,9 +1,7 @@
-"""The tables of a certificate: its lines, its classes and its model's parts."""
-
-from collections.abc import Mapping, Sequence
+"""The tables of a certificate: its lines and its classes."""
 
 from boundlm.core.certificate.record import Best, Bound, Certificate, ModelSummary
-from boundlm.report.figures import Table, at_least, at_most, measured, title
+from boundlm.report.figures import at_most, measured, title
 from boundlm.report.summary import Topic
 from boundlm.report.wording import listed, loss_unit, reads_bytes
 
@@ -43,11 +41,6 @@ def tightest(name: str, line: Bound) -> str:
     return f"{at_most(line.best.bound, name)} ({part_of(line.best)})"
 
 
-def _without_empty_columns(table: Table) -> Table:
-    filled = [column for column in zip(*table, strict=True) if set(column[1:]) != {"-"}]
-    return [list(row) for row in zip(*filled, strict=True)]
-
-
 def every_bound(certificate: Certificate) -> list[Topic]:
     lines, model = shown_lines(certificate), certificate.model
     table = [["", "at most", "measured", "held-out", "random guess"]]
@@ -69,7 +62,8 @@ def every_bound(certificate: Certificate) -> list[Topic]:
         notes.append(
             f"Not proved: pooled as other tools do, {whose} alone measured {listed(pooled)}."
         )
-    topic = Topic("Every bound", [*filter(None, notes)], _without_empty_columns(table))
+    filled = [column for column in zip(*table, strict=True) if set(column[1:]) != {"-"}]
+    topic = Topic("Every bound", [*filter(None, notes)], [*map(list, zip(*filled, strict=True))])
     return [topic] if lines.keys() - {"bits_per_token", "error"} else []
 
 
@@ -83,24 +77,3 @@ def by_class(line: Bound) -> list[Topic]:
     rest = [f"certificate.json has {more:,} more."] if (more := len(classes) - len(rows)) else []
     heading = ["true label", "documents", "at most", "measured"]
     return [Topic("Error by class", rest, [heading, *rows])] * bool(rows)
-
-
-def parts(model: ModelSummary) -> list[Topic]:
-    rows = [(x.bits, f"{n}. {x.name}", x.loss, x.net_gain) for n, x in enumerate(model.rungs)][1:]
-    if experts := model.experts:
-        label = f"{len(experts.ladders):,} experts"
-        rows.insert(experts.trunk_rungs, (experts.bits, label, experts.loss, experts.net_gain))
-    table, below = [["part", "bits", "measured alone", "proved gain"]], 0
-    for bits, label, loss, gain in rows:
-        table.append([label, f"{bits - below:,}", measured(loss), at_least(gain) if gain else "-"])
-        below = bits
-    said = ["Each part builds on those before. Its gain is what it takes off the bound, net."]
-    return [Topic("The model's parts", said, _without_empty_columns(table))] * (len(rows) > 1)
-
-
-def spelled(words: Mapping[str, Sequence[tuple[str, float]]]) -> Topic:
-    sums = [
-        f"{label} = " + (" ".join(f"{size:+g} {word!r}" for word, size in terms) or "0")
-        for label, terms in words.items()
-    ]
-    return Topic("A document gets the label whose sum of words it is most like", sums)

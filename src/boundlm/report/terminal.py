@@ -4,19 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from boundlm.core.certificate.assumptions import Warned
-from boundlm.core.certificate.comparison import Comparison
 from boundlm.core.certificate.ranking import Ranking
 from boundlm.core.certificate.record import Certificate, CorpusSummary
-from boundlm.core.gate import Requirement
 from boundlm.report.comparison import comparison_summary, ranking_summary
 from boundlm.report.explanation import Explanation
 from boundlm.report.figures import Table, aligned, size, wrapped
-from boundlm.report.forecast import provable_with, to_meet
-from boundlm.report.lines import spelled
+from boundlm.report.next_steps import provable_with
 from boundlm.report.summary import Picture, Summary, Topic
-from boundlm.report.wording import is_warning
+from boundlm.report.wording import Result, is_warning
 
-Result = Certificate | Comparison | Ranking
 _LISTED_LABELS = 12
 _BAR_CELLS = 40
 _INK = {"proved": "#", "measured": "=", "worse": "-", "baseline": "."}
@@ -61,6 +57,14 @@ def laid_out(summary: Summary) -> str:
         written(Topic("Conditions", [x for x in summary.conditions if not is_warning(x)])),
         *map(written, summary.details),
     )
+
+
+def _spelled(words: Mapping[str, Sequence[tuple[str, float]]] | None) -> str:
+    sums = [
+        f"{label} = " + (" ".join(f"{size:+g} {word!r}" for word, size in terms) or "0")
+        for label, terms in (words or {}).items()
+    ]
+    return written(Topic("A document gets the label whose sum of words it is most like", sums))
 
 
 def _labels(labels: tuple[str, ...]) -> list[str]:
@@ -110,21 +114,20 @@ def _contents(contents: Any) -> str:
         f"{contents.header_bits:,} of them are its header.\n"
         f"Another {contents.preamble_bytes:,} bytes name what is taken as given, and are free.",
         "\n".join([heading, *described]),
-        written(spelled(contents.spelling)) if contents.spelling else "",
+        _spelled(contents.spelling),
         _lines([*facts, *_labels(contents.labels), f"SHA-256: {contents.sha256}"]),
     )
 
 
-def describe(record: Any, requirements: Sequence[Requirement] = ()) -> str:
-    """A result, a corpus or a model file's contents. Unmet `requirements` set the advice."""
+def describe(record: Any, forecast: Sequence[str] = ()) -> str:
+    """A result, a corpus or a model file's contents. A `forecast` replaces the advice."""
     if isinstance(record, CorpusSummary):
         return _corpus(record)
     if not hasattr(record, "delta"):
         return _contents(record)
     summary = summary_of(record) if isinstance(record, Result) else record.summary
-    text = laid_out(summary._replace(advice=to_meet(record, requirements) or summary.advice))
-    words = isinstance(record, Certificate) and record.model.words
-    return paragraphs(text, written(spelled(words)) if words else "")
+    text = laid_out(summary._replace(advice=forecast or summary.advice))
+    return paragraphs(text, _spelled(record.model.words) if isinstance(record, Certificate) else "")
 
 
 def describe_study(question: str, tables: Mapping[str, Table], notes: Iterable[str]) -> str:

@@ -5,7 +5,8 @@ from boundlm.core.certificate.record import Certificate
 from boundlm.report.figures import aligned, at_least, at_most, least_share, wrapped
 from boundlm.report.lines import line_title, part_of, shown_lines
 from boundlm.report.summary import Topic
-from boundlm.report.terminal import Result, laid_out, paragraphs, summary_of, written
+from boundlm.report.terminal import laid_out, paragraphs, summary_of, written
+from boundlm.report.wording import Result
 
 
 def _claims(claim: Result) -> dict[str, tuple[float, str]]:

@@ -1,9 +1,20 @@
 """Phrases that all results share."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
-from boundlm.core.certificate.assumptions import called
-from boundlm.core.certificate.record import Claim, CorpusSummary, ModelSummary
+from boundlm.core.certificate.assumptions import called, quoted
+from boundlm.core.certificate.comparison import Comparison
+from boundlm.core.certificate.ranking import Ranking
+from boundlm.core.certificate.record import Certificate, CorpusSummary, ModelSummary
+
+Result = Certificate | Comparison | Ranking
+
+
+def subjects_of(result: Result) -> tuple[Sequence[ModelSummary], CorpusSummary]:
+    if isinstance(result, Certificate):
+        return [result.model], result.corpus
+    return result.models, result.corpora[0]
 
 
 def listed(items: Iterable[str], word: str = "and") -> str:
@@ -15,8 +26,12 @@ def name_of(model: ModelSummary) -> str:
     """Two copies of one model may differ only in how they are run."""
     if model.name is None:
         return f"the model file {model.sha256[:8]}"
-    how = model.quantisation or (model.dtype != "float32" and model.dtype)
-    return called(model.name) + f" in {how}" * bool(how)
+    name, how = called(model.name), model.quantisation or model.dtype or "float32"
+    if model.subfolder:
+        name += f" (subfolder {quoted(model.subfolder)})"
+    if not re.fullmatch(r"[\w-]{1,30}( [\w-]{1,40})?", how, re.ASCII):
+        how = quoted(how)  # config.json may say anything.
+    return name if how in ("float32", "unknown") else f"{name} in {how}"
 
 
 def reads_bytes(model: ModelSummary) -> bool:
@@ -40,8 +55,9 @@ def fresh_documents(corpus: CorpusSummary) -> str:
     return f"{said}, counting the {part} only"
 
 
-def conditions_of(claim: Claim, corpus: CorpusSummary) -> list[str]:
+def conditions_of(claim: Result) -> list[str]:
     """What is taken on trust comes first, and what only describes the claim follows."""
+    corpus = subjects_of(claim)[1]
     scored = f"{claim.scored:,} random draws" if claim.subsampled else "all"
     counts = f"Of {corpus.documents:,} documents ({corpus.tokens:,} tokens), {scored} were scored."
     return sorted([*claim.assumptions, counts], key=lambda x: not x.startswith("Assumes"))
@@ -51,5 +67,5 @@ def is_warning(condition: str) -> bool:
     return condition.startswith("Warning: ")
 
 
-def warnings_of(claim: Claim) -> list[str]:
+def warnings_of(claim: Result) -> list[str]:
     return [*filter(is_warning, claim.assumptions)]

@@ -19,7 +19,7 @@ from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.processes import join_processes
 from boundlm.predictors.writing import given_by
 from boundlm.report.figures import Table, confidence
-from boundlm.report.templating import render
+from boundlm.report.page import render
 from boundlm.report.wording import warnings_of
 from boundlm.studies import plots, tables
 from boundlm.studies.corpora import derive
