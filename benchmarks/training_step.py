@@ -21,7 +21,7 @@ from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.torchrun import TorchProcesses
 from boundlm.predictors.writing import given_by
-from boundlm.training.checkpoints import Checkpoint
+from boundlm.training.checkpoints import TrainingCheckpoint
 from boundlm.training.network.loop import Trainer
 from boundlm.training.network.tasks import TextTask
 from boundlm.training.objective import Objective
@@ -38,10 +38,11 @@ def our_trainer(data: TrainingData, device: torch.device, folder: Path, mixed: b
     builder = Builder(given_by(load_tokenizer(BASE), ModelFiles.find(BASE)), device)
     form = RECIPE.parameterisation
     spec = NetworkSpec(start="base", context=1024, stride=512, parameterisation=form)
-    below = Objective.on(data.sample(100, purpose=0), data, Question())
-    task = TextTask(below, spec, builder.backbones[spec], None)
+    below = Objective.on(data.sample(100, purpose=0), data, Question(), builder)
+    task = TextTask(below, spec)
     task.fast_bfloat16 &= mixed
-    checkpoint = Checkpoint(SharedWork(TorchProcesses(device), folder), folder / "log", "", 0)
+    work = SharedWork(TorchProcesses(device), folder)
+    checkpoint = TrainingCheckpoint(work, folder / "log", "", 0)
     return Trainer(task, RECIPE.training, checkpoint)
 
 

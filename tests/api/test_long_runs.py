@@ -12,9 +12,8 @@ import boundlm
 from boundlm.core.certificate import sharing
 from boundlm.predictors import subject as language_models
 from boundlm.support import files
-from boundlm.training import checkpoints
+from boundlm.training import checkpoints, planner
 from boundlm.training.network import loop
-from boundlm.training.ngram import tables
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +43,7 @@ def count_calls(monkeypatch, owner, name, fail_at=None, error=KeyboardInterrupt)
 @pytest.mark.parametrize(
     ("recipe", "owner", "name", "fail_at"),
     [
-        ("default", tables.Trunk, "with_table", 5),
+        ("default", planner, "with_table", 5),
         ("default", loop.Trainer, "step", 33),
         ("sublora", loop.Trainer, "step", 45),
         ("default", language_models, "score_text", 4),

@@ -28,10 +28,8 @@ from boundlm.predictors.ngram.tree_code import Style
 from boundlm.predictors.predictor import RANK_CAP, Text
 from boundlm.predictors.writing import text_rungs
 from boundlm.training.cache.fit import encode_memory
-from boundlm.training.network.table_logits import SparseLogits, TableLogits
-from boundlm.training.ngram.expert_ladders import encode_expert_rung
-from boundlm.training.ngram.experts import encode_router
-from boundlm.training.ngram.tables import encode_table
+from boundlm.training.network.table_logits import TableLogits
+from boundlm.training.ngram.tables import encode_expert_rung, encode_router, encode_table
 
 BUILDER, BLANK, STYLE = Builder(Given(), CPU), Memory.blank(257), Style(1, 7, 1, True)
 ALPHABET = table_under(BUILDER, ()).alphabet
@@ -152,7 +150,7 @@ def test_the_sparse_logits_that_training_uses_are_the_tables_own(has_memory):
     places, tokens = np.arange(3, 400, 2), np.arange(20, 257, 3)
     for base in (Zipf(257, 4), random_table(0, 12, 2), tier.base):
         table = WithMemory(base, tier.memory) if has_memory else base
-        sparse = TableLogits(SparseLogits.of(table, text, places), tokens, CPU)
+        sparse = TableLogits(table, text, places, tokens, CPU)
         found = torch.cat([sparse(slice(x, x + 64)) for x in range(0, len(places), 64)])
         expected = torch.from_numpy(table.logits(text, places)[:, tokens])
         assert torch.allclose(found.log_softmax(1), expected.log_softmax(1), atol=1e-4)

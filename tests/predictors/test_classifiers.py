@@ -18,6 +18,7 @@ from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.writing import given_by
 from boundlm.training.classifier.fit import LabelTask
+from boundlm.training.objective import Objective
 from boundlm.training.sampling import TrainingData
 
 CLASS_WORDS = {"cats": WORDS[:3], "dogs": WORDS[3:6], "owls": WORDS[6:9]}
@@ -81,7 +82,7 @@ def test_the_gradient_does_not_depend_on_how_a_batch_is_divided(base):
     data = TrainingData(corpus, np.arange(60), per_token=False, seed=0)
     spec = NetworkSpec(start="base", context=32, stride=16, parameterisation=SUBLORA)
     builder = Builder(given_by(tokenizer, files, corpus.info.labels), torch.device("cpu"))
-    task = LabelTask(data, spec, builder.backbones[spec], Question(), data.sample(500, purpose=3))
+    task = LabelTask(Objective.on(data.sample(500, purpose=3), data, Question(), builder), spec)
 
     def head_gradient(parts):
         values = [torch.zeros(size, requires_grad=True) for size in task.sizes]

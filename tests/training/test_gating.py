@@ -28,8 +28,9 @@ def documents(count, seed, cued=True):
 def test_a_gate_pays_on_fresh_documents_and_shrinks_with_its_price():
     text, fresh = (Text(Batch.of(documents(300, seed), 256)) for seed in (0, 1))
     weights = np.full(len(text.batch.tokens), 1 / len(text.batch.tokens))
-    linear = fit_memory(BASE, text, weights, 1e-3, Memory.blank(257))
-    task = CacheSample.draw(BASE, text, weights, 257, 10**6), linear
+    sample = CacheSample.draw(BASE, text, weights, 257, 10**6)
+    linear = fit_memory(sample, 1e-3, Memory.blank(257))
+    task = sample, linear
 
     def trained(price):
         return Memory(257, linear.linear + train_gate([task], price, np.arange(300) / 300, seed=0))

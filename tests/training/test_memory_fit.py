@@ -44,9 +44,9 @@ def test_slopes_are_those_of_the_loss():
 
 def test_a_lower_price_buys_more_numbers_and_a_lower_loss_on_fresh_documents():
     text, fresh = topical(1), topical(2)
-    weights = np.full(len(text.batch.tokens), 1 / len(text.batch.tokens))
-    dear, fair, cheap = (fit_memory(BASE, text, weights, x, BLANK) for x in (1, 3e-3, 1e-4))
+    sample = CacheSample.draw(BASE, text, np.ones(len(text.batch.tokens)), SIZE, 10**6)
+    dear, fair, cheap = (fit_memory(sample, x, BLANK) for x in (1, 3e-3, 1e-4))
     assert dear == BLANK
     assert 0 < np.count_nonzero(fair.numbers) < np.count_nonzero(cheap.numbers)
     assert loss_of(cheap, fresh) < loss_of(fair, fresh) < loss_of(BLANK, fresh) - 0.05
-    assert fit_memory(BASE, text, weights, 3e-3, cheap) == cheap
+    assert fit_memory(sample, 3e-3, cheap) == cheap

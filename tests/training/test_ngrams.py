@@ -21,8 +21,8 @@ from boundlm.predictors.ngram.table_code import code_table
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.training.ngram import counts as ngram_counts
 from boundlm.training.ngram.counted import CountedText
-from boundlm.training.ngram.expert_ladders import encode_expert_rung
 from boundlm.training.ngram.search import NgramSearch, count_ngrams, naming_bits
+from boundlm.training.ngram.tables import encode_expert_rung
 from boundlm.training.sampling import TrainingData
 
 NAMES = [*"abcdXY12. ", "end"]
@@ -47,8 +47,7 @@ def unigrams_of(text):
 
 
 @pytest.mark.parametrize("shaped", [0, 2])
-@pytest.mark.parametrize("listed", [False, True])
-def test_counts_equal_brute_force_and_miss_nothing_common(shaped, listed):
+def test_counts_equal_brute_force_and_miss_nothing_common(shaped):
     text, least = counted_text(0), 6.0
     places, masses, observed = np.arange(len(text.tokens), dtype=np.int32), Counter(), Counter()
     for place, (token, weight) in enumerate(zip(text.tokens, text.weights, strict=True)):
@@ -59,7 +58,7 @@ def test_counts_equal_brute_force_and_miss_nothing_common(shaped, listed):
                 observed[path[:end], target] += weight
     below = unigrams_of(text)
     below = NgramTable(ALPHABET, below.unigrams, below.tree._replace(shaped=shaped))
-    counts = ngram_counts.NgramCounts.of(text, places if listed else None, below, least, deepest=5)
+    counts = ngram_counts.NgramCounts.of(text, places, below, least, deepest=5)
     found = plain.as_dictionary(counts.tree, counts.observed)
     assert counts.masses == pytest.approx([masses[path] for path in found], rel=1e-4)
     for path, entries in found.items():

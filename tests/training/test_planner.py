@@ -9,7 +9,7 @@ import boundlm
 from boundlm.legacy.model_files import read_model
 from boundlm.predictors.ngram.experts import Router
 from boundlm.training import checkpoints
-from boundlm.training.ngram import expert_search
+from boundlm.training.ngram import expert_search, experts
 
 NO_NETWORK = {"extends": "default", "memory": False, "network": {"use": "never"}}
 LETTERS = list("abcdefghijklmnopqrstuvwx")
@@ -66,15 +66,14 @@ def test_memory_is_a_switch(tmp_path, memory, first):
 
 def test_the_search_goes_on_until_its_deadline_or_says_why_not(tmp_path, monkeypatch, capsys):
     """The clock counts the experts that are fitted."""
-    now, ladders = [0], expert_search.ExpertFitter.ladders
+    now, fit_ladder = [0], experts.fit_ladder
 
     def timed(*arguments):
-        for ladder in ladders(*arguments):
-            now[0] += 1
-            yield ladder
+        now[0] += 1
+        return fit_ladder(*arguments)
 
-    monkeypatch.setattr(expert_search.ExpertFitter, "ladders", timed)
-    monkeypatch.setattr(checkpoints.Checkpoint, "seconds", property(lambda _: now[0]))
+    monkeypatch.setattr(experts, "fit_ladder", timed)
+    monkeypatch.setattr(checkpoints.TrainingCheckpoint, "seconds", property(lambda _: now[0]))
     monkeypatch.setattr(expert_search, "_IDLE_ROUNDS", 1)
     monkeypatch.setattr(expert_search, "_LEAST_GAIN", 0.1)
     found = {}
@@ -105,5 +104,5 @@ def test_tiny_and_trivial_corpora_get_a_model(tmp_path, texts):
 def test_a_router_that_cuts_too_many_stretches_is_asked_for_fewer(tmp_path, monkeypatch):
     of = Router.of
     monkeypatch.setattr(Router, "of", lambda table, parts: of(table, 3 * parts))
-    monkeypatch.setattr(expert_search, "MAX_EXPERTS", 8)
+    monkeypatch.setattr(experts, "MAX_EXPERTS", 8)
     assert 2 < len(trained(tmp_path, steps=0).experts.ladders) <= 8

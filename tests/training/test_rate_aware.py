@@ -14,8 +14,8 @@ from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.training import planner
 from boundlm.training.network import loop
 from boundlm.training.network.cross_entropy import head_loss
+from boundlm.training.network.design import multiplications, size_network
 from boundlm.training.network.quantisers import RateAware
-from boundlm.training.network.sizing import multiplications, size_network
 from boundlm.training.recipe import TrainingSettings
 
 CPU = torch.device("cpu")

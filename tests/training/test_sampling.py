@@ -6,7 +6,7 @@ import pytest
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.store import RESTART
 from boundlm.ingest.prepare import open_corpus
-from boundlm.training.network.shortlist import Shortlist
+from boundlm.training.network.cross_entropy import Shortlist
 from boundlm.training.sampling import TrainingData
 
 

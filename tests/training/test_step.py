@@ -15,7 +15,7 @@ from boundlm.ingest.prepare import open_corpus
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.devices import exact_float32
 from boundlm.training.network import tasks
-from boundlm.training.network.shortlist import Shortlist
+from boundlm.training.network.cross_entropy import Shortlist
 from boundlm.training.objective import Objective
 from boundlm.training.sampling import TrainingData
 
@@ -28,9 +28,9 @@ def task():
         False,
         seed=0,
     )
-    below = Objective.on(data.sample(50, purpose=0), data, Question())
+    below = Objective.on(data.sample(50, purpose=0), data, Question(), Builder(Given(), CPU))
     spec = scratch_spec(width=16, context=32)
-    return tasks.TextTask(below, spec, Builder(Given(), CPU).backbones[spec], None)
+    return tasks.TextTask(below, spec)
 
 
 def gradient(task):

@@ -34,7 +34,7 @@ from boundlm.support.keywords import public
 from boundlm.support.output import check_file
 from boundlm.support.ownership import file_sha256
 from boundlm.support.progress import remark
-from boundlm.training.checkpoints import Checkpoint
+from boundlm.training.checkpoints import TrainingCheckpoint
 from boundlm.training.fitting import Fitting
 from boundlm.training.recipe import Recipe, load_recipe
 from boundlm.training.sampling import TrainingData
@@ -106,7 +106,7 @@ class _Job:
         for warning in self.corpus.info.warnings:
             remark(f"Warning: {warning}")
         remark(f"{MODEL} is learned from the text and can recite parts of it: share it with care.")
-        saved = Checkpoint(work, log, self.identity, self.started)
+        saved = TrainingCheckpoint(work, log, self.identity, self.started)
         if "model" not in saved.arrays:
             scored = self._scored_documents() if certifies else 0
             fitting = Fitting(self.data, self.question, self.recipe, self.builder, saved, scored)

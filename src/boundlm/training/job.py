@@ -10,7 +10,7 @@ from boundlm.predictors.builder import Builder
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.predictor import Text
 from boundlm.predictors.scoring import text_costs
-from boundlm.training.checkpoints import Checkpoint
+from boundlm.training.checkpoints import TrainingCheckpoint
 from boundlm.training.recipe import Recipe
 from boundlm.training.sampling import TrainingData
 
@@ -23,10 +23,28 @@ class TrainingJob:
     question: Question
     recipe: Recipe
     builder: Builder
-    checkpoint: Checkpoint
+    checkpoint: TrainingCheckpoint
     scored_documents: int
     """How many documents must still be scored within the recipe's minutes."""
     _slowdowns: dict[int, float] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> float:
+        return 60 * self.recipe.minutes
+
+    @property
+    def is_timed(self) -> bool:
+        return self.recipe.training.steps is None
+
+    @property
+    def has_tables(self) -> bool:
+        from_scratch = not self.builder.given.base or self.recipe.network.random_start
+        return self.recipe.tables.frequencies and from_scratch and not self.builder.given.labels
+
+    @property
+    def is_network_optional(self) -> bool:
+        is_asked_for = not self.is_timed or self.builder.given.base is not None
+        return self.recipe.network.use == "if-it-pays" and self.has_tables and not is_asked_for
 
     def _slowdown(self, mixture: Mixture) -> float:
         """How many times its nominal seconds scoring takes here, timed once for each shape."""
@@ -52,9 +70,8 @@ class TrainingJob:
 
     def deadline(self, mixture: Mixture) -> float:
         """On the checkpoint's clock. However long scoring takes, training gets a third."""
-        scoring = self.scoring_seconds(mixture) / self.checkpoint.work.processes.count
-        total = 60 * self.recipe.minutes
-        return max(total / 3, total - scoring - _SECONDS_BESIDES_SCORING)
+        scoring = self.scoring_seconds(mixture) / self.checkpoint.processes.count
+        return max(self.seconds / 3, self.seconds - scoring - _SECONDS_BESIDES_SCORING)
 
     def documents_to_score(self, seconds_per_token: float) -> int:
         """`scored_documents`, unless a model of this nominal speed is scored on every document."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from boundlm.bounds import ladder
 from boundlm.bounds.betting import Evidence, Floats, softened_sum
+from boundlm.codec.arithmetic import RANGE, Coder
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import ALPHAS, REST, CodedExperts, Given, Section, mixture_weights
 from boundlm.codec.writing import LARGEST_HALVINGS, default_halvings
@@ -23,8 +24,9 @@ from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
 from boundlm.core.claims.smoothed import smoothed_log2_probs
 from boundlm.core.claims.units import UNITS
-from boundlm.corpus.batches import Batch, Ints
-from boundlm.predictors.mixture import TokenScores, mixed
+from boundlm.corpus.batches import Batch
+from boundlm.predictors.builder import Builder
+from boundlm.predictors.mixture import Mixture, TokenScores, mixed
 from boundlm.predictors.network.model import Network
 from boundlm.predictors.predictor import Experts, Predictor, Text
 from boundlm.predictors.scoring import totals
@@ -35,61 +37,74 @@ _TOKEN_UNITS, _UNITS_FOR_WEIGHTS = 10_000, 1000
 _LEAST_PRICE = 0.1
 
 
+class BitMeter(Coder):
+    """Counts fractions of a bit, which a length in whole bytes would hide from a search."""
+
+    size_bits = 0.0
+
+    def _decide(self, value: bool, split: int) -> bool:
+        chance = split / self.state.item(RANGE)
+        self.size_bits -= math.log2(1 - chance if value else chance)
+        return value
+
+
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """The rungs so far, scored on one sample."""
+    """A model so far, scored on one sample."""
 
     data: TrainingData
     question: Question
+    builder: Builder
     text: Text
     token_log2_probs: Floats
     """Uniform first, then one column per ranking."""
+    rungs: tuple[Predictor, ...] = ()
     sections: tuple[Section, ...] = ()
-    experts: CodedExperts | None = None
-    route: Ints | None = None
-    is_on_base: bool = False
-    """Whether the first rung is a pretrained model, over which an improvement will be claimed."""
+    experts: Experts | None = None
+    coded_experts: CodedExperts | None = None
 
     @classmethod
-    def on(cls, sample: Batch, data: TrainingData, question: Question) -> Self:
+    def on(cls, sample: Batch, data: TrainingData, question: Question, builder: Builder) -> Self:
         uniform = np.full((len(sample.tokens), 1), -math.log2(data.vocabulary))
-        return cls(data, question, Text(sample), uniform)
+        return cls(data, question, builder, Text(sample), uniform)
 
     def _with_columns(self, *predictors: Predictor) -> Floats:
         columns = [each.score(self.text, ranked=False)[0] / math.log(2) for each in predictors]
         return np.column_stack([self.token_log2_probs, *columns])
 
-    def with_rung(self, rung: Predictor, section: Section) -> "Objective":
-        sections = (*self.sections, section)
-        is_base = not self.sections and isinstance(rung, Network) and rung.is_plain_base
-        columns, is_on_base = self._with_columns(rung), self.is_on_base or is_base
-        return replace(self, token_log2_probs=columns, sections=sections, is_on_base=is_on_base)
+    def with_rung(self, rung: Predictor, section: Section) -> Self:
+        rungs, sections = (*self.rungs, rung), (*self.sections, section)
+        columns = self._with_columns(rung)
+        return replace(self, token_log2_probs=columns, rungs=rungs, sections=sections)
 
-    def with_experts(self, experts: Experts, coded: CodedExperts) -> "Objective":
+    def with_experts(self, experts: Experts, coded: CodedExperts) -> Self:
         """On top of the rungs so far, which become the trunk."""
-        columns, route = self._with_columns(*experts.tiers), experts.route(self.text)
-        return replace(self, token_log2_probs=columns, experts=coded, route=route)
+        columns = self._with_columns(*experts.tiers)
+        return replace(self, token_log2_probs=columns, experts=experts, coded_experts=coded)
 
-    def file(self, given: Given) -> ModelFile:
-        return ModelFile(given, self.sections, self.halvings, self.alpha, self.experts)
+    @property
+    def file(self) -> ModelFile:
+        given = self.builder.given
+        return ModelFile(given, self.sections, self.halvings, self.alpha, self.coded_experts)
 
     @cached_property
     def charges(self) -> Charges:
-        given, halvings = (
-            Given(vocabulary=self.data.vocabulary),
-            default_halvings(len(self.sections)),
-        )
-        return ModelFile(given, self.sections, halvings, experts=self.experts).charges
+        given, halvings = Given(vocabulary=self.data.vocabulary), default_halvings(len(self.rungs))
+        return ModelFile(given, self.sections, halvings, experts=self.coded_experts).charges
 
     @property
-    def bits(self) -> Ints:
-        """The message up to the end of each rung, with the experts as one."""
-        return np.array(self.charges.flat().rung_bits)
+    def size_bits(self) -> int:
+        return self.charges.flat().rung_bits[-1]
+
+    @property
+    def mixture(self) -> Mixture:
+        return Mixture(self.charges, self.rungs, self.experts)
 
     @cached_property
     def _found(self) -> TokenScores:
         """The trunk's weights hardly matter to the experts, so these are not redone for others."""
-        return mixed(self.charges, self.text, self.token_log2_probs, self.route)
+        route = self.experts.route(self.text) if self.experts else None
+        return mixed(self.charges, self.text, self.token_log2_probs, route)
 
     def _sample(self, scores: Scores, is_drawn: bool = False) -> Sample:
         """The sample stands for all the units."""
@@ -110,21 +125,22 @@ class Objective:
 
     def _loss(self, inequality: str, charges: Charges) -> Loss:
         asked = Asked(UNITS["document"], INEQUALITIES[inequality], self.question.delta)
-        return text_lines(asked, charges.flat() if self.data.per_token else charges).plain[
-            "bits_per_token"
-        ]
+        return text_lines(asked, charges).plain["bits_per_token"]
 
-    def _weighted(self, halvings: tuple[int, ...]) -> Charges:
-        return replace(self.charges, weights=mixture_weights(halvings))
+    def _ladder(self, halvings: tuple[int, ...]) -> Ladder:
+        charges = replace(self.charges, weights=mixture_weights(halvings))
+        loss = self._loss("ladder", charges.flat() if self.data.per_token else charges)
+        assert isinstance(loss, Ladder)
+        return loss
 
     def _rungs_bound(self, halvings: tuple[int, ...], sample: Sample) -> float:
         """The part of the ladder's bound that these weights decide, and of the one over a base."""
-        loss = self._loss("ladder", self._weighted(halvings))
-        assert isinstance(loss, Ladder)
+        loss, first = self._ladder(halvings), self.rungs[0]
+        is_on_base = isinstance(first, Network) and first.is_plain_base
         return sum(
             loss.entry_fee(sample, loss.charges.weights[rung]).bound
             - sum(term.assured for term in loss.rung_terms(sample)[rung:])
-            for rung in range(1 + self.is_on_base)
+            for rung in range(1 + is_on_base)
         )
 
     @cached_property
@@ -150,9 +166,7 @@ class Objective:
         losses = -batch.per_document(smoothed) / lengths
         risk = np.average(losses, weights=lengths if self.data.per_token else None, keepdims=True)
         sample = self._sample(Scores(lengths[:1], smoothed_losses=risk), is_drawn=True)
-        charges = replace(
-            flat, alpha=alpha, rung_bits=[bits + extra_bits for bits in flat.rung_bits]
-        )
+        charges = replace(flat, alpha=alpha, rung_bits=[x + extra_bits for x in flat.rung_bits])
         return INEQUALITIES["hoeffding"].prove(self._loss("hoeffding", charges), sample).bound
 
     @cached_property
@@ -163,16 +177,13 @@ class Objective:
     def bound(self) -> float:
         if self.question.inequality == "hoeffding":
             return self._hoeffding_bound(self.alpha)
-        return (
-            self._loss("ladder", self._weighted(self.halvings)).decompose(self._ladder_sample).bound
-        )
+        return self._ladder(self.halvings).decompose(self._ladder_sample).bound
 
     def price(self) -> float:
         """The loss, in bits per token, that one more bit in the top rung must save."""
         if self.question.inequality == "hoeffding":
             return self._hoeffding_bound(self.alpha, extra_bits=1) - self.bound
-        charges = self._weighted(self.halvings)
-        charges = charges.flat() if self.data.per_token else charges
+        charges = self._ladder(self.halvings).charges
         gains = rung_gains(charges, self._ladder_sample.scores)[:, -1]
         return price_against_loss(gains, charges.rung_bits[-1], self.data.units)
 

@@ -1,4 +1,4 @@
-"""Recipes: the settings of training, as TOML."""
+"""Recipes: the settings of training, as TOML. docs/reference.md says what each key means."""
 
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -23,30 +23,18 @@ class Tables(Record):
     """The cheap rungs. Prices are in bits per token for each bit, as multiples of ln 2 / m."""
 
     frequencies: bool = True
-    """Whether to start with token frequencies. N-grams need them."""
     frequency_price: Price = 10.0
-    """The price at which the frequencies are quantised."""
     phrase_prices: tuple[Price, ...] = Field(default=(), max_length=12)
-    """One n-gram table is fitted at each price in turn, and kept if it tightens the bound."""
 
 
 class NetworkSettings(Record):
-    """The top rung."""
-
     use: Literal["always", "if-it-pays", "never"] = "always"
-    """`if-it-pays` leaves it out where it cannot tighten the bound, unless --steps is given."""
     architecture: Architecture | None = None
-    """From scratch: if unset, it is sized from the corpus and the minutes."""
     random_start: bool = False
-    """With --base: use its architecture, with seeded random weights."""
     depth: float = Field(default=1.0, gt=0, le=1)
-    """For a classifier: the share of the base's blocks to use."""
     context: int = Field(default=256, ge=1, le=MAX_CONTEXT)
-    """The longest window. A base's own limit applies too."""
     stride: int | None = Field(default=None, ge=1)
-    """The distance between windows (default: half the context)."""
     on_table: bool = False
-    """Whether the network adds to the logits of the last table."""
 
     @model_validator(mode="after")
     def _stride_fits(self) -> Self:
@@ -56,28 +44,16 @@ class NetworkSettings(Record):
 
 
 class TrainingSettings(Record):
-    """How the network's numbers are found."""
-
     quantiser: Literal["rate", "levels"] = "rate"
-    """`rate` trains integers on the bound. `levels` trains for loss, then learns a few levels."""
     learning_rate: float = Field(default=0.1, gt=0)
-    """Adam's peak; for `rate`, in quantisation steps."""
     batch_tokens: int = Field(default=2048, ge=1, le=1 << 24)
-    """Tokens per step, over all processes."""
     epochs: float = Field(default=30.0, gt=0)
-    """Training ends after so many passes, even if minutes are left."""
     steps: int | None = Field(default=None, ge=0)
-    """A fixed number of steps, in place of the clock and the epochs."""
     price: float = Field(default=1.0, ge=0)
-    """For `rate`: multiplies the bound's own price of a bit."""
     first_step: float = Field(default=0.6, gt=0)
-    """For `rate`: the size of one step's change to the weights, in units of a typical weight."""
     shortlist: int = Field(default=0, ge=0)
-    """If positive, a step's softmax is estimated from so many tokens of the vocabulary."""
     levels: int = Field(default=11, ge=2, le=256)
-    """For `levels`: how many."""
     weight_decay: float = Field(default=0.0, ge=0)
-    """For `levels`: AdamW's."""
 
 
 class SmallTune(Record):
@@ -87,23 +63,16 @@ class SmallTune(Record):
     """
 
     dimension: int = Field(default=0, ge=0)
-    """Of its subspace; 0 for no such rung. It is also left out with --steps, or too few minutes."""
     share: float = Field(default=0.2, gt=0, lt=1)
-    """Of the time for training."""
     price: float = Field(default=1.0, ge=0)
     first_step: float = Field(default=0.6, gt=0)
-    """These two replace `training`'s for it and, if it is kept, for the main one."""
     growth: float = Field(default=1.0, ge=1, le=16)
-    """If it is kept, the main one's rank and dimension are multiplied by this."""
 
 
 class Recipe(Record):
     minutes: float = Field(default=3.0, ge=1e-5, le=1e7)
-    """The default for --minutes."""
     memory: bool = False
-    """Whether rungs also learn from the document that they are reading, where that pays."""
     experts: bool = False
-    """Whether to split the n-gram tables into experts, where that pays."""
     tables: Tables = Tables()
     network: NetworkSettings = NetworkSettings()
     parameterisation: Parameterisation = Parameterisation()
@@ -140,9 +109,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         if len(text) > _MOST_CHARACTERS or any(x.count(".") > 1000 for x in text.split("\n")):
             raise ValueError("it is far longer or more deeply nested than any recipe or grid")
         settings = tomllib.loads(text)
-    except RecursionError:
-        raise InputError(f"{path} is nested more than {_DEEPEST_NESTING} deep.") from None
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {path} as TOML: {error}") from None
     refuse_deep_nesting(settings, path)
     return settings

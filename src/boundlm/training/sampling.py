@@ -1,5 +1,6 @@
 """Samples and batches of the certified documents, as functions of the seed and the step."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -64,6 +65,10 @@ class TrainingData:
     def vocabulary(self) -> int:
         return self.corpus.info.vocabulary
 
+    def price(self, multiple: float) -> float:
+        """In nats of mean loss for a bit, from a multiple of ln 2 / m bits."""
+        return multiple * math.log(2) ** 2 / self.units
+
     def random(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *purpose])
 
@@ -96,9 +101,8 @@ class TrainingData:
 
     def weights(self, batch: Batch) -> Floats:
         """Per token. Each unit of the bound gets 1 in all."""
-        weights = np.repeat(
-            batch.scored_lengths ** (0.0 if self.per_token else -1.0), batch.lengths
-        )
+        shares = batch.scored_lengths ** (0.0 if self.per_token else -1.0)
+        weights = np.repeat(shares, batch.lengths)
         return weights if batch.scored is None else weights * batch.scored
 
     def batch_documents(self, batch_tokens: int, context: int) -> int:

@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from boundlm.bounds.betting import Floats
 from boundlm.codec.message import Section
+from boundlm.corpus.batches import Ints
 from boundlm.predictors.cache.interpolation import Memory
-from boundlm.predictors.cache.model import WithMemory
+from boundlm.predictors.cache.model import WithMemory, memory_under
 from boundlm.predictors.cache.section import code_memory, code_zipf
 from boundlm.predictors.cache.zipf import UNIT_NATS, Zipf, bands_of
-from boundlm.predictors.predictor import Predictor, Text
+from boundlm.predictors.predictor import Predictor
 from boundlm.predictors.writing import open_section
 from boundlm.training.cache.sample import CacheSample
 from boundlm.training.cache.sparse_fit import fit_changes
@@ -38,30 +40,33 @@ def _floored(price: float, sample: CacheSample) -> float:
     return max(price, float(sample.weights @ sample.weights) / 2)
 
 
-def fit_memory(base: Predictor, text: Text, weights: Floats, price: float, below: Memory) -> Memory:
-    """The memory for `base`, coded against `below`, which is returned if no change pays.
-
-    `price` is the nats of loss, summed with the tokens' `weights`, that one bit must save.
-    """
-    if not weights.any():
-        return below
-    sample = CacheSample.draw(base, text, weights, below.vocabulary, _FITTED_TOKENS)
-    return _fitted(sample, price / weights.sum(), below)
+def _sample_on(base: Predictor, model: Objective) -> CacheSample:
+    weights = model.data.weights(model.text.batch)
+    return CacheSample.draw(base, model.text, weights, model.data.vocabulary, _FITTED_TOKENS)
 
 
-def _fitted(sample: CacheSample, price: float, below: Memory) -> Memory:
-    linear = fit_changes(sample.gated_by(below), below.linear, _floored(price, sample))
+def fit_memory(sample: CacheSample, price: float, below: Memory) -> Memory:
+    """Coded against `below`, which stays if no change saves `price` nats a token for each bit."""
+    gated = replace(sample, offsets=below.offsets(sample.inputs))
+    linear = fit_changes(gated, below.linear, _floored(price, sample))
     return replace(below, numbers=linear + below.gating)
+
+
+def memory_changes(model: Objective, base: Predictor, multiple: float) -> Memory:
+    """The changes to the model's memory that pay on `base`, at a multiple of ln 2 / m for a bit."""
+    if (memory := memory_under(model.rungs)) is None:
+        return Memory.blank(model.data.vocabulary)
+    return fit_memory(_sample_on(base, model), model.data.price(multiple), memory) - memory
 
 
 class _Bands:
     """The loss of a fixed memory, as a function of the steps of the table under it."""
 
-    def __init__(self, sample: CacheSample, memory: Memory, zipf: Zipf) -> None:
+    def __init__(self, sample: CacheSample, bonuses: Floats, zipf: Zipf) -> None:
         bands, probs = bands_of(zipf.vocabulary), np.exp(replace(zipf, steps=()).log_probs)
         self.masses, self.bands = np.bincount(bands, probs), bands[sample.tokens]
         self.probs, self.weights = probs[sample.tokens], sample.weights
-        self.bonuses = sample.mixed(np.array(memory.linear, float)).bonuses
+        self.bonuses, self.zipf = bonuses, zipf
 
     def _factors(self, steps: Floats) -> Floats:
         factors = np.exp((np.cumsum(steps) * UNIT_NATS).clip(-30, 30))
@@ -79,59 +84,49 @@ class _Bands:
         curvature = counts.sum() * (np.diag(masses) - np.outer(masses, masses))
         return (counts.sum() * masses - counts) @ sums, sums.T @ curvature @ sums
 
-
-def _fitted_steps(sample: CacheSample, memory: Memory, zipf: Zipf, price: float) -> Zipf:
-    problem = _Bands(sample, memory, zipf)
-    steps = fit_changes(problem, zipf.steps or (0,) * len(problem.masses), _floored(price, sample))
-    return replace(zipf, steps=steps if any(steps) else ())
+    def fitted(self, price: float) -> Zipf:
+        steps = fit_changes(self, self.zipf.steps or (0,) * len(self.masses), price)
+        return replace(self.zipf, steps=steps if any(steps) else ())
 
 
-def _best_offset(sample: CacheSample, memory: Memory) -> Zipf:
-    tables = [Zipf(memory.vocabulary, (1 << power) >> 1) for power in range(16)]
-    bonuses = sample.mixed(np.array(memory.linear, float)).bonuses
-    probs = (np.exp(table.log_probs)[sample.tokens] + bonuses for table in tables)
-    return tables[int(np.argmax([sample.weights @ np.log(each) for each in probs]))]
+def best_zipf(
+    vocabulary: int, tokens: Ints, weights: np.ndarray, bonuses: Floats | int = 0
+) -> Zipf:
+    """The law with the offset that suits these tokens, whose odds memory raises by `bonuses`."""
+    laws = [Zipf(vocabulary, (1 << power) >> 1) for power in range(16)]
+    return max(laws, key=lambda law: weights @ np.log(np.exp(law.log_probs)[tokens] + bonuses))
 
 
-def with_memory(objective: Objective, network: Predictor) -> Objective:
-    """With memory on its top rung, `network`, if that is worth doubling the time to score it."""
-    data, blank = objective.data, Memory.blank(objective.data.vocabulary)
-    weights = data.weights(objective.text.batch)
-    price = _GAIN_ON_A_NETWORK * math.log(2) ** 2 / data.units * weights.sum()
-    memory = fit_memory(network, objective.text, weights, price, blank)
-    topped = objective.with_rung(WithMemory(network, memory), encode_memory(memory, blank))
-    return topped if topped.bound < objective.bound - _GAIN_ON_A_NETWORK else objective
+def with_memory(model: Objective, network: Predictor) -> Objective:
+    """With memory on its rung `network`, if that is worth doubling the time to score it."""
+    blank = Memory.blank(model.data.vocabulary)
+    memory = fit_memory(_sample_on(network, model), model.data.price(_GAIN_ON_A_NETWORK), blank)
+    topped = model.with_rung(WithMemory(network, memory), encode_memory(memory, blank))
+    return topped if topped.bound < model.bound - _GAIN_ON_A_NETWORK else model
 
 
-def first_rungs(objective: Objective) -> list[tuple[WithMemory, Section]]:
-    """The first rungs of an empty ladder: memory on Zipf's table, then richer ones that pay.
+def first_ladders(model: Objective) -> list[Objective]:
+    """From an empty model, ever longer: memory on Zipf's table, then richer ones that pay.
 
     A bit costs a rung about `gain * ln 2 / units`, so the first, which gains most, is the leanest.
     """
-    size, weights = objective.data.vocabulary, objective.data.weights(objective.text.batch)
+    size, ladders = model.data.vocabulary, list[Objective]()
     memory, zipf = Memory.blank(size), Zipf(size)
-    rungs: list[tuple[WithMemory, Section]] = []
-
-    def sample_on(table: Zipf) -> CacheSample:
-        return CacheSample.draw(table, objective.text, weights, size, _FITTED_TOKENS)
-
-    loss = math.log(size)
-    gain = loss - sample_on(zipf).loss(np.array(memory.linear, float))
-    while len(rungs) < _MOST_RUNGS:
-        sample, trials = sample_on(zipf), []
-        tables = [zipf] if zipf.offset else [*{zipf: 0, _best_offset(sample, memory): 0}]
-        for table in tables:
-            for dearness in (2, 0.5):
-                price = dearness * max(gain, 0.01) * math.log(2) / objective.data.units
-                stepped = _fitted_steps(sample, memory, table, price)
-                fitted = _fitted(sample_on(stepped), price, memory)
-                section = encode_memory(fitted, memory, None if stepped == zipf else stepped, zipf)
-                rung = WithMemory(stepped, fitted)
-                trials.append((objective.with_rung(rung, section), rung, stepped, section))
-        best, rung, table, section = min(trials, key=lambda trial: trial[0].bound)
-        if rungs and best.bound > objective.bound - _LEAST_GAIN:
+    gain = math.log(size) - _sample_on(zipf, model).loss(np.array(memory.linear, float))
+    while len(ladders) < _MOST_RUNGS:
+        sample, tables, trials = _sample_on(zipf, model), [zipf], []
+        bonuses = sample.mixed(np.array(memory.linear, float)).bonuses
+        if not zipf.offset:
+            tables.append(best_zipf(size, sample.tokens, sample.weights, bonuses))
+        for table, dearness in product(dict.fromkeys(tables), (2, 0.5)):
+            price = dearness * max(gain, 0.01) * math.log(2) / model.data.units
+            stepped = _Bands(sample, bonuses, table).fitted(_floored(price, sample))
+            fitted = fit_memory(_sample_on(stepped, model), price, memory)
+            section = encode_memory(fitted, memory, None if stepped == zipf else stepped, zipf)
+            trials.append((model.with_rung(WithMemory(stepped, fitted), section), fitted, stepped))
+        model, memory, zipf = min(trials, key=lambda trial: trial[0].bound)
+        if ladders and model.bound > ladders[-1].bound - _LEAST_GAIN:
             break
-        objective, memory, zipf = best, rung.memory, table
-        rungs.append((rung, section))
+        ladders.append(model)
         gain /= 16
-    return rungs
+    return ladders

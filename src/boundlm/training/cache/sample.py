@@ -1,6 +1,6 @@
 """Memory's loss on a sample of positions, and its slopes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -13,7 +13,6 @@ from boundlm.predictors.cache.counts import EXPLAINED, FIRST, REPEAT, STAGE_FEAT
 from boundlm.predictors.cache.interpolation import (
     COLUMNS,
     CacheInputs,
-    Memory,
     Mixed,
     coefficients_of,
     mix,
@@ -39,8 +38,6 @@ class CacheSample:
     @classmethod
     def draw(cls, base: Predictor, text: Text, weights: Floats, vocabulary: int, most: int) -> Self:
         """Positions are drawn in proportion to their weights, as far as those allow."""
-        if text.batch.scored is not None:
-            weights = weights * text.batch.scored
         chances = np.minimum(1, weights * most / weights.sum())
         places = np.flatnonzero(np.diff(np.floor(np.cumsum(chances)), prepend=0))
         parts = [
@@ -56,18 +53,13 @@ class CacheSample:
         )
 
     def at(self, rows: Ints) -> Self:
-        inputs, weights = (
-            CacheInputs._make(x.take(rows, 0) for x in self.inputs),
-            self.weights[rows],
-        )
+        inputs = CacheInputs._make(x.take(rows, 0) for x in self.inputs)
+        weights = self.weights[rows]
         return type(self)(inputs, self.base_probs[rows], self.tokens[rows], weights / weights.sum())
 
     @property
     def gate_inputs(self) -> np.ndarray:
         return np.hstack([self.inputs.features, self.inputs.from_base])
-
-    def gated_by(self, memory: Memory) -> Self:
-        return replace(self, offsets=memory.offsets(self.inputs))
 
     def mixed(self, linear: Floats, with_worth: bool = False) -> Mixed:
         return mix(coefficients_of(linear), self.offsets, self.inputs, with_worth)

@@ -8,9 +8,10 @@ import numpy as np
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints
 from boundlm.predictors.cache.section import COARSEST_STEP, code_changes
-from boundlm.training.bit_meter import BitMeter
+from boundlm.training.objective import BitMeter
 
 _BITS_PER_CHANGE = 8
+_STEPS = [COARSEST_STEP >> halvings for halvings in range(6)]
 _ITERATIONS, _RETRIES, _FEW_CHANGES = 14, 5, 6
 _FIRST_DAMPING, _LEAST_DAMPING = 3e-3 / COARSEST_STEP**2, 1e-5 / COARSEST_STEP**2
 
@@ -20,11 +21,6 @@ class Smooth(Protocol):
 
     def slopes(self, numbers: Floats) -> tuple[Floats, Floats]:
         """The gradient, and a positive semi-definite stand-in for the Hessian."""
-
-
-def bits_of(changes: Ints) -> float:
-    code_changes(meter := BitMeter(), changes.tolist(), [0] * len(changes))
-    return meter.size_bits
 
 
 def _swept(matrix: Floats, index: int) -> Floats:
@@ -101,11 +97,10 @@ def fit_changes(problem: Smooth, below: tuple[int, ...], price: float) -> tuple[
     changes, curvature = _descend(problem, start, price * _BITS_PER_CHANGE)
 
     def total(trial: Ints) -> float:
-        return problem.loss(start + trial) + price * bits_of(trial)
+        code_changes(meter := BitMeter(), trial.tolist(), [0] * len(trial))
+        return problem.loss(start + trial) + price * meter.size_bits
 
-    trials = {
-        COARSEST_STEP >> k: _rounded(changes, curvature, COARSEST_STEP >> k) for k in range(6)
-    }
+    trials = {step: _rounded(changes, curvature, step) for step in _STEPS}
     step = min(trials, key=lambda step: total(trials[step]))
     best = trials[step]
     # With so few numbers, each moves too far for the quadratic model to hold.

@@ -1,30 +1,28 @@
 """Training a classifier: a head on pooled features, and any changes to the network under it."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from boundlm.bounds.betting import Evidence, softened_sum
 from boundlm.bounds.hoeffding import hoeffding_bound
 from boundlm.codec.tensors import Quantised, step_code, step_of
-from boundlm.core.certificate.question import Question
-from boundlm.core.certificate.sharing import SharedWork
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.predictors.classifier.model import pooled_features, pooling_weights
-from boundlm.predictors.network.backbone import Backbone
+from boundlm.predictors.network.model import Network
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec
-from boundlm.support.progress import remark
 from boundlm.training.job import TrainingJob
-from boundlm.training.network import sizing
 from boundlm.training.network.adapted import Adapted
-from boundlm.training.network.tasks import Probe, Task
-from boundlm.training.objective import price_against_loss
-from boundlm.training.sampling import Pieces, TrainingData
+from boundlm.training.network.design import multiplications
+from boundlm.training.network.tasks import Task
+from boundlm.training.objective import Objective, price_against_loss
+from boundlm.training.sampling import Pieces
 
 _LOGIT_PER_STEP = 0.3
 _BIAS_STEP = 1 / 8
@@ -38,18 +36,10 @@ class LabelTask(Task):
     micro-batch or its process. `finish` folds the centre into the bias.
     """
 
-    def __init__(
-        self,
-        data: TrainingData,
-        spec: NetworkSpec,
-        backbone: Backbone,
-        question: Question,
-        sample: Batch,
-    ) -> None:
-        super().__init__(data, spec, backbone)
-        self.question, self.sample = question, sample
-        self.classes = len(data.corpus.info.labels)
-        self.sizes += [self.classes * backbone.head.shape[1], self.classes]
+    def __init__(self, empty: Objective, spec: NetworkSpec) -> None:
+        super().__init__(empty, spec)
+        self.classes = len(self.data.corpus.info.labels)
+        self.sizes += [self.classes * self.backbone.head.shape[1], self.classes]
 
     def _sample_features(self, tensors: Sequence[Quantised]) -> tuple[Tensor, Tensor]:
         assert self.sample.labels is not None
@@ -65,59 +55,57 @@ class LabelTask(Task):
         spread = float(features.std(0, correction=0).median()) or 1.0
         return [*super().first_steps(relative_step), _LOGIT_PER_STEP / spread, _BIAS_STEP]
 
-    def _scorer(self) -> Callable[[Batch], object]:
-        return partial(pooled_features, self.rung(self.unchanged()))
+    def _score(self, network: Network, batch: Batch) -> Tensor:
+        return pooled_features(network, batch)
 
     def _head_loss(self, features: Tensor, head: Sequence[Tensor], labels: Tensor) -> Tensor:
         logits = (features - self._centre) @ head[0].view(self.classes, -1).T + head[1]
-        return torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
+        return cross_entropy(logits, labels, reduction="sum")
 
     def _loss(self, adapted: Adapted, extras: Sequence[Tensor], pieces: Pieces) -> Tensor:
         assert pieces.labels is not None
         weights = self.tensor(pooling_weights(pieces).astype("f4"))
         features = self.features(adapted, pieces) * weights[:, None]
-        owners = self.tensor(pieces.owners)
         pooled = features.new_zeros(len(pieces.lengths), features.shape[1])
-        return self._head_loss(
-            pooled.index_add(0, owners, features), extras, self.tensor(pieces.labels)
-        )
+        pooled = pooled.index_add(0, self.tensor(pieces.owners), features)
+        return self._head_loss(pooled, extras, self.tensor(pieces.labels))
 
     def _finished(self, tensors: list[Quantised]) -> tuple[list[Quantised], np.ndarray]:
         """The message's tensors, and whether they label each sampled document correctly."""
         features, labels = self._sample_features(tensors)
         matrix = tensors[-2].values().view(self.classes, -1)
-        logits, bias = (
-            features @ matrix.T,
-            (tensors[-1].values() - matrix @ self._centre.cpu()).numpy(),
-        )
+        bias = (tensors[-1].values() - matrix @ self._centre.cpu()).numpy()
         bias -= np.median(bias)
         code = step_code(max(_BIAS_STEP, float(np.abs(bias).max()) / 10_000))
         folded = Quantised(np.rint(bias / step_of(code)).astype(np.int16), code)
-        hits = (logits + folded.values()).argmax(1) == labels
+        hits = (features @ matrix.T + folded.values()).argmax(1) == labels
         return [*tensors[:-1], folded], hits.double().numpy()
 
     def finish(self, tensors: list[Quantised]) -> list[Quantised]:
         return self._finished(tensors)[0]
 
-    def probe(self, tensors: list[Quantised]) -> Probe:
+    def probe(self, tensors: list[Quantised]) -> tuple[float, float]:
         tensors, hits = self._finished(tensors)
         bits, units = encode_network(self.spec, tensors).size_bits, self.data.units
-        if self.question.inequality == "hoeffding":
-            now, more = (
-                hoeffding_bound(1 - hits.mean(), 1, size, units) for size in (bits, bits + 1)
-            )
-            return Probe(now, more - now)
-        evidence = Evidence.of_all(softened_sum(hits) / len(hits), units, self.question.delta)
-        return Probe(1 - evidence.lower_bound(bits), price_against_loss(hits, bits, units))
+        question = self.below.question
+        if question.inequality == "hoeffding":
+            bound = hoeffding_bound(1 - hits.mean(), 1, bits, units)
+            return bound, hoeffding_bound(1 - hits.mean(), 1, bits + 1, units) - bound
+        evidence = Evidence.of_all(softened_sum(hits) / len(hits), units, question.delta)
+        return 1 - evidence.lower_bound(bits), price_against_loss(hits, bits, units)
 
 
 class HeadTask(LabelTask):
     """With a frozen network, each document's features are worked out once."""
 
-    def remember(self, work: SharedWork, count: int) -> None:
+    def __init__(self, empty: Objective, spec: NetworkSpec, job: TrainingJob) -> None:
+        super().__init__(empty, spec)
         data, network = self.data, self.rung([])
-        documents = data.random(0, 2).choice(data.documents, count, replace=False)
-        pooled = work.per_document(
+        # Scoring runs several times faster than the nominal speed of training.
+        tokens = 1.2 * multiplications(job.recipe.minutes, self.device) / self.body_size
+        count = min(len(data.documents), _MOST_REMEMBERED, max(256, tokens / data.lengths.mean()))
+        documents = data.random(0, 2).choice(data.documents, int(count), replace=False)
+        pooled = job.checkpoint.work.per_document(
             "Reading documents",
             data.corpus,
             documents,
@@ -132,25 +120,9 @@ class HeadTask(LabelTask):
         return self._features.cpu(), self._labels.cpu()
 
     def backward(self, values: Sequence[Tensor], step: int, chosen: Ints, scale: float) -> Tensor:
-        rows = self.tensor(
-            self.data.random(3, step, *chosen[:1]).integers(len(self._labels), size=len(chosen))
-        )
-        loss = (
-            self._head_loss(self._features[rows], values, self._labels[rows]) * scale / math.log(2)
-        )
+        random = self.data.random(3, step, *chosen[:1])
+        rows = self.tensor(random.integers(len(self._labels), size=len(chosen)))
+        nats = self._head_loss(self._features[rows], values, self._labels[rows])
+        loss = nats * scale / math.log(2)
         loss.backward()
         return loss.detach()
-
-
-def label_task(job: TrainingJob, spec: NetworkSpec, backbone: Backbone, sample: Batch) -> LabelTask:
-    data, question, work = job.data, job.question, job.checkpoint.work
-    if spec.start == "scratch":
-        remark("Without --base the classifier starts from random weights, and learns little.")
-    if spec.parameterisation.roles:
-        return LabelTask(data, spec, backbone, question, sample)
-    task = HeadTask(data, spec, backbone, question, sample)
-    multiplications = sizing.multiplications(job.recipe.minutes, task.device)
-    # Scoring runs several times faster than the nominal speed of training.
-    affordable = 1.2 * multiplications / task.body_size / data.lengths.mean()
-    task.remember(work, min(len(data.documents), _MOST_REMEMBERED, max(256, int(affordable))))
-    return task

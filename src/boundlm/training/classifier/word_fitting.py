@@ -1,9 +1,7 @@
 """Training a classifier on an encoder: encode once, then search for the words."""
 
 import math
-from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,17 +18,15 @@ from boundlm.predictors.pretrained.saved import read_json
 from boundlm.predictors.writing import open_section
 from boundlm.support.errors import InputError
 from boundlm.support.progress import progress_bar, remark
-from boundlm.training.bit_meter import BitMeter
 from boundlm.training.classifier.word_search import BoundOf, WordSearch
 from boundlm.training.job import TrainingJob
-from boundlm.training.sampling import TrainingData
+from boundlm.training.objective import BitMeter
 
 _HEADER_BITS = 8
 _FRAME_BITS = 16
 """About what a section's length, kind and last byte add."""
 _FEWEST_WORDS, _MOST_WORDS, _WORDS_AT_ONCE = 8192, 1 << 16, 2048
 _FEWEST_DOCUMENTS, _MOST_DOCUMENTS, _MOST_LOGITS = 256, 1 << 15, 1 << 23
-_SWEEPS, _MOST_STARTS, _DOCUMENTS_OVER_STARTS = 12, 8, 32_000
 _SPEED_UP = {"cpu": 1, "mps": 10, "cuda": 100}
 _SOFTENED_HIT = soften(1.0)
 
@@ -62,13 +58,6 @@ def _dictionary(encoder: SentenceEncoder, count: int) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _moves(search: WordSearch, documents: int) -> Iterator[float]:
-    """The share that is done, after each move. A small corpus affords several starts."""
-    starts = min(_MOST_STARTS, max(1, _DOCUMENTS_OVER_STARTS // documents))
-    for start in range(starts):
-        yield from ((start + done) / starts for done in search.sweeps(_SWEEPS))
-
-
 def _bound(question: Question, units: int, vocabulary: int) -> BoundOf:
     def bound(error: float, spelling: Spelling, in_bytes: bool) -> float:
         if in_bytes:
@@ -84,25 +73,16 @@ def _bound(question: Question, units: int, vocabulary: int) -> BoundOf:
     return bound
 
 
-class _Budget(NamedTuple):
-    """By nominal speeds and never by the clock, so that --steps can be repeated."""
+def _budget(job: TrainingJob, encoder: SentenceEncoder) -> tuple[int, int, float]:
+    """The dictionary's halvings, the documents to encode, and the seconds of scoring.
 
-    dictionary_halvings: int
-    documents: int
-    scoring_seconds: float
-
-
-def _budget(
-    data: TrainingData,
-    encoder: SentenceEncoder,
-    seconds: float,
-    scored_documents: int,
-    processes: int,
-) -> _Budget:
+    By nominal speeds and never by the clock, so that --steps can be repeated.
+    """
+    data, seconds, alone = job.data, job.seconds, encoder.nominal_seconds(alone=True)
     token_seconds = encoder.nominal_seconds() / _SPEED_UP[encoder.device.type]
-    document_seconds = token_seconds * (data.lengths.mean() + 1) / processes
-    slowdown = encoder.nominal_seconds(alone=True) / encoder.nominal_seconds()
-    scoring_seconds = scored_documents * document_seconds * slowdown
+    document_seconds = token_seconds * (data.lengths.mean() + 1) / job.checkpoint.processes.count
+    slowdown = alone / encoder.nominal_seconds()
+    scoring_seconds = job.documents_to_score(alone) * document_seconds * slowdown
     if scoring_seconds > seconds / 2:
         remark(
             f"The run may overrun its minutes: scoring needs about {scoring_seconds:.0f} s. "
@@ -113,7 +93,7 @@ def _budget(
     halvings = max(0, math.ceil(math.log2(data.vocabulary / words)))
     affordable = int(max(seconds / 4, 0.6 * seconds - scoring_seconds) / document_seconds)
     documents = min(affordable, _MOST_DOCUMENTS, _MOST_LOGITS // len(data.corpus.info.labels))
-    return _Budget(halvings, max(_FEWEST_DOCUMENTS, documents), scoring_seconds)
+    return halvings, max(_FEWEST_DOCUMENTS, documents), scoring_seconds
 
 
 def fit_words(job: TrainingJob) -> Section:
@@ -124,11 +104,10 @@ def fit_words(job: TrainingJob) -> Section:
             "An encoder is used as it is, and this recipe would tune it or start it at random. "
             "Use the default recipe, or a causal --base such as EleutherAI/pythia-14m."
         )
-    work, seconds, pools = checkpoint.work, 60 * recipe.minutes, _first_token_pools(builder.base)
+    work, pools = checkpoint.work, _first_token_pools(builder.base)
     encoder = SentenceEncoder(builder.base, builder.tokenizer, pools, builder.device)
-    scored_documents = job.documents_to_score(encoder.nominal_seconds(alone=True))
-    budget = _budget(data, encoder, seconds, scored_documents, work.processes.count)
-    documents = data.random(0, 2).permutation(data.documents)[: budget.documents]
+    halvings, count, scoring_seconds = _budget(job, encoder)
+    documents = data.random(0, 2).permutation(data.documents)[:count]
 
     def read(batch: Batch) -> dict[str, np.ndarray]:
         return {"features": encoder.features(documents_of(batch)).astype(np.float32)}
@@ -136,18 +115,18 @@ def fit_words(job: TrainingJob) -> Section:
     found = work.on((pools, len(documents))).per_document(
         "Reading documents", data.corpus, documents, read, encoder.nominal_seconds()
     )
-    empty = Spelling(pools, budget.dictionary_halvings, (), (0,) * len(builder.given.labels), 0)
+    empty = Spelling(pools, halvings, (), (0,) * len(builder.given.labels), 0)
     if not work.processes.leads:
         return encode_words(empty, data.vocabulary)
     # Words that were cheaper than a sample can pay for would only fit its noise.
     bound = _bound(job.question, min(data.units, 2 * len(documents)), data.vocabulary)
-    dictionary = _dictionary(encoder, data.vocabulary >> budget.dictionary_halvings)
+    dictionary = _dictionary(encoder, data.vocabulary >> halvings)
     assert data.corpus.labels is not None
     labels, steps = data.corpus.labels[documents], recipe.training.steps
     search = WordSearch(found["features"], labels, dictionary, empty, bound, data.random(4))
-    deadline = max(seconds - budget.scoring_seconds, checkpoint.seconds + seconds / 10)
+    deadline = max(job.seconds - scoring_seconds, checkpoint.seconds + job.seconds / 10)
     with progress_bar("Choosing words", 1) as advance:
-        for done in islice(_moves(search, len(documents)), steps):
+        for done in islice(search.moves(), steps):
             advance(done)
             if steps is None and checkpoint.seconds > deadline:
                 break

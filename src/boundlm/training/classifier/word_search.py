@@ -6,7 +6,8 @@ matter and late ones fit the very documents that will be scored.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from boundlm.predictors.classifier.words import (
 BoundOf = Callable[[float, Spelling, bool], float]
 """From an error, a spelling, and whether to round its length up to whole bytes."""
 
+_SWEEPS, _MOST_STARTS, _DOCUMENTS_OVER_STARTS = 12, 8, 32_000
 _SHORTLIST, _BIASES_PER_SWEEP = 192, 16
 _WIDEST, _NARROWEST, _NARROWEST_SLOPE = 0.25, 0.01, 0.15
 """In units of the logits' spread."""
@@ -51,8 +53,7 @@ def _smooth_errors(
     return errors
 
 
-@dataclass(frozen=True)
-class _State:
+class _State(NamedTuple):
     spelling: Spelling
     logits: np.ndarray  # [classes, documents]
 
@@ -120,9 +121,8 @@ class WordSearch:
         logits[label] += steps * spelling.bias_step
         biases[label] += steps
         biases -= np.sort(biases)[self.classes // 2]  # Zeros are the cheapest.
-        return _State(
-            replace(spelling, words=tuple(sorted(words)), biases=tuple(biases.tolist())), logits
-        )
+        spelling = replace(spelling, words=tuple(sorted(words)), biases=tuple(biases.tolist()))
+        return _State(spelling, logits)
 
     def _closeness(self, margins: np.ndarray, logits: np.ndarray) -> np.ndarray:
         """The slope of the smoothed error, up to a factor."""
@@ -154,14 +154,11 @@ class WordSearch:
         steps = steps[..., None] + _BIAS_MOVES
         relative = logits[label] - logits.mean(0)
         shared = projections @ (relative - relative.mean()) / len(relative)
-        spreads = (
-            np.einsum("ij,ij->i", projections, projections) / len(relative)
-            - projections.mean(1) ** 2
-        )
+        squares = np.einsum("ij,ij->i", projections, projections)
+        spreads = squares / len(relative) - projections.mean(1) ** 2
         growth = 2 * sizes * shared[:, None] + sizes**2 * spreads[:, None] * (1 - 1 / self.classes)
-        widths = self._width * np.sqrt(
-            np.maximum(_spread(logits) ** 2 + growth / self.classes, 1e-12)
-        )
+        variances = np.maximum(_spread(logits) ** 2 + growth / self.classes, 1e-12)
+        widths = self._width * np.sqrt(variances)
         errors = _smooth_errors(margins, caps, sides, projections, sizes, steps * step, widths)
         for level in np.argsort(errors.min((0, 2)))[:2].tolist():
             for move in range(len(_BIAS_MOVES)):
@@ -180,12 +177,9 @@ class WordSearch:
         return self._changed(state, word.label, word, round(lost / state.spelling.bias_step))
 
     def _with_settled_biases(self, state: _State) -> _State:
-        spelling, options = state.spelling, []
-        for halvings in range(
-            max(0, spelling.bias_halvings - 1),
-            min(MAX_BIAS_HALVINGS, spelling.bias_halvings + 1) + 1,
-        ):
-            scale = 2.0 ** (halvings - spelling.bias_halvings)
+        spelling, now, options = state.spelling, state.spelling.bias_halvings, []
+        for halvings in range(max(0, now - 1), min(MAX_BIAS_HALVINGS, now + 1) + 1):
+            scale = 2.0 ** (halvings - now)
             biases = tuple(round(bias * scale) for bias in spelling.biases)
             option = self._state(replace(spelling, biases=biases, bias_halvings=halvings))
             for label in self.random.permutation(self.classes)[:_BIASES_PER_SWEEP].tolist():
@@ -214,21 +208,22 @@ class WordSearch:
         biases = np.rint((np.median(means) - means) * 2**halvings).astype(int).tolist()
         return self._state(replace(state.spelling, biases=tuple(biases), bias_halvings=halvings))
 
-    def sweeps(self, count: int) -> Iterator[float]:
+    def moves(self) -> Iterator[float]:
         """Improve `best`, and after each move yield the share of the search that is done."""
-        state = self._start()
-        for sweep in range(count):
-            self._width = _WIDEST * (_NARROWEST / _WIDEST) ** ((sweep / max(1, count - 1)) ** 2)
+        starts = min(_MOST_STARTS, max(1, _DOCUMENTS_OVER_STARTS // len(self.labels)))
+        for start, sweep in np.ndindex(starts, _SWEEPS):
+            if sweep == 0:
+                state = self._start()
+            done = (start + sweep / _SWEEPS) / starts
+            self._width = _WIDEST * (_NARROWEST / _WIDEST) ** ((sweep / (_SWEEPS - 1)) ** 2)
             if sweep % 4 == 0:
                 self._measure_words(state)
             state = self._with_settled_biases(state)
             for label in self.random.permutation(self.classes).tolist():
                 state = self._best_of([state, *self._additions(state, label, [])])
-                yield sweep / count
+                yield done
             for index in self.random.permutation(len(words := state.spelling.words)).tolist():
-                word = words[index]
-                fewer = self._without(state, word)
-                state = self._best_of(
-                    [state, fewer, *self._additions(fewer, word.label, [word.token])]
-                )
-                yield sweep / count
+                fewer = self._without(state, words[index])
+                swaps = self._additions(fewer, words[index].label, [words[index].token])
+                state = self._best_of([state, fewer, *swaps])
+                yield done

@@ -1,12 +1,42 @@
-"""Cross-entropy through the output head, without holding the logits or their gradient."""
+"""Cross-entropy through the output head: on a sample of tokens, and without holding the logits."""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from boundlm.bounds.betting import Floats
+from boundlm.corpus.batches import Ints
+from boundlm.training.sampling import TrainingData
+
 _CPU_LOGITS, _GPU_LOGITS = 1 << 22, 1 << 27
+_COUNTED_TOKENS = 1 << 20
+_UNSEEN = 0.5
+
+
+class Shortlist:
+    """A sampled softmax, by priority (Duffield, Lund and Thorup): the root of a token's count."""
+
+    def __init__(self, data: TrainingData, size: int) -> None:
+        counts = np.bincount(data.sample(_COUNTED_TOKENS, 4).tokens, minlength=data.vocabulary)
+        self._weights, self._size = np.sqrt(counts + _UNSEEN), size
+
+    def draw(self, present: Ints, random: np.random.Generator) -> tuple[Ints, Floats]:
+        """Ascending tokens, and what to add to their logits for an unbiased normaliser.
+
+        Those that are `present` are all kept: a model gives weight to what it has just read.
+        """
+        weights, present = self._weights.copy(), np.unique(present)
+        weights[present] = np.inf
+        size = max(self._size, 2 * len(present))
+        if size >= len(weights):
+            return np.arange(len(weights)), np.zeros(len(weights))
+        priorities = weights / (1 - random.random(len(weights)))
+        order = np.argpartition(-priorities, size)
+        tokens, threshold = np.sort(order[:size]), priorities[order[size]]
+        return tokens, np.log(np.maximum(1, threshold / weights[tokens]))
 
 
 class _HeadLoss(torch.autograd.Function):

@@ -12,9 +12,9 @@ from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.torchrun import TorchProcesses
 from boundlm.support.errors import InputError
 from boundlm.support.progress import progress_bar
-from boundlm.training.checkpoints import Checkpoint
-from boundlm.training.network.quantisers import Levels, Numbers, RateAware
-from boundlm.training.network.shortlist import Shortlist
+from boundlm.training.checkpoints import TrainingCheckpoint
+from boundlm.training.network.cross_entropy import Shortlist
+from boundlm.training.network.quantisers import Levels, RateAware
 from boundlm.training.network.tasks import Task
 from boundlm.training.recipe import TrainingSettings
 
@@ -35,14 +35,14 @@ def _finite(loss: Tensor) -> float:
     return value
 
 
-def _state(numbers: Numbers) -> dict[str, np.ndarray]:
+def _state(numbers: Levels | RateAware) -> dict[str, np.ndarray]:
     tensors = {f"numbers.{name}": value for name, value in numbers.state_dict().items()}
     for index, moments in numbers.optimiser.state_dict()["state"].items():
         tensors |= {f"{index}.{name}": value for name, value in moments.items()}
     return {name: value.cpu().numpy() for name, value in tensors.items()}
 
 
-def _restore(numbers: Numbers, arrays: dict[str, np.ndarray]) -> None:
+def _restore(numbers: Levels | RateAware, arrays: dict[str, np.ndarray]) -> None:
     owners: dict[str, dict[str, torch.Tensor]] = {}
     for key, array in arrays.items():
         owner, name = key.split(".")
@@ -54,14 +54,18 @@ def _restore(numbers: Numbers, arrays: dict[str, np.ndarray]) -> None:
 
 class Trainer:
     def __init__(
-        self, task: Task, settings: TrainingSettings, checkpoint: Checkpoint, stage: str = "network"
+        self,
+        task: Task,
+        settings: TrainingSettings,
+        checkpoint: TrainingCheckpoint,
+        stage: str = "network",
     ) -> None:
         self.task, self.settings, self.checkpoint, self.stage = task, settings, checkpoint, stage
-        self.processes = checkpoint.work.processes
+        self.processes = checkpoint.processes
         self.documents = task.data.batch_documents(settings.batch_tokens, task.spec.context)
         if 0 < 2 * settings.shortlist < task.data.vocabulary:
             task.shortlist = Shortlist(task.data, settings.shortlist)
-        self.numbers: Numbers
+        self.numbers: Levels | RateAware
         if settings.quantiser == "levels":
             self.numbers = Levels(task.sizes, settings, task.device)
         else:
@@ -88,23 +92,20 @@ class Trainer:
         They stay on the device: reading them would leave a GPU idle until the next step is queued.
         """
         numbers, processes = self.numbers, self.processes
-        parameters = list(numbers.parameters())
-        for parameter in parameters:
-            parameter.grad = torch.zeros_like(parameter)
+        gradients = [torch.zeros_like(parameter) for parameter in numbers.parameters()]
+        for parameter, gradient in zip(numbers.parameters(), gradients, strict=True):
+            parameter.grad = gradient
         values, shared = numbers(progress), torch.zeros(2, device=self.task.device)
         shared[1].fill_(clock * processes.leads)
         own = self.task.data.chosen(step, self.documents)[processes.rank :: processes.count]
         if len(own):
             shared[0] = self.task.backward(values, step, own, 1 / self.documents)
-        if processes.leads:
+        if processes.leads and isinstance(numbers, RateAware):
             numbers.charge(price * self.settings.price, progress)
         if processes.count > 1:
-            gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
             assert isinstance(processes, TorchProcesses)
-            total = processes.total(torch.cat([*gradients, shared]))
-            *sums, shared = total.split([*map(len, gradients), 2])
-            for gradient, summed in zip(gradients, sums, strict=True):
-                gradient.copy_(summed)
+            for summand in [*gradients, shared]:
+                summand.copy_(processes.total(summand))
         for group in numbers.optimiser.param_groups:
             group["lr"] = group["peak"] * _learning_rate(progress)
         numbers.optimiser.step()
@@ -113,7 +114,8 @@ class Trainer:
     def _log(self, state: dict[str, float], losses: list[Tensor], **extra: float) -> None:
         loss = _finite(torch.stack(losses).mean())
         entry = {"stage": self.stage, "step": state["step"], "loss": loss, **extra}
-        if (bits := self.numbers.estimated_bits()) is not None:
+        if isinstance(self.numbers, RateAware):
+            bits = self.numbers.estimated_bits()
             entry["estimated_bits"] = round(bits + encode_network(self.task.spec).size_bits)
         self.checkpoint.log(**entry)
         losses.clear()
@@ -122,7 +124,7 @@ class Trainer:
         """A probe scores a sample to renew the price, which only the leader charges."""
         rested = state["step"] - state["probed"] >= _LEAST_STEPS
         reached = state["probes"] < int(state["progress"] * _PROBES) < _PROBES
-        return self.numbers.is_priced and self.processes.leads and rested and reached
+        return isinstance(self.numbers, RateAware) and self.processes.leads and rested and reached
 
     def run(self, steps: int, deadline_seconds: float | None = None) -> list[Quantised]:
         """Until whichever limit comes first. The deadline is on the checkpoint's clock."""
@@ -146,9 +148,9 @@ class Trainer:
                 state["progress"] = now = min(1, max(state["step"] / steps, clock))
                 passed_a_line = int(now * _LOG_LINES) > int(before * _LOG_LINES)
                 if self._probe_is_due(state):
-                    probe = self.task.probe(numbers.quantised())
-                    state.update(probes=int(now * _PROBES), probed=state["step"], price=probe.price)
-                    self._log(state, losses, bound=probe.bound, price=probe.price)
+                    bound, price = self.task.probe(numbers.quantised())
+                    state.update(probes=int(now * _PROBES), probed=state["step"], price=price)
+                    self._log(state, losses, bound=bound, price=price)
                 elif passed_a_line or (checkpoint.is_due and len(losses) >= _LEAST_STEPS):
                     self._log(state, losses)
                 if checkpoint.is_due or now == 1:

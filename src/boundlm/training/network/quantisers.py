@@ -1,10 +1,11 @@
-"""Trainable numbers that end as integers: rate-aware steps, or the published learned levels."""
+"""Trainable numbers that end as integers: rate-aware steps, or the published learned levels.
+
+Called with the share of training that is done, either gives the values of the message's tensors.
+"""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -24,40 +25,12 @@ def _straight_through(value: Tensor, gradient_to: Tensor) -> Tensor:
     return value + (gradient_to - gradient_to.detach())
 
 
-class Numbers(nn.Module, ABC):
-    """The message's tensors while they are trained."""
-
-    optimiser: torch.optim.Optimizer
-    is_priced: bool
-
-    @abstractmethod
-    def forward(self, progress: float) -> Sequence[Tensor]:
-        """The values of the tensors, when `progress` of training is done."""
-
-    @abstractmethod
-    def quantised(self) -> list[Quantised]: ...
-
-    def estimated_bits(self) -> float | None:
-        return None
-
-    def charge(self, price: float, progress: float) -> None:
-        """Add the gradient of `price` x bits."""
-
-
-class RateAware(Numbers):
+class RateAware(nn.Module):
     """Integers rounded straight-through, with a learned step and entropy model per tensor.
 
     The entropy model is a histogram over classes of magnitude, the same that the coder learns:
     0, 1, 2, 3-4, 5-6, 7-10 and so on.
     """
-
-    is_priced = True
-    owners: Tensor
-    classes: Tensor
-    plain_bits: Tensor
-    settles_at: Tensor
-    average: Tensor
-    averaged_to: Tensor
 
     def __init__(
         self,
@@ -72,17 +45,15 @@ class RateAware(Numbers):
         self.sizes, self.first_price = sizes, first_price
         self.latent = nn.Parameter(torch.zeros(sum(sizes), device=device))
         self.log2_steps = nn.Parameter(torch.tensor(steps, device=device).log2())
-        owners = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
-        self.register_buffer("owners", owners.to(device), persistent=False)
+        self.owners = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)).to(device)
         magnitudes = torch.arange(_MAGNITUDES, device=device)
         low_digits = ((magnitudes + 1.5).log2().long() - 1).clamp(min=0)
-        classes = 2 * low_digits + ((magnitudes + 1) >> low_digits) - 1
-        self.register_buffer("classes", classes, persistent=False)
-        self.register_buffer("plain_bits", low_digits + magnitudes.sign(), persistent=False)
+        self.classes = 2 * low_digits + ((magnitudes + 1) >> low_digits) - 1
+        self.plain_bits = low_digits + magnitudes.sign()
         turns = torch.from_numpy(Stream(0, 0).uniform(sum(sizes))).float().to(device)
-        self.register_buffer("settles_at", 1 - _SETTLING * turns, persistent=False)
-        self.register_buffer("average", torch.zeros(sum(sizes), device=device))
-        self.register_buffer("averaged_to", torch.tensor(0.0))
+        self.settles_at = 1 - _SETTLING * turns
+        self.average = nn.Buffer(torch.zeros(sum(sizes), device=device))
+        self.averaged_to = nn.Buffer(torch.tensor(0.0))
         groups = [
             {"params": [self.latent], "peak": settings.learning_rate},
             {"params": [self.log2_steps], "peak": settings.learning_rate * _STEP_LEARNING_RATE},
@@ -132,6 +103,7 @@ class RateAware(Numbers):
         return float(bits[self.owners, self._magnitudes()].sum() + overhead.sum())
 
     def charge(self, price: float, progress: float) -> None:
+        """Add the gradient of `price` x bits."""
         # Chance dips in the histogram must not pull a number outwards.
         slopes = self._model()[1].cummax(1).values.diff(dim=1).flatten()
         lower = self.latent.detach().abs().clamp(max=_MAGNITUDES - 2).long()
@@ -142,26 +114,19 @@ class RateAware(Numbers):
 
     def quantised(self) -> list[Quantised]:
         integers = self.latent.detach().round().clamp(-LARGEST_INTEGER, LARGEST_INTEGER).cpu()
-        return [
-            Quantised(part.numpy().astype(np.int16), step_code(2**log2_step))
-            for part, log2_step in zip(
-                integers.split(self.sizes), self.log2_steps.tolist(), strict=True
-            )
-        ]
+        parts = zip(integers.short().split(self.sizes), self.log2_steps.tolist(), strict=True)
+        return [Quantised(part.numpy(), step_code(2**log2_step)) for part, log2_step in parts]
 
 
-class Levels(Numbers):
+class Levels(nn.Module):
     """Train for loss; then cluster the numbers, and tune them and the levels straight-through."""
-
-    is_priced = False
-    is_clustered: Tensor
 
     def __init__(self, sizes: list[int], settings: TrainingSettings, device: torch.device) -> None:
         super().__init__()
         self.sizes = sizes
         self.latent = nn.Parameter(torch.zeros(sum(sizes), device=device))
         self.levels = nn.Parameter(torch.zeros(settings.levels, device=device))
-        self.register_buffer("is_clustered", torch.tensor(False))
+        self.is_clustered = nn.Buffer(torch.tensor(False))
         groups = [
             {"params": [self.latent], "peak": settings.learning_rate},
             {"params": [self.levels], "peak": settings.learning_rate / 20, "weight_decay": 0},
@@ -196,8 +161,6 @@ class Levels(Numbers):
         return _straight_through(values, self.latent).split(self.sizes)
 
     def quantised(self) -> list[Quantised]:
-        if not self.is_clustered:
-            self._cluster()
         code = step_code(float(self.levels.detach().abs().max()) / _LEVEL_RESOLUTION)
         units = (self.levels.detach() / step_of(code)).round().unique()
         nearest = self._nearest(units * step_of(code)).short().cpu()

@@ -4,32 +4,32 @@ import math
 import time
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from boundlm.codec.tensors import Quantised
 from boundlm.corpus.batches import Batch, Ints, chunks
 from boundlm.predictors.devices import has_onednn
-from boundlm.predictors.network.backbone import Backbone, Changes, LowRank, dense
+from boundlm.predictors.network.backbone import Changes, LowRank, Site, dense
 from boundlm.predictors.network.blocks import to_device
 from boundlm.predictors.network.layout import Layout
 from boundlm.predictors.network.model import Network, opening_of
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec
-from boundlm.predictors.predictor import Predictor, Text
-from boundlm.training.network.adapted import Adapted
-from boundlm.training.network.cross_entropy import head_loss
-from boundlm.training.network.fast_linear import FastLinear
-from boundlm.training.network.shortlist import Shortlist
-from boundlm.training.network.table_logits import SparseLogits, TableLogits
+from boundlm.predictors.predictor import Text
+from boundlm.training.network.adapted import Adapted, FastLinear
+from boundlm.training.network.cross_entropy import Shortlist, head_loss
+from boundlm.training.network.table_logits import TableLogits
 from boundlm.training.objective import Objective
-from boundlm.training.sampling import Pieces, TrainingData
+from boundlm.training.sampling import Pieces
 
 _CPU_ACTIVATIONS, _GPU_ACTIVATIONS = 1 << 23, 1 << 27
 _ONEDNN_FROM_WIDTH, _MIXED_FROM_WIDTH = 128, 256
@@ -49,24 +49,19 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-@dataclass(frozen=True)
-class Probe:
-    bound: float
-    price: float
-    """The loss, in bits, that one more bit of message must save."""
-
-
 class Task(ABC):
     first_price = 0.0
 
-    def __init__(self, data: TrainingData, spec: NetworkSpec, backbone: Backbone) -> None:
-        self.data, self.spec, self.backbone = data, spec, backbone
-        self.layout = Layout(backbone, spec.parameterisation, spec.seed)
+    def __init__(self, below: Objective, spec: NetworkSpec) -> None:
+        """`below` is the model that the network tops, on the sample that probes score."""
+        self.below, self.spec, self.data, self.sample = below, spec, below.data, below.text.batch
+        self.backbone = below.builder.backbones[spec]
+        self.device = self.backbone.device
+        self.table = below.mixture.predictors[-1] if spec.on_table else None
+        self.layout = Layout(self.backbone, spec.parameterisation, spec.seed)
         self.sizes = list(self.layout.sizes)
-        self.device = backbone.device
-        self.opening_token = opening_of(
-            spec, backbone, data.vocabulary, data.corpus.info.end_of_text
-        )
+        info = self.data.corpus.info
+        self.opening_token = opening_of(spec, self.backbone, info.vocabulary, info.end_of_text)
         self.shortlist: Shortlist | None = None
         self.fast_bfloat16 = has_fast_bfloat16(self.device)
 
@@ -75,18 +70,19 @@ class Task(ABC):
         """The sum over documents, in nats. `extras` are the tensors after the layout's."""
 
     @abstractmethod
-    def probe(self, tensors: list[Quantised]) -> Probe: ...
+    def probe(self, tensors: list[Quantised]) -> tuple[float, float]:
+        """The bound, and the loss in bits that one more bit of message must save."""
 
     @abstractmethod
-    def _scorer(self) -> Callable[[Batch], object]:
-        """It scores a batch as a certificate will."""
+    def _score(self, network: Network, batch: Batch) -> object:
+        """As a certificate will."""
 
-    def scoring_seconds(self, sample: Batch) -> float:
-        """Timed warm: a first batch also pays for compiling, testing and loading kernels."""
-        score = self._scorer()
-        score(self.data.sample(1, purpose=3))
+    def scoring_seconds(self) -> float:
+        """On the sample, and warm: a first batch also pays for compiling and loading kernels."""
+        network = self.rung(self.unchanged())
+        self._score(network, self.data.sample(1, purpose=3))
         started = time.monotonic()
-        score(sample)
+        self._score(network, self.sample)
         return time.monotonic() - started
 
     def unchanged(self) -> list[Quantised]:
@@ -100,31 +96,28 @@ class Task(ABC):
         """The tensors as the message holds them."""
         return tensors
 
-    def rung(self, tensors: Sequence[Quantised], table: Predictor | None = None) -> Network:
+    def rung(self, tensors: Sequence[Quantised]) -> Network:
         values = [tensor.values().to(self.device) for tensor in tensors[: len(self.layout.sizes)]]
         changes = self.layout.changes(values)
         vocabulary, opening = self.data.vocabulary, self.opening_token
-        return Network(self.spec, self.backbone, changes, vocabulary, opening, table)
+        return Network(self.spec, self.backbone, changes, vocabulary, opening, self.table)
 
     def first_steps(self, relative_step: float) -> list[float]:
         """Steps at which one number moves its matrix by `relative_step` typical weights."""
         nudge, generator = 1e-4, torch.Generator().manual_seed(0)
         noise = [nudge * torch.randn(size, generator=generator) for size in self.layout.sizes]
         changes = self.layout.changes([part.to(self.device) for part in noise])
-        moves = {}
+        moves: dict[Site | None, float] = {}
         for site, change in changes.items():
             weight = self.backbone.parameter(site)
             typical = float(weight.square().mean().sqrt()) or site.shape[-1] ** -0.5
             typical /= 4 if site.roles == ("vector",) else 1
             moves[site] = float(dense(change).square().sum()) / (nudge * typical) ** 2
-        numbers = dict.fromkeys(self.layout.owners, 0)
+        moves[None] = sum(moves.values())  # The subspace moves them all.
+        numbers = Counter[Site | None]()
         for owner, size in zip(self.layout.owners, self.layout.sizes, strict=True):
             numbers[owner] += size
-        return [
-            relative_step
-            * math.sqrt(numbers[site] / (moves[site] if site else sum(moves.values())))
-            for site in self.layout.owners
-        ]
+        return [relative_step * math.sqrt(numbers[x] / moves[x]) for x in self.layout.owners]
 
     def features(self, adapted: Adapted, pieces: Pieces, places: Ints | None = None) -> Tensor:
         """[places, width]. Padding goes on the right, where a causal network cannot see it."""
@@ -187,11 +180,8 @@ class Task(ABC):
 
 
 class TextTask(Task):
-    def __init__(
-        self, below: Objective, spec: NetworkSpec, backbone: Backbone, table: Predictor | None
-    ) -> None:
-        super().__init__(below.data, spec, backbone)
-        self.below, self.table = below, table if spec.on_table else None
+    def __init__(self, below: Objective, spec: NetworkSpec) -> None:
+        super().__init__(below, spec)
         is_bare = spec.start != "base" and not spec.parameterisation.dimension
         if self.table is None and (is_bare or sum(self.sizes) > self.data.units):
             self.first_price = _HIGH_FIRST_PRICE
@@ -200,15 +190,14 @@ class TextTask(Task):
         section = encode_network(self.spec, tensors)
         # The sample outlives every probe, and must not hold on to each one's features.
         below = replace(self.below, text=self.below.text.branch())
-        return below.with_rung(self.rung(tensors, self.table), section)
+        return below.with_rung(self.rung(tensors), section)
 
-    def probe(self, tensors: list[Quantised]) -> Probe:
+    def probe(self, tensors: list[Quantised]) -> tuple[float, float]:
         objective = self.objective(tensors)
-        return Probe(objective.bound, objective.price())
+        return objective.bound, objective.price()
 
-    def _scorer(self) -> Callable[[Batch], object]:
-        network = self.rung(self.unchanged(), self.table)
-        return lambda batch: network.score(Text(batch), ranked=True)
+    def _score(self, network: Network, batch: Batch) -> object:
+        return network.score(Text(batch), ranked=True)
 
     def _for_product(self, matrix: Tensor) -> Tensor:
         matrix = matrix[: self.data.vocabulary]
@@ -228,10 +217,7 @@ class TextTask(Task):
         targets = self.tensor(pieces.tokens[places])
         weights = self.tensor(pieces.weights[places].astype("f4"))
         if not self.backbone.plain_head:
-            losses = torch.nn.functional.cross_entropy(
-                features[:, :vocabulary], targets, reduction="none"
-            )
-            return losses @ weights
+            return cross_entropy(features[:, :vocabulary], targets, reduction="none") @ weights
         changed = adapted.weights.get(head)
         pairs = [(features, self._frozen_head if changed is None else self._for_product(changed))]
         if (change := adapted.low_rank.get(head)) is not None:
@@ -240,22 +226,13 @@ class TextTask(Task):
         if site := self.backbone.head_bias:
             bias = adapted.weights.get(site, self.backbone.parameter(site))
             pairs.append((ones, bias[:vocabulary, None]))
-        if self.shortlist is None:
-            offsets = self._table_logits(pieces, places, np.arange(vocabulary))
-            return head_loss(pairs, targets, weights, offsets)
-        random = self.data.random(5, zlib.crc32(pieces.tokens.tobytes()))
-        tokens, corrections = self.shortlist.draw(pieces.tokens, random)
-        listed = self.tensor(tokens)
-        pairs = [(x, matrix.index_select(0, listed)) for x, matrix in pairs]
-        pairs.append((ones, self.tensor(corrections.astype("f4"))[:, None]))
-        return head_loss(
-            pairs,
-            torch.searchsorted(listed, targets),
-            weights,
-            self._table_logits(pieces, places, tokens),
-        )
-
-    def _table_logits(self, pieces: Pieces, places: Ints, tokens: Ints) -> TableLogits | None:
-        if self.table is None:
-            return None
-        return TableLogits(SparseLogits.of(self.table, Text(pieces), places), tokens, self.device)
+        tokens = np.arange(vocabulary)
+        if self.shortlist is not None:
+            random = self.data.random(5, zlib.crc32(pieces.tokens.tobytes()))
+            tokens, corrections = self.shortlist.draw(pieces.tokens, random)
+            listed = self.tensor(tokens)
+            pairs = [(x, matrix.index_select(0, listed)) for x, matrix in pairs]
+            pairs.append((ones, self.tensor(corrections.astype("f4"))[:, None]))
+            targets = torch.searchsorted(listed, targets)
+        offsets = self.table and TableLogits(self.table, Text(pieces), places, tokens, self.device)
+        return head_loss(pairs, targets, weights, offsets)

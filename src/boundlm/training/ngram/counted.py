@@ -1,6 +1,5 @@
 """The text that tables are counted on, and what each of its positions counts for."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -24,12 +23,13 @@ Weights = NDArray[np.float32]
 _CHUNK_TOKENS = 1 << 19
 
 
-def linear_parts(rung: WithMemory, text: Text) -> tuple[Floats, Floats]:
+def linear_parts(rung: Predictor, text: Text) -> tuple[Floats, Floats]:
     """A and B, where each scored token's probability is `A + B * the base's`."""
     added, kept = np.zeros(len(text.batch.tokens)), np.ones(len(text.batch.tokens))
-    for _, places, mixed, _ in rung.passes(text, with_worth=False):
-        kept[places] = np.exp(-mixed.log_normalisers)
-        added[places] = mixed.bonuses * kept[places]
+    if isinstance(rung, WithMemory):
+        for _, places, mixed, _ in rung.passes(text, with_worth=False):
+            kept[places] = np.exp(-mixed.log_normalisers)
+            added[places] = mixed.bonuses * kept[places]
     return added, kept
 
 
@@ -81,13 +81,11 @@ class CountedText:
         weights = np.empty_like(self.weights)
         for part, places in self._pieces():
             text = self._text(part)
-            own = probs = np.exp(plain(rung).score(text, ranked=False)[0].clip(min=-600))
-            if isinstance(rung, WithMemory):
-                added, kept = linear_parts(rung, text)
-                own, probs = kept * own, kept * own + added
-            weights[places] = self.data.weights(text.batch) * own / probs
+            added, kept = linear_parts(rung, text)
+            own = kept * np.exp(plain(rung).score(text, ranked=False)[0].clip(min=-600))
+            weights[places] = self.data.weights(text.batch) * own / (own + added)
             if emphasis is not None:
-                weights[places] *= emphasis(text, np.log(probs))
+                weights[places] *= emphasis(text, np.log(own + added))
         return replace(self, weights=weights)
 
     def places_by_expert(self, router: Router) -> list[Symbols]:
@@ -99,7 +97,6 @@ class CountedText:
 
     def price(self, multiple: float) -> float:
         """In nats of weighted loss per bit, from a multiple of ln 2 / m bits per token."""
-        price = multiple * math.log(2) ** 2 * self.units / self.data.units
         # Below about this price, a table starts to fit the chance of a sample.
         unseen = 1 - min(1, self.units / self.data.units)
-        return max(price, 0.5 * unseen * self.units / len(self.weights))
+        return self.units * max(self.data.price(multiple), 0.5 * unseen / len(self.weights))

@@ -1,8 +1,8 @@
 """The search over experts: first the settings that they share, then each one's own prices."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import cycle, islice
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,112 +10,93 @@ from boundlm.codec.writing import MAX_EXPERTS
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import memory_under
 from boundlm.predictors.predictor import Predictor
-from boundlm.predictors.threads import in_threads
 from boundlm.training.ngram.counted import CountedText
-from boundlm.training.ngram.expert_ladders import ExpertLadder, PriceSchedule
-from boundlm.training.ngram.experts import ExpertFitter, Fitted, Split
-from boundlm.training.ngram.tables import SWEEPS, Trunk, has_words
+from boundlm.training.ngram.experts import MOST_RUNGS, PriceSchedule, Split
+from boundlm.training.ngram.tables import SWEEPS, has_words
+from boundlm.training.objective import Objective
 
 _TRUNK_BITS_PER_DOCUMENT = 0.12
 _LEAST_GAIN = 0.0005
-_TRIES, _MOST_SWEEPS, _IDLE_ROUNDS = 3, 24, 3
+_MOST_SWEEPS, _IDLE_ROUNDS = 24, 3
 
 
-@dataclass(frozen=True)
-class Settings:
+class _SharedSettings(NamedTuple):
     trunk: int
     parts: int
-    schedule: PriceSchedule
-    """Its price is that of all the experts together."""
+    price: float
+    """That of all the experts together."""
+    rungs: int
 
-    def moves(self, trunks: int) -> list[list["Settings"]]:
+    def moves(self, trunks: int) -> list[list["_SharedSettings"]]:
         """For each setting, its next values either way."""
-        price, rungs, ratio = self.schedule
-        more = max(self.parts + 1, round(self.parts * 1.5))
-        parts = [x for x in (min(more, MAX_EXPERTS), int(self.parts / 1.5)) if 1 < x != self.parts]
-        heights = [
-            PriceSchedule(price * 2, rungs - 1, ratio),
-            PriceSchedule(price / 1.5, rungs + 1, ratio),
-        ]
+        more = min(max(self.parts + 1, round(self.parts * 1.5)), MAX_EXPERTS)
+        heights = [(self.rungs - 1, self.price * 2), (self.rungs + 1, self.price / 1.5)]
         return [
-            [replace(self, parts=x) for x in parts],
-            [replace(self, trunk=x) for x in (self.trunk + 1, self.trunk - 1) if 0 <= x < trunks],
-            [
-                replace(self, schedule=PriceSchedule(price * x, rungs, ratio))
-                for x in (0.6, 1 / 0.6)
-            ],
-            [replace(self, schedule=x) for x in heights if 1 <= x.rungs <= 3],
+            [self._replace(parts=x) for x in (more, int(self.parts / 1.5)) if 1 < x != self.parts],
+            [self._replace(trunk=x) for x in (self.trunk + 1, self.trunk - 1) if 0 <= x < trunks],
+            [self._replace(price=self.price * x) for x in (0.6, 1 / 0.6)],
+            [self._replace(rungs=x, price=price) for x, price in heights if 1 <= x <= MOST_RUNGS],
         ]
 
 
-def _better(*fitted: Fitted) -> Fitted:
-    return min(fitted, key=lambda each: each.bound)
+def _better(*splits: Split) -> Split:
+    return min(splits, key=lambda split: split.bound)
 
 
 class ExpertSearch:
     """Each method yields after every trial, so that its caller can stop at any time."""
 
-    def __init__(self, trunks: Sequence[Trunk], counted: CountedText) -> None:
+    def __init__(self, trunks: Sequence[Objective], counted: CountedText) -> None:
         """`trunks` are ever longer. Each has token frequencies, which the router needs."""
-        self._trunks, self.counted = trunks, counted
-        objective = trunks[0].objective
-        affordable = _TRUNK_BITS_PER_DOCUMENT * objective.data.units
-        trunk = max(0, sum(int(x.objective.bits[-1]) <= affordable for x in trunks) - 1)
-        # Longer documents repay the fees of more experts. This is only where the search starts.
-        length = 1 / np.mean(1 / objective.text.batch.scored_lengths)
-        parts = int(np.clip(round(0.45 * length**0.65), 2, MAX_EXPERTS))
-        self._settings = Settings(
-            trunk, parts, PriceSchedule(0.9 if has_words(objective.data.vocabulary) else 0.55, 2, 5)
+        self._trunks, self.counted, data = trunks, counted, counted.data
+        trunk = max(
+            0, sum(x.size_bits <= _TRUNK_BITS_PER_DOCUMENT * data.units for x in trunks) - 1
         )
+        # Longer documents repay the fees of more experts. This is only where the search starts.
+        length = 1 / np.mean(1 / trunks[0].text.batch.scored_lengths)
+        parts = int(np.clip(round(0.45 * length**0.65), 2, MAX_EXPERTS))
+        price = 0.9 if has_words(data.vocabulary) else 0.55
+        self._settings = _SharedSettings(trunk, parts, price, rungs=2)
         first = self._trial(self._settings, trunks[-1].rungs[-1], fee_bits=2)
         self.best = _better(first.rejudged(), first.with_refitted_memory())
 
-    def _trial(self, settings: Settings, like: Predictor, fee_bits: int) -> Fitted:
+    def _trial(self, settings: _SharedSettings, like: Predictor, fee_bits: int) -> Split:
         trunk = self._trunks[settings.trunk]
-        changes = Memory.blank(trunk.objective.data.vocabulary)
+        changes = Memory.blank(trunk.data.vocabulary)
         if (below := memory_under(trunk.rungs)) and (memory := memory_under([like])):
             changes = memory - below
-        # A router can cut more stretches than it was asked for.
-        splits = (Split(trunk, parts, changes, fee_bits) for parts in range(settings.parts, 0, -1))
-        split = next(split for split in splits if split.count <= MAX_EXPERTS)
-        schedule = settings.schedule._replace(price=settings.schedule.price / split.count)
-        return ExpertFitter(split, self.counted, like).all_on(schedule)
+        split = Split.of(trunk, settings.parts, changes, fee_bits)
+        schedule = PriceSchedule(settings.price / split.count, settings.rungs)
+        return split.fitted(self.counted, like, [[schedule]] * split.count, SWEEPS)
 
-    def _try(self, settings: Settings) -> None:
-        fitted = self._trial(settings, self.best.typical_tier, self.best.split.fee_bits).rejudged()
+    def _try(self, settings: _SharedSettings) -> None:
+        split = self._trial(settings, self.best.typical_tier, self.best.fee_bits).rejudged()
         if settings.trunk != self._settings.trunk:
-            fitted = _better(fitted, fitted.with_refitted_memory())
-        if fitted.bound < self.best.bound - _LEAST_GAIN:
-            self._settings, self.best = settings, fitted
+            split = _better(split, split.with_refitted_memory())
+        if split.bound < self.best.bound - _LEAST_GAIN:
+            self._settings, self.best = settings, split
 
     def explore(self) -> Iterator[None]:
         """Change one shared setting at a time, for as long as that helps."""
-        seen, start = {self._settings}, None
+        seen, start, trunks = {self._settings}, None, len(self._trunks)
         while start != self._settings:
             start = self._settings
-            for kind in range(len(start.moves(0))):
-                while fresh := [
-                    x for x in self._settings.moves(len(self._trunks))[kind] if x not in seen
-                ]:
+            for kind in range(len(start.moves(trunks))):
+                while fresh := [x for x in self._settings.moves(trunks)[kind] if x not in seen]:
                     seen.add(fresh[0])
                     self._try(fresh[0])
                     yield
 
-    def _refitted(self, turn: int, is_late: Callable[[], bool]) -> Fitted:
-        """Each expert tries its own schedule again, and those near it whose turn it is."""
-        best, sweeps = self.best, min(SWEEPS + 3 * (turn // 2), _MOST_SWEEPS)
-        fitter = ExpertFitter(best.split, self.counted, best.typical_tier)
-
-        def refit(expert: int, old: ExpertLadder) -> ExpertLadder:
-            near = islice(cycle(old.schedule.neighbours()), turn * (_TRIES - 1), None)
-            ladders = fitter.ladders(expert, [old.schedule, *islice(near, _TRIES - 1)], sweeps)
-            found = []
-            while not is_late() and (ladder := next(ladders, None)):
-                found.append(ladder)
-            return max(found, key=lambda ladder: ladder.gain, default=old)
-
-        ladders = in_threads(refit, range(best.split.count), best.ladders)
-        return best.merged(Fitted(best.split, ladders))
+    def _refitted(self, turn: int, is_late: Callable[[], bool]) -> Split:
+        """Each expert tries its schedule again, and the two near it whose turn it is."""
+        best, schedules = self.best, []
+        for ladder in best.ladders:
+            near = ladder.schedule.neighbours()
+            schedules.append([ladder.schedule, *(near[(2 * turn + x) % len(near)] for x in (0, 1))])
+        sweeps = min(SWEEPS + 3 * (turn // 2), _MOST_SWEEPS)
+        again = best.fitted(self.counted, best.typical_tier, schedules, sweeps, is_late)
+        pairs = zip(best.ladders, again.rejudged(reach=0).ladders, strict=True)
+        return replace(best, ladders=[max(pair, key=lambda ladder: ladder.gain) for pair in pairs])
 
     def polish(self, is_late: Callable[[], bool]) -> Iterator[None]:
         """Refit each expert in new ways, and keep its best, until rounds no longer help."""
@@ -129,4 +110,5 @@ class ExpertSearch:
             if not is_late():
                 self.best = _better(self.best, self.best.with_refitted_memory())
             yield
-            idle, turn = (idle + 1) * (self.best.bound > before.bound - _LEAST_GAIN), turn + 1
+            idle = idle + 1 if self.best.bound > before.bound - _LEAST_GAIN else 0
+            turn += 1

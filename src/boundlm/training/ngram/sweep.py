@@ -143,9 +143,8 @@ def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
                 expected = odds[entry] * sheets[node, REACH, shape] + excess[entry]
             share = min(max(expected / total, 1e-12), 1 - 1e-9)
             gap = seen - mass * share
-            if not now and (
-                gap * gap < 3 * price * mass * share * (1 - share) or (gap < 0 and not may_lower)
-            ):
+            is_slight = gap * gap < 3 * price * mass * share * (1 - share)
+            if not now and (is_slight or (gap < 0 and not may_lower)):
                 continue
             fee = SHAPE_BITS
             if symbol < size:
@@ -190,14 +189,6 @@ def _reweigh(search: Sweeping, node: int, pricing: Pricing) -> float:
 
 
 @compiled
-def _any(changes: Ints) -> bool:
-    found = False
-    for change in changes:
-        found |= change != 0
-    return found
-
-
-@compiled
 def sweep(search: Sweeping, pricing: Pricing) -> None:
     (parents, _, _, first_entry, _, _, _), level_starts, masses = search[:3]
     naming_bits, written, changes, holders = search[7:11]
@@ -211,7 +202,7 @@ def sweep(search: Sweeping, pricing: Pricing) -> None:
             if masses[node] <= 0 or (not holders[node] and masses[node] < pricing.least):
                 continue
             own = changes[first_entry[node] : first_entry[node + 1]]
-            had = _any(own)
+            had = own.any()
             is_leaf = holders[node] == had + written[node]
             # A leaf is fitted afresh, and must then also pay for the nodes that lead to it.
             if is_leaf:
@@ -222,16 +213,14 @@ def sweep(search: Sweeping, pricing: Pricing) -> None:
                 bits, above, held = 0.0, node, int(had)
                 while holders[above] == held and above:
                     siblings = max(holders[parents[above]] - held, 1)
-                    own_bits = (
-                        max(naming_bits[above] - math.log2(siblings), LEAST_NAME_BITS) + NODE_BITS
-                    )
-                    bits += own_bits * (1.0 if above == node else SHARED_NODE)
+                    name_bits = max(naming_bits[above] - math.log2(siblings), LEAST_NAME_BITS)
+                    bits += (name_bits + NODE_BITS) * (1.0 if above == node else SHARED_NODE)
                     above = parents[above]
                 if gained < pricing.price * bits:
                     own.fill(0)
             if gained > 0:
                 _descend(search, node)
-            above, change = node, int(_any(own)) - int(had)
+            above, change = node, int(own.any()) - int(had)
             while above >= 0 and change:
                 holders[above] += change
                 change *= holders[above] == (change > 0)
