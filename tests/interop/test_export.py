@@ -100,7 +100,8 @@ def test_a_gpt2_from_scratch_loads_in_transformers(form, random_file, out, disag
 def test_a_compressed_checkpoint_loads_in_transformers(family, base, out, disagreement):
     boundlm.compress(base(family), path := out.with_name("model.blm"))
     boundlm.export(path, out)
-    assert load_tokenizer(str(out)).sha256 == load_tokenizer(str(base(family))).sha256
+    pin = read_model(path).given.tokenizer_sha256
+    assert load_tokenizer(str(out), sha256=pin).sha256 == pin
     assert PreTrainedTokenizerFast.from_pretrained(out)("w3 w41")["input_ids"] == [3, 41]
     assert disagreement(path, AutoModelForCausalLM.from_pretrained(out)) < 1e-4
 
