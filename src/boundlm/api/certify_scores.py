@@ -66,7 +66,7 @@ def bounds_of(
     check_delta(delta)
     if not (math.isfinite(high - low) and low < high):
         raise InputError("`low` and `high` must be finite numbers, with `low` the smaller.")
-    first, means = systems[0], [float(x.mean()) for x in systems]
+    first, means = systems[0], tuple(float(x.mean()) for x in systems)
     here = f"{len(first):,} (measured: {' against '.join(map(measured, means))})"
     terms = terms._replace(where=f"fresh {terms.things} like these {here}")
     if len(systems) == 1:

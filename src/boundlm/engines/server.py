@@ -134,7 +134,8 @@ class ServerEngine(Engine):
         if first == 0 or ends[first - 1] < 0:
             values[first] = -16 * math.log(2) * ends[first]
         values[first] += math.log(255 / 256)
-        return np.bincount(ends[first:] - 1, _complete(values[first:]), len(passage.ids) - 1)
+        by_byte = np.bincount(ends[first:] - 1, _complete(values[first:]), len(passage.ids) - 1)
+        return by_byte.astype(float)
 
 
 def _complete(values: Floats) -> Floats:

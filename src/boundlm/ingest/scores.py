@@ -59,7 +59,7 @@ def _from_inspect(log: dict[str, Any], samples: Iterable[dict[str, Any]]) -> Ite
     if log.get("status") != "success":
         raise ValueError("its run did not finish, and the samples that did are no fair draw")
     for sample in samples:
-        scores, asked = {}, sample.get("input") or ""
+        scores, asked = dict[str, Any](), sample.get("input") or ""
         for name, score in (sample.get("scores") or {}).items():
             value = score["value"]
             parts = value.items() if isinstance(value, dict) else ()

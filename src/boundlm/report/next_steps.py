@@ -31,9 +31,11 @@ def stand_ins(models: Sequence[ModelSummary]) -> list[str]:
     return [x.name if x.name and not is_local(x.name) else word for x, word in pairs]
 
 
-def copies_needed(result: Result, place: Callable[[str], Path | None] = {}.get) -> list[str]:
+def copies_needed(
+    result: Result, place: Callable[[str], Path | None] = lambda _: None
+) -> list[str]:
     """The flags that `verify` needs. `place` may know, by its hash, where a copy lies."""
-    (models, corpus), flags, shared = subjects_of(result), [], {}
+    (models, corpus), flags, shared = subjects_of(result), list[object](), {}
     for x, word in zip(models, stand_ins(models), strict=True):
         if x.engine == "server":
             flags += ["--server", "URL"]

@@ -11,7 +11,7 @@ from boundlm.report.wording import Result
 
 def _claims(claim: Result) -> dict[str, tuple[float, str]]:
     """Each proved mean, signed so that lower is tighter, and as it is printed."""
-    found = {}
+    found: dict[str, tuple[float, str]] = {}
     if isinstance(claim, Certificate):
         for name, line in shown_lines(claim).items():
             label = line_title(name, claim.model)

@@ -62,7 +62,7 @@ def _without_adapter(model: Any) -> Any:
         for name, child in list(layer.named_children()):
             while isinstance(child, BaseTunerLayer | AuxiliaryTrainingWrapper):
                 is_tuner = isinstance(child, BaseTunerLayer)
-                child = child.base_layer if is_tuner else child.original_module
+                child = getattr(child, "base_layer" if is_tuner else "original_module")
             setattr(layer, name, child)
     del base.peft_config
     return base
