@@ -19,6 +19,7 @@ class Figures(Record):
         "bits_per_token": {"bound": 3.0, "empirical": 2.0},
         "top1_error": {"bound": 0.78, "best": {"bound": 0.57}},
     }
+    scored: int = 100
     improvement: dict | None = None
     difference: dict = {"lower": -0.1, "upper": 0.4, "empirical": 0.2}  # noqa: RUF012
 
