@@ -14,7 +14,6 @@ from transformers import AutoModelForCausalLM
 from boundlm.codec.container import ModelFile
 from boundlm.codec.writing import default_halvings
 from boundlm.core.claims.scores import TOP_K
-from boundlm.core.claims.units import UNITS
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import load_tokenizer
@@ -48,7 +47,7 @@ def opened(name: str, leads: Path, device: torch.device) -> tuple[Decoded, Corpu
 
 
 def ours(model: Decoded, corpus: Corpus, count: int) -> Totals:
-    scores = score_text(model.mixture, Batch.read(corpus, np.arange(count)), UNITS["document"])
+    scores = score_text(model.mixture, Batch.read(corpus, np.arange(count)), "document")
     return -scores.log2_probs[:, -1].sum() * np.log(2), int(scores.hits[:, 0].sum())
 
 

@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 
 from boundlm.bounds import gaffke_lower_bound, gaffke_upper_bound, typical_interval
-from boundlm.core.certificate.outcome import improvement_of, outcome_of
+from boundlm.core.certificate.outcome import outcome_of
 from boundlm.core.claims.asked import Asked
 from boundlm.core.claims.engine_lines import engine_lines
-from boundlm.core.claims.inequalities import Betting
 from boundlm.core.claims.paired import paired_shares
 from boundlm.core.claims.sample import GaffkeSample
 from boundlm.core.claims.scores import Scores
-from boundlm.core.claims.units import UNITS
 from boundlm.core.comparing.contest import divergence_of
+from boundlm.core.comparing.improvement import improvement_of, lines_with_base
 
 # Each source is its quantile function, on a grid, so that its means are exact.
 GRID = (np.arange(20_000) + 0.5) / 20_000
@@ -77,7 +76,7 @@ def test_all_lines_of_a_comparison_and_an_evaluation_hold_together(name):
     losses = np.column_stack([(2 - leads).clip(0), np.full(len(leads), 2.0)])
     capped, lengths = 2 - losses[:, 0].clip(max=cap), 1 + np.arange(len(leads)) % 5
     hits = np.where(leads > 0.005, lengths, 0)[:, None, None] * np.ones(3)
-    lines = engine_lines(Asked(UNITS["document"], Betting(), delta, True), 16, True, True)
+    lines = lines_with_base(Asked(delta=delta, has_marks=True), 16, True)
 
     def scores(rows):
         own = -losses[rows, :1] * lengths[rows, None]
@@ -119,7 +118,7 @@ def test_a_divergence_that_is_sometimes_infinite(infinite):
 
 
 def test_every_table_of_shares_sums_to_delta():
-    asked = Asked(UNITS["document"], Betting(), 0.05)
+    asked = Asked("document", "ladder", 0.05)
     tables = [paired_shares(kind, 0.05) for kind in ("models", "scores", "charged")]
-    tables += [engine_lines(asked, 500, has_base, True).shares for has_base in (False, True)]
+    tables += [engine_lines(asked, 500, True, has_base).shares for has_base in (False, True)]
     assert [sum(table.values()) for table in tables] == pytest.approx([0.05] * 5)

@@ -13,11 +13,9 @@ from boundlm.bounds.betting import Evidence, softened_sum
 from boundlm.bounds.hoeffding import hoeffding_terms, smoothed_range
 from boundlm.bounds.rounding import round_down, round_up
 from boundlm.core.claims.charges import Charges
-from boundlm.core.claims.inequalities import Betting
 from boundlm.core.claims.lines import Asked, text_lines
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
-from boundlm.core.claims.units import UNITS
 
 FIVE_VALUES = [0, 1, 1.5, 2, 3] * 2000
 COIN = [1] * 80_000 + [0] * 20_000
@@ -118,10 +116,10 @@ def test_a_top_rung_equal_to_its_base_improves_nothing_even_with_endless_data():
     sample = Sample(
         Scores(lengths, log2_probs=log2_probs),
         Census(lengths, counts),
-        UNITS["document"],
+        "document",
         39 * 10**12,
     )
-    over_base = text_lines(Asked(sample.unit, Betting(), 0.05), charges).over_base
+    over_base = text_lines(Asked(sample.unit, "ladder", 0.05), charges).over_base
     assert 0 <= over_base.decompose(sample).bound < 0.01
 
 

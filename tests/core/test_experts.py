@@ -10,11 +10,9 @@ from markov_model import FEE_BITS, WEIGHTS, blurred, by_definition, mixture_of
 
 from boundlm.core.claims.charges import Charges, ExpertCharges
 from boundlm.core.claims.gains import expert_gains, rung_gains
-from boundlm.core.claims.inequalities import Betting
 from boundlm.core.claims.lines import Asked, text_lines
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
-from boundlm.core.claims.units import UNITS
 from boundlm.predictors.language_model import LanguageModel
 from boundlm.predictors.predictor import Text
 from boundlm.predictors.scoring import score_text
@@ -28,7 +26,7 @@ def test_short_documents_and_unfinished_ones_have_a_probability_of_exactly_1():
     unfinished = BATCH.lengths == BATCH.lengths.max()
     marks = np.ones(len(BATCH.tokens), bool)
     marks[(BATCH.starts + BATCH.lengths - 1)[unfinished]] = False
-    scores = score_text(MIXTURE, replace(BATCH, scored=marks), UNITS["document"])
+    scores = score_text(MIXTURE, replace(BATCH, scored=marks), "document")
     assert np.exp2(-scores.losses * scores.lengths).sum() == pytest.approx(1, abs=1e-12)
 
 
@@ -37,7 +35,7 @@ def test_the_loss_is_the_trunks_plus_the_fee_less_the_gains(given):
     """Documents of one or two tokens are shorter than the number of experts."""
     places = np.arange(len(BATCH.tokens)) - np.repeat(BATCH.starts, BATCH.lengths)
     marks = (places >= given) | (BATCH.tokens == 3)
-    scores = score_text(MIXTURE, replace(BATCH, scored=marks), UNITS["document"])
+    scores = score_text(MIXTURE, replace(BATCH, scored=marks), "document")
     found = [
         by_definition(TABLES, *pair)
         for pair in zip(DOCUMENTS, np.split(marks, BATCH.starts[1:]), strict=True)
@@ -96,8 +94,8 @@ def memorised(seed, share_of_the_table):
         expert_log2_probs=np.tile([-LENGTH / EXPERTS * GUESS, 0], (SEEN, EXPERTS, 1)),
         experts_used=np.ones((SEEN, EXPERTS), bool),
     )
-    sample = Sample(scores, Census(np.array([LENGTH]), np.array([SEEN])), UNITS["document"], SEEN)
-    loss = text_lines(Asked(UNITS["document"], Betting(), 0.05), charges).plain["bits_per_token"]
+    sample = Sample(scores, Census(np.array([LENGTH]), np.array([SEEN])), "document", SEEN)
+    loss = text_lines(Asked("document", "ladder", 0.05), charges).plain["bits_per_token"]
     known = topics / TOPICS
     return loss.decompose(sample).bound, known * EXPERTS / LENGTH + (1 - known) * GUESS
 

@@ -29,11 +29,9 @@ from boundlm.core.certificate.plan import Cost, Plan, choose_plan
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import Holdout
 from boundlm.core.certificate.sharing import SharedWork
-from boundlm.core.claims.inequalities import Betting
-from boundlm.core.claims.lines import Asked, shares_of, text_lines
+from boundlm.core.claims.lines import Asked, text_lines
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
-from boundlm.core.claims.units import UNITS
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.splits import split_by_content
@@ -153,9 +151,10 @@ def assert_rounded_up(stated, exact):
     assert -1e-9 < stated - exact < 1.001e-6
 
 
-@pytest.mark.parametrize("kind", ["ladder", "hoeffding", "labels"])
+@pytest.mark.parametrize("kind", ["ladder", "hoeffding"])
 def test_the_shares_sum_to_delta(kind):
-    assert math.fsum(shares_of(kind, DELTA).values()) == pytest.approx(DELTA, rel=1e-12)
+    lines = text_lines(Asked(inequality=kind, delta=DELTA), Handmade().mixture.charges)
+    assert math.fsum(lines.shares.values()) == pytest.approx(DELTA, rel=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -296,10 +295,10 @@ def test_the_draws_follow_from_the_two_hashes(unit):
 
 def test_golden_draws_and_their_distribution():
     seed, lengths = bytes(range(16)), np.array([1, 5, 2, 9, 3])
-    assert draw(seed, UNITS["document"], lengths, 8).tolist() == [2, 3, 3, 1, 4, 3, 1, 1]
-    assert draw(seed, UNITS["token"], lengths, 8).tolist() == [3, 3, 3, 2, 3, 3, 3, 2]
-    for unit, shares in (("document", 0.2), ("token", lengths / 20)):
-        counts = np.bincount(draw(seed, UNITS[unit], lengths, 40_000))
+    assert draw(seed, np.ones(5, int), 8).tolist() == [2, 3, 3, 1, 4, 3, 1, 1]
+    assert draw(seed, lengths, 8).tolist() == [3, 3, 3, 2, 3, 3, 3, 2]
+    for sizes, shares in ((np.ones(5, int), 0.2), (lengths, lengths / 20)):
+        counts = np.bincount(draw(seed, sizes, 40_000))
         np.testing.assert_allclose(counts / 40_000, shares, atol=0.008)
 
 
@@ -376,9 +375,9 @@ def test_chunks_do_not_change_a_certificate(monkeypatch):
 def test_exact_match_needs_every_token_and_has_one_rankings_share():
     lengths, matches = np.full(1000, 5), np.arange(1000) % 4 > 0
     hits = np.broadcast_to((4 + matches)[:, None, None], (1000, 5, 3))
-    sample = Sample(Scores(lengths, ranking_hits=hits), Census(), UNITS["document"], 1000)
+    sample = Sample(Scores(lengths, ranking_hits=hits), Census(), "document", 1000)
     lines = text_lines(
-        Asked(sample.unit, Betting(), DELTA, has_marks=True), Handmade().mixture.charges
+        Asked(sample.unit, "ladder", DELTA, has_marks=True), Handmade().mixture.charges
     )
     for loss, bits in zip(lines.ranked["exact_match_error"], RANKING_BITS, strict=True):
         exact = 1 - float(oracle.lower_bound(matches, bits, SIXTEENTH / 7))

@@ -18,9 +18,9 @@ from boundlm.cli import exit_code
 from boundlm.core.certificate import issuing, record, verification
 from boundlm.core.certificate.comparison import Comparison
 from boundlm.core.certificate.fields import Part, Role
-from boundlm.core.certificate.plan import Plan
 from boundlm.core.certificate.record import Holdout
-from boundlm.core.claims.errors import LabelError
+from boundlm.core.certificate.rules import Plan
+from boundlm.core.claims.labels import LabelError
 from boundlm.core.claims.scores import Scores
 
 FILE, TEXTS = word_model(), sentences(150)

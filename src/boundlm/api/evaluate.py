@@ -7,10 +7,11 @@ from boundlm.api.evaluating.inputs import Inputs, is_model_file
 from boundlm.api.evaluating.options import ByDocument, EngineOptions, is_checkpoint
 from boundlm.api.evaluating.outputs import outputs_of, table_of
 from boundlm.api.options import Confidence, Execution, Unseen
-from boundlm.core.certificate.engine_subject import EngineSubject
 from boundlm.core.certificate.issuing import issue
 from boundlm.core.certificate.record import Certificate, Holdout
 from boundlm.core.claims.scores import needed
+from boundlm.core.comparing.improvement import TunedSubject, beside_base
+from boundlm.core.engine_subject import EngineSubject
 from boundlm.core.gate import gated
 from boundlm.corpus.reading import Reading, Source
 from boundlm.engines.loading import open_engine
@@ -36,8 +37,10 @@ def _subject(
         own = {"dtype": engine.pins["dtype"]}
         settings = own if is_checkpoint(base) else {"tokenizer": engine.tokenizer}
         rival = open_engine(base, device=device, **settings)
-    subject = EngineSubject(engine, rival, is_templated)
-    if rival is not None and subject.base is None:
+    if rival is None:
+        return EngineSubject(engine)
+    subject = beside_base(engine, rival, is_templated)
+    if not isinstance(subject, TunedSubject):
         advice = "The model and its base have different tokenizers. Use `boundlm compare`."
         if base is not None:
             raise InputError(advice)

@@ -131,7 +131,7 @@ class PinnedModels:
     def _engine(
         self, stated: ModelSummary, model: _Place, base: _Place | None, server: str | None
     ) -> Subject:
-        from boundlm.core.certificate.engine_subject import EngineSubject
+        from boundlm.core.engine_subject import EngineSubject
         from boundlm.engines.loading import open_engine
 
         if not re.fullmatch(r"(\w[\w.-]*(/\w[\w.-]*)*/?)?", stated.subfolder or "", re.ASCII):
@@ -150,8 +150,10 @@ class PinnedModels:
         )
         if len(self._stated) > 1 or base is None:
             return EngineSubject(engine)
+        from boundlm.core.comparing.improvement import beside_base
+
         rival = engine.base or open_engine(under, revision=pinned, **settings)
-        return EngineSubject(engine, rival, self._is_templated)
+        return beside_base(engine, rival, self._is_templated)
 
     def _file(self, stated: ModelSummary, path: Path) -> Subject:
         from boundlm.legacy.model_files import decode_model, read_model, subject_of

@@ -6,14 +6,12 @@ import numpy as np
 
 from boundlm.bounds.betting import SHIFTS, Floats, softened_sum
 from boundlm.bounds.ladder import gains, partial_losses
-from boundlm.core.certificate.plan import Cost
 from boundlm.core.certificate.sharing import Arrays
-from boundlm.core.certificate.subject import with_bytes
+from boundlm.core.certificate.subject import Cost, with_bytes
 from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.gains import byte_gains, document_losses, expert_gains, rung_gains
 from boundlm.core.claims.scores import TOP_K, Scores, needed
 from boundlm.core.claims.smoothed import smoothed_log2_probs
-from boundlm.core.claims.units import Unit
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.corpus.store import Corpus
 from boundlm.predictors.mixture import Mixture, TokenScores
@@ -32,11 +30,11 @@ def totals(batch: Batch, found: TokenScores) -> Scores:
     )
 
 
-def with_losses(charges: Charges, batch: Batch, found: TokenScores, unit: Unit) -> Scores:
+def with_losses(charges: Charges, batch: Batch, found: TokenScores, unit: str) -> Scores:
     scores, lengths, tokens = totals(batch, found), batch.scored_lengths, found.flat_log2_probs
     smoothed = smoothed_log2_probs(tokens[:, -1], charges.alpha, charges.vocabulary)
     scores = replace(scores, smoothed_losses=-batch.per_document(smoothed) / lengths)
-    if not unit.is_token:
+    if unit != "token":
         return replace(scores, losses=document_losses(charges, scores))
     weights = charges.flat().weights
     each = gains(tokens, 1, weights)
@@ -49,7 +47,7 @@ def with_losses(charges: Charges, batch: Batch, found: TokenScores, unit: Unit) 
     )
 
 
-def score_text(mixture: Mixture, batch: Batch, unit: Unit) -> Scores:
+def score_text(mixture: Mixture, batch: Batch, unit: str) -> Scores:
     found = mixture.score(Text(batch), ranked=True)
     hits = batch.per_document(needed(found.ranks)[:, :, None] < TOP_K)
     ends = batch.tokens == batch.tokens[-1]
@@ -79,15 +77,15 @@ def sum_gains(mixture: Mixture, corpus: Corpus, documents: Ints) -> Arrays:
     return {name: _softened_sums(values) for name, values in found.items()}
 
 
-def text_costs(mixture: Mixture, unit: Unit, mean_length: float) -> tuple[Cost, list[Cost]]:
+def text_costs(mixture: Mixture, unit: str, mean_length: float) -> tuple[Cost, list[Cost]]:
     """What `choose_plan` asks for."""
 
     def cost(some: Mixture, ranked: bool) -> Cost:
         values = 2 * some.parts + len(TOP_K) * len(some.predictors) * ranked
         if some.experts is not None and (experts := some.charges.experts) is not None:
             values += int(min(len(experts.parts), mean_length)) * experts.tiers
-        softening = unit.is_token * some.parts * _SECONDS_PER_SOFTENED_TOKEN
+        softening = (unit == "token") * some.parts * _SECONDS_PER_SOFTENED_TOKEN
         return Cost(some.nominal_seconds(ranked) + softening, values)
 
-    counts = range(1, 1 + (0 if unit.is_token else mixture.parts))
+    counts = range(1, 1 + (0 if unit == "token" else mixture.parts))
     return cost(mixture, True), [cost(mixture.leading(parts), False) for parts in counts]

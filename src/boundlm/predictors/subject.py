@@ -9,10 +9,9 @@ import numpy as np
 from boundlm.bounds.rounding import round_down
 from boundlm.codec.container import ModelFile
 from boundlm.core.certificate.figures import beside_log_losses, rung_losses
-from boundlm.core.certificate.plan import Cost
 from boundlm.core.certificate.record import Bound, ExpertsSummary, RungSummary
 from boundlm.core.certificate.sharing import SharedWork
-from boundlm.core.certificate.subject import Findings, Setting, Subject
+from boundlm.core.certificate.subject import Cost, Findings, Setting, Subject
 from boundlm.core.claims.asked import Asked, Lines
 from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.gains import flat_log2_probs
@@ -90,7 +89,7 @@ class TextSubject(Subject):
 
     def costs(self, setting: Setting, mean_length: float) -> tuple[Cost, list[Cost]]:
         whole, leading = text_costs(self.mixture, setting.asked.unit, mean_length)
-        return whole, leading if setting.asked.inequality.name == "ladder" else []
+        return whole, leading if setting.asked.inequality == "ladder" else []
 
     def score(self, batch: Batch, corpus: Corpus, asked: Asked) -> Scores:
         return score_text(self.mixture, batch, asked.unit)
@@ -126,7 +125,9 @@ class TextSubject(Subject):
         self, setting: Setting, sample: Sample, lines: Lines, bounds: dict[str, Bound]
     ) -> Findings:
         charges, names, losses = self.mixture.charges, self.names, rung_losses(sample)
-        gains = _gains(lines.ladder, sample) if lines.ladder else [{}] * len(names)
+        loss = lines.plain["bits_per_token"]
+        ladder = loss if isinstance(loss, Ladder) else None
+        gains = _gains(ladder, sample) if ladder else [{}] * len(names)
         # With tokens as units, the experts are one rung of the ladder.
         flat_gain = gains.pop(charges.trunk_rungs)["net_gain"] if len(gains) > len(names) else None
         columns = ["uniform", *names], charges.weights, [0, *self.rung_bits], losses, [{}, *gains]
@@ -134,7 +135,7 @@ class TextSubject(Subject):
             RungSummary(name=name, weight=weight, bits=bits, loss=loss, **gain)
             for name, weight, bits, loss, gain in zip(*columns, strict=True)
         )
-        experts = charges.experts and _experts(charges, sample, lines.ladder, flat_gain)
+        experts = charges.experts and _experts(charges, sample, ladder, flat_gain)
         model = self.identity.changed(rungs=rungs, experts=experts)
         size_bits = -flat_log2_probs(charges, sample.scores)[:, -1].sum()
         return Findings(model, beside_log_losses(setting, sample, size_bits, bounds))

@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass, field
 
-from boundlm.core.certificate.plan import Cost, choose_plan
+from boundlm.core.certificate.plan import choose_plan
 from boundlm.core.certificate.question import Question
-from boundlm.core.claims.units import UNITS
+from boundlm.core.certificate.subject import Cost
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.predictor import Text
@@ -62,7 +62,7 @@ class TrainingJob:
     def scoring_seconds(self, mixture: Mixture) -> float:
         """A forecast for one process."""
         data, documents = self.data, len(self.data.documents)
-        costs = text_costs(mixture, UNITS[self.question.unit], data.tokens / documents)
+        costs = text_costs(mixture, self.question.unit, data.tokens / documents)
         held_out = costs[0].seconds(len(data.corpus) - documents, data.tokens / documents)
         plan = choose_plan(self.question, *costs, documents, data.tokens, self.recipe.minutes)
         nominal = bool(self.scored_documents) * (plan.seconds + held_out)

@@ -16,14 +16,12 @@ from boundlm.codec.writing import LARGEST_HALVINGS, default_halvings
 from boundlm.core.certificate.question import Question
 from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.gains import rung_gains
-from boundlm.core.claims.inequalities import INEQUALITIES
 from boundlm.core.claims.ladder import Ladder
 from boundlm.core.claims.lines import Asked, text_lines
-from boundlm.core.claims.loss import Loss
+from boundlm.core.claims.loss import Loss, by_hoeffding
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
 from boundlm.core.claims.smoothed import smoothed_log2_probs
-from boundlm.core.claims.units import UNITS
 from boundlm.corpus.batches import Batch
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.mixture import Mixture, TokenScores, mixed
@@ -111,7 +109,7 @@ class Objective:
         units, asked = self.data.units, self.question.draws(len(self.data.documents))
         lengths, counts = np.unique(scores.lengths, return_counts=True)
         census = Census(lengths, counts * (units / counts.sum()))
-        return Sample(scores, census, UNITS["document"], units, is_drawn and bool(asked), asked)
+        return Sample(scores, census, "document", units, is_drawn and bool(asked), asked)
 
     @cached_property
     def _ladder_sample(self) -> Sample:
@@ -124,7 +122,7 @@ class Objective:
         return self._sample(Scores(np.ones(len(tokens), np.int64), log2_probs=tokens))
 
     def _loss(self, inequality: str, charges: Charges) -> Loss:
-        asked = Asked(UNITS["document"], INEQUALITIES[inequality], self.question.delta)
+        asked = Asked("document", inequality, self.question.delta)
         return text_lines(asked, charges).plain["bits_per_token"]
 
     def _ladder(self, halvings: tuple[int, ...]) -> Ladder:
@@ -167,7 +165,7 @@ class Objective:
         risk = np.average(losses, weights=lengths if self.data.per_token else None, keepdims=True)
         sample = self._sample(Scores(lengths[:1], smoothed_losses=risk), is_drawn=True)
         charges = replace(flat, alpha=alpha, rung_bits=[x + extra_bits for x in flat.rung_bits])
-        return INEQUALITIES["hoeffding"].prove(self._loss("hoeffding", charges), sample).bound
+        return by_hoeffding(self._loss("hoeffding", charges), sample).bound
 
     @cached_property
     def alpha(self) -> float:

@@ -9,9 +9,9 @@ from typing import Any
 from boundlm.api.evaluating.options import EngineOptions
 from boundlm.api.options import Unseen
 from boundlm.core.certificate.assumptions import named_like_training
-from boundlm.core.certificate.engine_subject import EngineSubject
 from boundlm.core.certificate.subject import Subject
 from boundlm.core.comparing.contest import Opener
+from boundlm.core.engine_subject import EngineSubject
 from boundlm.corpus.reading import Reading, Source
 from boundlm.corpus.store import Corpus, Ints
 from boundlm.corpus.subsets import without

@@ -70,7 +70,7 @@ def beside_log_losses(
     """
     scores, bounds = sample.scores, dict(bounds)
     line = bounds["bits_per_token"].changed(token_entropy=_token_entropy(setting, sample))
-    if not sample.unit.is_token:
+    if sample.unit == "document":
         line = _pooled(line, sample, size_bits, scores.lengths)
         if "bits_per_byte" in bounds:
             bounds["bits_per_byte"] = _pooled(

@@ -5,24 +5,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from boundlm.bounds.betting import mean_lower_bound
 from boundlm.bounds.rounding import round_up
 from boundlm.core.certificate import assumptions
-from boundlm.core.certificate.plan import Plan, choose_plan
 from boundlm.core.certificate.precision import Precision
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import Best, Bound, Certificate, CorpusSummary, Gap, Holdout
-from boundlm.core.certificate.rules import TODAY, Rules, draw, first_documents, seed_of
+from boundlm.core.certificate.rules import TODAY, Plan, Rules, draw, first_documents, seed_of
 from boundlm.core.certificate.sharing import Arrays, SharedWork
 from boundlm.core.certificate.subject import Setting, Subject, with_bytes
 from boundlm.core.claims.asked import Asked, Lines
-from boundlm.core.claims.inequalities import INEQUALITIES, Inequality, least_mean
-from boundlm.core.claims.loss import Loss
+from boundlm.core.claims.loss import Loss, by_hoeffding, by_terms
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
-from boundlm.core.claims.units import UNITS
-from boundlm.corpus.batches import lengths_of
+from boundlm.corpus.batches import Batch, lengths_of
 from boundlm.corpus.store import Corpus
 from boundlm.support.errors import InputError
+
+REFUTATION_DELTA = 1e-6
 
 
 @dataclass(frozen=True)
@@ -57,37 +57,39 @@ class Issued:
 
 def refutations(stated: Mapping[str, tuple[float, Loss]], unseen: Scores) -> str:
     """Which upper bounds are shown to be false by documents that their author could not choose."""
-    reasons = [
-        f"{name} is off by at least {least - bound:.4g}"
-        for name, (bound, loss) in stated.items()
-        if len(loss.values(unseen)) and (least := least_mean(loss, unseen, len(stated))) > bound
-    ]
+    reasons = []
+    for name, (bound, loss) in stated.items():
+        if len(excess := np.maximum(loss.values(unseen) - loss.least, 0)):
+            least = loss.least + mean_lower_bound(excess, delta=REFUTATION_DELTA / len(stated))
+            if least > bound:
+                reasons.append(f"{name} is off by at least {least - bound:.4g}")
     return "; ".join(reasons[:3])
 
 
-def bound_of(inequality: Inequality, loss: Loss, sample: Sample, held_out: Sample | None) -> Bound:
-    proof = inequality.prove(loss, sample)
-    bound, empirical = round_up(proof.bound), float(sample.mean(loss.values(sample.scores)))
-    luck = bound - empirical - proof.message - proof.subsampling
-    return Bound(
-        bound=bound,
-        empirical=empirical,
-        held_out=None if held_out is None else float(held_out.mean(loss.values(held_out.scores))),
-        random_guess=loss.guess,
-        vacuous=bound >= loss.guess,
-        gap=Gap(message=proof.message, subsampling=proof.subsampling, confidence=luck),
-        bits=loss.bits,
-    )
-
-
 def _bounds(
-    inequality: Inequality, lines: Lines, sample: Sample, held_out: Sample | None
+    inequality: str, lines: Lines, sample: Sample, held_out: Sample | None
 ) -> tuple[dict[str, Bound], dict[str, list[Best]]]:
     """An error rate's line is the top ranking's, and names the tightest of all."""
-    bounds = {name: bound_of(inequality, x, sample, held_out) for name, x in lines.plain.items()}
+    prove = by_hoeffding if inequality == "hoeffding" else by_terms
+
+    def bound_of(loss: Loss) -> Bound:
+        proved, message, subsampling = prove(loss, sample)
+        bound, empirical = round_up(proved), float(sample.mean(loss.values(sample.scores)))
+        luck = bound - empirical - message - subsampling
+        return Bound(
+            bound=bound,
+            empirical=empirical,
+            held_out=float(held_out.mean(loss.values(held_out.scores))) if held_out else None,
+            random_guess=loss.guess,
+            vacuous=bound >= loss.guess,
+            gap=Gap(message=message, subsampling=subsampling, confidence=luck),
+            bits=loss.bits,
+        )
+
+    bounds = {name: bound_of(loss) for name, loss in lines.plain.items()}
     rankings = {}
     for name, losses in lines.ranked.items():
-        each = [bound_of(inequality, loss, sample, held_out) for loss in losses]
+        each = [bound_of(loss) for loss in losses]
         rankings[name] = [
             Best(rung=rung, tier=tier, bound=line.bound, empirical=line.empirical, bits=bits)
             for (rung, tier, bits), line in zip(lines.rankings, each, strict=True)
@@ -97,31 +99,25 @@ def _bounds(
 
 
 def _scored(
-    title: str, subject: Subject, work: SharedWork, setting: Setting, seconds_per_token: float
+    title: str, subject: Subject, work: SharedWork, setting: Setting, seconds: float
 ) -> tuple[Scores, Precision]:
-    corpus, documents, asked = setting.corpus, setting.documents, setting.asked
+    corpus, documents, asked = setting
     subject.check_fit(corpus, asked)
-    arrays = work.per_document(
-        title,
-        corpus,
-        documents,
-        lambda batch: subject.score(batch, corpus, asked).arrays(),
-        seconds_per_token,
-    )
-    scores = with_bytes(replace(Scores.of(arrays), documents=documents), corpus, documents)
+
+    def score(batch: Batch) -> Arrays:
+        return subject.score(batch, corpus, asked).arrays()
+
+    def ties(batch: Batch) -> Arrays:
+        return {"ties": subject.near_ties(batch, corpus)}
+
+    def count_ties() -> np.ndarray:
+        return work.per_document("Counting near ties", corpus, documents, ties, seconds)["ties"]
+
+    arrays = work.per_document(title, corpus, documents, score, seconds) | {"documents": documents}
+    scores = with_bytes(Scores.of(arrays), corpus, documents)
     if scores.byte_lengths is not None:  # An end marker that is not scored is no byte either.
         unscored = corpus.scored_lengths[documents] - scores.lengths
         scores = replace(scores, byte_lengths=np.maximum(scores.byte_lengths - unscored, 1))
-
-    def count_ties() -> np.ndarray:
-        return work.per_document(
-            "Counting near ties",
-            corpus,
-            documents,
-            lambda batch: {"ties": subject.near_ties(batch, corpus)},
-            seconds_per_token,
-        )["ties"]
-
     return scores, Precision(subject.tolerance_bits, scores.lengths, count_ties)
 
 
@@ -139,30 +135,35 @@ def issue(
     entropy: bytes | None = None,
 ) -> Issued:
     """`entropy` replaces the hashes as the source of the draws."""
-    unit, inequality, info = UNITS[question.unit], INEQUALITIES[question.inequality], corpus.info
-    known = corpus.marks is not None, info.bytes_sha256 is not None
-    asked = Asked(unit, inequality, question.delta, *known)
+    unit, info, is_distinct = question.unit, corpus.info, rules.draws_distinct(subject)
+    has_marks, has_bytes = corpus.marks is not None, info.bytes_sha256 is not None
+    asked = Asked(unit, question.inequality, question.delta, has_marks, has_bytes)
     subject.check_fit(corpus, asked)
     certified, set_aside = rules.split(corpus, holdout.documents)
     setting = Setting(corpus, certified, asked)
     lengths, tokens = corpus.scored_lengths[certified], int(lengths_of(corpus, certified).sum())
     cost, leading = subject.costs(setting, tokens / len(certified))
-    work, drawn, precisions = work.on((subject.key, question.unit)), certified, {}
-    if is_distinct := rules.draws_distinct(subject):
-        plan = plan or Plan(question.distinct_draws(len(certified)))
-        if plan.draws is not None:
-            drawn = first_documents(corpus, plan.draws, entropy)
-        setting, units, asked_draws = replace(setting, documents=drawn), len(drawn), None
+    if plan is None and is_distinct:
+        plan = Plan(question.distinct_draws(len(certified)))
+    elif plan is None:
+        from boundlm.core.certificate.plan import choose_plan
+
+        plan = choose_plan(question, cost, leading, len(certified), tokens, minutes)
+
+    is_drawn, drawn = plan.draws is not None, setting
+    if is_distinct:
+        if plan.draws is not None:  # The draws stand in for the corpus.
+            setting = drawn = Setting(corpus, first_documents(corpus, plan.draws, entropy), asked)
+        units, asked_draws = len(drawn.documents), None
     else:
-        plan = plan or choose_plan(question, cost, leading, len(certified), tokens, minutes)
+        sizes = lengths if unit == "token" else np.ones_like(lengths)
         if plan.draws is not None:
             seed = entropy or seed_of(subject.pins["sha256"], info.sha256)
-            drawn = certified[draw(seed, unit, lengths, plan.draws)]
-        units, asked_draws = unit.count(lengths), plan.draws or question.draws(len(certified))
-    is_drawn, seconds = plan.draws is not None, cost.seconds_per_token
-    scores, precisions["scored"] = _scored(
-        "Scoring", subject, work, replace(setting, documents=drawn), seconds
-    )
+            drawn = Setting(corpus, certified[draw(seed, sizes, plan.draws)], asked)
+        units, asked_draws = int(sizes.sum()), plan.draws or question.draws(len(certified))
+
+    work, seconds, precisions = work.on((subject.key, unit)), cost.seconds_per_token, {}
+    scores, precisions["scored"] = _scored("Scoring", subject, work, drawn, seconds)
     census = subject.census(setting, work.on(plan.parts_in_full), plan.parts_in_full)
     has_repeats = is_drawn and not is_distinct
     sample = rules.sample(subject)(scores, census, unit, units, has_repeats, asked_draws)
@@ -178,13 +179,13 @@ def issue(
         held_out = Sample(apart, Census(), unit, len(unseen))
 
     lines = rules.lines(subject, setting, sample)
-    bounds, rankings = _bounds(inequality, lines, sample, held_out)
+    bounds, rankings = _bounds(asked.inequality, lines, sample, held_out)
     found = subject.findings(setting, sample, lines, bounds)
     counts = {"documents": len(certified), "tokens": tokens, "scored_tokens": int(np.sum(lengths))}
     certificate = Certificate(
         format=rules.format,
         **dict(question),
-        scored=len(drawn),
+        scored=len(drawn.documents),
         subsampled=is_drawn,
         fresh=entropy is not None,
         parts_in_full=plan.parts_in_full if is_drawn else None,
@@ -198,11 +199,11 @@ def issue(
     )
     issued = Issued(certificate, lines, sample, rankings, precisions)
     # A claim about next tokens says nothing of held-out documents.
-    refuted = held_out and not unit.is_token and refutations(issued.stated_lines(), held_out.scores)
+    refuted = held_out and unit != "token" and refutations(issued.stated_lines(), held_out.scores)
     assumed = assumptions.as_fields(
         rules.when_refuted(refuted) if refuted else iter(()),
         subject.conditions(found.model),
-        assumptions.about_the_corpus(certificate.corpus, question.unit, bool(found.model.labels)),
+        assumptions.about_the_corpus(certificate.corpus, unit, bool(found.model.labels)),
         assumptions.about_the_run(certificate),
         assumptions.about_the_question(is_drawn, certificate.fresh),
     )

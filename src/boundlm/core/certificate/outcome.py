@@ -9,11 +9,10 @@ from boundlm.bounds.betting import Floats
 from boundlm.bounds.gaffke import draws_needed, typical_interval
 from boundlm.bounds.rounding import round_down, round_up
 from boundlm.core.certificate.fields import Informative, Part, Proved
-from boundlm.core.certificate.record import Improvement, Typical
-from boundlm.core.claims.asked import Lines
+from boundlm.core.certificate.record import Typical
 from boundlm.core.claims.paired import NoWin, Shortfall, paired_shares
 from boundlm.core.claims.sample import GaffkeSample, Sample
-from boundlm.core.claims.scores import Scores, needed
+from boundlm.core.claims.scores import Scores
 
 Side = Literal["A", "B"]
 Verdict = Side | Literal["undecided"]
@@ -107,7 +106,13 @@ def outcome_of(
     losses: Floats, cap: float, unit: str, delta: float, bits: int = 0, kind: str = "scores"
 ) -> Outcome:
     """`losses` has a row for each independent document: A's and B's, from 0, and capped here."""
-    shares, sample = paired_shares("charged" if bits else kind, delta), pair_of(losses)
+    shares = paired_shares("charged" if bits else kind, delta)
+    return outcome_on(pair_of(losses), cap, unit, shares, bits)
+
+
+def outcome_on(
+    sample: Sample, cap: float, unit: str, shares: Mapping[str, float], bits: int
+) -> Outcome:
     lead = lead_of(sample, cap, shares["shortfall_a"], bits)
     difference = Difference(**dict(lead), unit=unit, cap=cap)
     wins: dict[Side, Wins] = {
@@ -117,23 +122,8 @@ def outcome_of(
     forecast = abs(lead.empirical), lead.deviation or 0, -cap, 0, shares["shortfall_a"], bits
     return Outcome(
         difference=difference,
-        typical=typical_of(np.diff(losses.clip(0, cap))[:, 0], shares),
+        typical=typical_of(Shortfall(0, 0, 1, cap).values(sample.scores), shares),
         wins=wins,
         documents_needed=draws_needed(*forecast) if lead.verdict == "undecided" else None,
         **_decided(difference, wins),
-    )
-
-
-def improvement_of(lines: Lines, sample: Sample) -> Improvement | None:
-    """Of a model of no bits over its base, from `engine_lines`."""
-    if not isinstance(shortfall := lines.over_base, Shortfall):
-        return None
-    gains = -shortfall.values(sample.scores)
-    return Improvement(
-        bound=round_down(-shortfall.decompose(sample).bound),
-        empirical=gains.mean(),
-        base_loss=needed(sample.scores.rival_losses)[:, 1].mean(),
-        cap=shortfall.cap,
-        typical=typical_of(gains, lines.shares),
-        deviation=gains.std(),
     )

@@ -4,16 +4,16 @@
 """
 
 import hashlib
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from boundlm.core.certificate.assumptions import Assumed
-from boundlm.core.certificate.plan import Plan
 from boundlm.core.certificate.record import FORMAT, Certificate, Holdout
 from boundlm.core.certificate.subject import Setting, Subject
 from boundlm.core.claims.asked import Lines
 from boundlm.core.claims.sample import Sample
-from boundlm.core.claims.units import Unit
 from boundlm.corpus.batches import Ints, lengths_of
 from boundlm.corpus.seeded import Stream
 from boundlm.corpus.splits import shuffled, split_by_content
@@ -21,14 +21,22 @@ from boundlm.corpus.store import Corpus
 from boundlm.support.errors import VerificationError
 
 
+@dataclass(frozen=True)
+class Plan:
+    draws: int | None
+    """None to score every document."""
+    parts_in_full: int = 0
+    seconds: float = 0.0
+
+
 def seed_of(*hashes: str) -> bytes:
     return hashlib.sha256(bytes.fromhex("".join(hashes))).digest()
 
 
-def draw(seed: bytes, unit: Unit, lengths: Ints, count: int) -> Ints:
-    """Documents, with replacement."""
+def draw(seed: bytes, sizes: Ints, count: int) -> Ints:
+    """Documents, with replacement, in proportion to how many units each holds."""
     stream = Stream(int.from_bytes(seed[:8]), int.from_bytes(seed[8:16]))
-    return unit.draw(lambda units: stream.below(units, count), lengths)
+    return np.searchsorted(np.cumsum(sizes), stream.below(int(sizes.sum()), count), side="right")
 
 
 def first_documents(corpus: Corpus, count: int, entropy: bytes | None = None) -> Ints:
@@ -95,7 +103,7 @@ class Rules:
             return Plan(None)
         return Plan(stated.scored, min(max(stated.parts_in_full or 0, 0), subject.leading_parts))
 
-    def as_written(self, stated: Certificate, found: Certificate) -> Certificate:
+    def as_written(self, stated: Any, found: Any) -> Any:
         """What an honest author's file holds."""
         return found
 

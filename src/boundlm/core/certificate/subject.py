@@ -2,12 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from boundlm.core.certificate.assumptions import Assumed, Warned, about_the_model
-from boundlm.core.certificate.plan import Cost
 from boundlm.core.certificate.record import Bound, Improvement, ModelSummary
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.claims.asked import Asked, Lines
@@ -18,9 +17,20 @@ from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.support.errors import InputError
 
+_SECONDS_PER_VALUE = 2e-7
+"""To soften one value at every shift. A draw's value takes about 12 times as long."""
 
-@dataclass(frozen=True, eq=False)
-class Setting:
+
+class Cost(NamedTuple):
+    seconds_per_token: float
+    values_per_document: float = 0
+
+    def seconds(self, documents: float, mean_length: float, drawn: bool = False) -> float:
+        softening = self.values_per_document * _SECONDS_PER_VALUE * (12 if drawn else 1)
+        return documents * (mean_length * self.seconds_per_token + softening)
+
+
+class Setting(NamedTuple):
     """The documents that are certified, and what is asked about them."""
 
     corpus: Corpus

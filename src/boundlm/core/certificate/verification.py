@@ -9,14 +9,13 @@ import numpy as np
 
 from boundlm.core.certificate.assumptions import quoted
 from boundlm.core.certificate.fields import differences
-from boundlm.core.certificate.issuing import Issued, issue, refutations
+from boundlm.core.certificate.issuing import REFUTATION_DELTA, Issued, issue, refutations
 from boundlm.core.certificate.precision import TOLERANCE
 from boundlm.core.certificate.question import USUAL_DRAWS, Question
 from boundlm.core.certificate.record import CERTIFICATE, Certificate, Claim, CorpusSummary
 from boundlm.core.certificate.rules import TODAY, Rules
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Subject
-from boundlm.core.claims.inequalities import REFUTATION_DELTA
 from boundlm.core.claims.loss import Loss
 from boundlm.core.claims.scores import Scores
 from boundlm.corpus.store import Corpus, warning_code
@@ -201,7 +200,7 @@ def recheck(
     if fresh and stated.subsampled:
         count, entropy = fresh_draws(stated, work, samples)
         # Azuma's bound is for fewer draws than tokens.
-        count = min(count, issued.sample.units - 1) if issued.sample.unit.is_token else count
+        count = min(count, issued.sample.units - 1) if stated.unit == "token" else count
         old = issued.stated_lines()
         issued = again(plan=replace(plan, draws=count), entropy=entropy)
         refute(old, issued.sample.scores)

@@ -2,23 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, cast
 
-from boundlm.core.claims.inequalities import Inequality
 from boundlm.core.claims.loss import Loss
-from boundlm.core.claims.units import Unit
-
-if TYPE_CHECKING:
-    from boundlm.core.claims.ladder import Ladder
 
 
 @dataclass(frozen=True)
 class Asked:
     """All that decides a certificate's lines, apart from the model."""
 
-    unit: Unit
-    inequality: Inequality
-    delta: float
+    unit: str = "document"
+    inequality: str = "ladder"
+    delta: float = 0.05
     has_marks: bool = False
     has_byte_lengths: bool = False
     """Whether the tokens are not bytes, and the text's length in bytes is known."""
@@ -34,8 +28,3 @@ class Lines:
     by_class: Mapping[str, Loss] = field(default_factory=dict)
     rankings: Sequence[tuple[int, int | None, int]] = ()
     """The rung, tier and bits of each."""
-
-    @property
-    def ladder(self) -> "Ladder | None":
-        loss = self.plain.get("bits_per_token")
-        return cast("Ladder", loss) if loss and loss.is_ladder else None

@@ -7,10 +7,9 @@ import numpy as np
 
 from boundlm.bounds.betting import Floats
 from boundlm.core.claims.asked import Asked, Lines
-from boundlm.core.claims.errors import ExactMatchError, TopKError
-from boundlm.core.claims.loss import BoundedLoss, Loss
-from boundlm.core.claims.paired import Shortfall
-from boundlm.core.claims.scores import BYTE_VOCABULARY, TOP_K, Scores, needed
+from boundlm.core.claims.errors import error_lines
+from boundlm.core.claims.loss import BoundedLoss
+from boundlm.core.claims.scores import BYTE_VOCABULARY, Scores, needed
 
 # In hundredths of delta: alone, and with a base. A share whose line is absent goes unused.
 _HUNDREDTHS = {
@@ -35,10 +34,8 @@ def mixture_losses(log2_probs: Floats, lengths: np.ndarray, vocabulary: int) -> 
 class MixtureLoss(BoundedLoss):
     """The model's own loss has no upper limit. The mixture's is at most a guess and one bit."""
 
-    delta: float
     vocabulary: int
     in_bytes: bool = False
-    bits: int = 0
 
     def __post_init__(self) -> None:
         self.guess = math.log2(self.vocabulary)
@@ -53,19 +50,11 @@ class MixtureLoss(BoundedLoss):
         return mixture_losses(log2_probs, lengths, self.vocabulary).clip(0, self.most)
 
 
-def engine_lines(asked: Asked, vocabulary: int, has_base: bool, has_ranks: bool) -> Lines:
-    shares = {
-        name: asked.delta * x[has_base] / 100 for name, x in _HUNDREDTHS.items() if x[has_base]
-    }
-    plain = {"bits_per_token": MixtureLoss(shares["bits_per_token"], vocabulary)}
+def engine_lines(asked: Asked, vocabulary: int, has_ranks: bool, has_base: bool = False) -> Lines:
+    hundredths = {name: pair[has_base] for name, pair in _HUNDREDTHS.items()}
+    shares = {name: asked.delta * count / 100 for name, count in hundredths.items() if count}
+    plain = {"bits_per_token": MixtureLoss(shares["bits_per_token"], 0, vocabulary)}
     if asked.has_byte_lengths:
-        plain["bits_per_byte"] = MixtureLoss(shares["bits_per_byte"], BYTE_VOCABULARY, True)
-    ranked: dict[str, list[Loss]] = {
-        f"top{k}_error": [TopKError(shares[f"top{k}_error"], 0, 1 - k / vocabulary, 0, k)]
-        for k in TOP_K
-        if has_ranks and k < vocabulary
-    }
-    if has_ranks and asked.has_marks:
-        ranked["exact_match_error"] = [ExactMatchError(shares["exact_match_error"], 0, 0)]
-    over_base = Shortfall(shares["improvement"], 0, 0, math.log2(vocabulary)) if has_base else None
-    return Lines(shares, plain, ranked, over_base, rankings=[(1, None, 0)])
+        plain["bits_per_byte"] = MixtureLoss(shares["bits_per_byte"], 0, BYTE_VOCABULARY, True)
+    ranked = error_lines(asked, shares, vocabulary, bits=[0], slots=1) if has_ranks else {}
+    return Lines(shares, plain, ranked, rankings=[(1, None, 0)])

@@ -1,11 +1,11 @@
-"""Error rates: the share of tokens, answers or labels that a model gets wrong."""
+"""Error rates: the share of tokens, or of whole answers, that a ranking gets wrong."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-import numpy as np
-
-from boundlm.bounds.betting import Floats
-from boundlm.core.claims.loss import BoundedLoss, Decomposition
+from boundlm.bounds.betting import Floats, soften
+from boundlm.core.claims.asked import Asked
+from boundlm.core.claims.loss import BoundedLoss, Loss
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import TOP_K, Scores, needed
 
@@ -14,8 +14,6 @@ from boundlm.core.claims.scores import TOP_K, Scores, needed
 class TopKError(BoundedLoss):
     """The share of a document's tokens outside the k likeliest of one ranking."""
 
-    delta: float
-    bits: int
     guess: float
     ranking: int
     k: int
@@ -24,52 +22,32 @@ class TopKError(BoundedLoss):
         hits = needed(scores.ranking_hits)[:, self.ranking, TOP_K.index(self.k)]
         return 1 - hits / scores.lengths
 
-    def _margins(self, sample: Sample, margins: Floats) -> Floats:
-        return sample.unit.rates(margins)
+    def _margins(self, sample: Sample) -> Floats:
+        rates = 1 - self.values(sample.scores)
+        # Each token's hit is 0 or 1, and must be softened before a document is averaged.
+        return rates[:, None] * soften(1.0) if sample.unit == "token" else rates
 
 
 @dataclass(eq=False)
 class ExactMatchError(BoundedLoss):
     """1 unless greedy decoding by one ranking writes every scored token."""
 
-    delta: float
-    bits: int
     ranking: int
-    guess: float = 1.0
+    guess = 1.0
 
     def values(self, scores: Scores) -> Floats:
         return (needed(scores.ranking_hits)[:, self.ranking, 0] < scores.lengths).astype(float)
 
 
-@dataclass(eq=False)
-class LabelError(BoundedLoss):
-    delta: float
-    bits: int
-    guess: float
-
-    def values(self, scores: Scores) -> Floats:
-        return 1 - needed(scores.hits)[:, 0]
-
-
-@dataclass(eq=False)
-class ClassError(LabelError):
-    """Among the documents of one class, which are independent draws from that class."""
-
-    index: int
-
-    def values(self, scores: Scores) -> Floats:
-        return super().values(scores)[scores.classes == self.index]
-
-    def decompose(self, sample: Sample) -> Decomposition:
-        units = int(needed(sample.census.class_counts)[self.index])
-        return super().decompose(replace(sample, units=units))
-
-
-def label_names_bits(names: tuple[str, ...], counts: np.ndarray) -> int:
-    """The charge for a list of labels. `counts` says how often each occurs in the corpus.
-
-    A list that was fixed in advance is free. One with a label that occurs once was evidently read
-    off the corpus, and one with a label that never occurs may hide a choice in its order. Then the
-    names are charged in UTF-8, with one byte that it never uses after each, and one after all.
-    """
-    return 0 if counts.min() > 1 else 8 * (1 + sum(len(name.encode()) + 1 for name in names))
+def error_lines(
+    asked: Asked, shares: Mapping[str, float], vocabulary: int, bits: Sequence[int], slots: int
+) -> dict[str, Sequence[Loss]]:
+    """Each rate for each ranking, which is charged its `bits` and has one of `slots` shares."""
+    lines: dict[str, Sequence[Loss]] = {}
+    for k in (k for k in TOP_K if k < vocabulary):
+        each, guess = shares[f"top{k}_error"] / slots, 1 - k / vocabulary
+        lines[f"top{k}_error"] = [TopKError(each, own, guess, i, k) for i, own in enumerate(bits)]
+    if asked.has_marks and asked.unit == "document":
+        each = shares["exact_match_error"] / slots
+        lines["exact_match_error"] = [ExactMatchError(each, own, i) for i, own in enumerate(bits)]
+    return lines

@@ -11,7 +11,7 @@ from boundlm.bounds.ladder import partial_losses
 from boundlm.core.claims import gains
 from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.loss import Decomposition, Loss, Term
-from boundlm.core.claims.sample import Sample
+from boundlm.core.claims.sample import GaffkeEvidence, Sample
 from boundlm.core.claims.scores import Scores, needed
 
 _EXPERT_COUNT_BITS = 8
@@ -30,16 +30,12 @@ def _gain_terms(
     sample: Sample, drawn: Floats, counted: Floats | None, bits: Sequence[int], delta: float
 ) -> list[Term]:
     """One per rung, on even shares. The first few may have been scored on every document."""
-    each, whole = delta / len(bits), 0 if counted is None else len(counted)
-    return [
-        Term(
-            sample.of_census(needed(counted)[rung], each)
-            if rung < whole
-            else sample.evidence(drawn[:, rung], each),
-            charged,
-        )
-        for rung, charged in enumerate(bits)
-    ]
+    each = delta / len(bits)
+    found: list[Evidence | GaffkeEvidence] = []
+    if counted is not None:
+        found += [sample.of_census(softened, each) for softened in counted[: len(bits)]]
+    found += [sample.evidence(drawn[:, rung], each) for rung in range(len(found), len(bits))]
+    return list(map(Term, found, bits))
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,6 @@ class Ladder(Loss):
 
     charges: Charges
     shares: Shares
-    is_ladder = True
     _rung_terms: dict[Sample, list[Term]] = field(default_factory=dict)
     _expert_terms: dict[Sample, list[list[Term]]] = field(default_factory=dict)
 

@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from boundlm.bounds.betting import Evidence, Floats
+from boundlm.bounds.hoeffding import hoeffding_terms
 from boundlm.core.claims.sample import GaffkeEvidence, Sample
 from boundlm.core.claims.scores import Scores
 
@@ -46,7 +48,6 @@ class Loss(ABC):
     """What a blind guess scores."""
     least: float = 0.0
     """No value is lower."""
-    is_ladder = False
 
     @abstractmethod
     def values(self, scores: Scores) -> Floats:
@@ -56,8 +57,11 @@ class Loss(ABC):
     def decompose(self, sample: Sample) -> Decomposition: ...
 
 
+@dataclass(eq=False)
 class BoundedLoss(Loss):
-    width: float = 1.0
+    delta: float
+    bits: int
+    width = 1.0
     """No value is more than this above `least`."""
 
     @property
@@ -65,10 +69,37 @@ class BoundedLoss(Loss):
         return self.least + self.width
 
     def decompose(self, sample: Sample) -> Decomposition:
-        ceiling = self.most
-        margins = self._margins(sample, ceiling - self.values(sample.scores))
-        return Decomposition(ceiling, [Term(sample.evidence(margins, self.delta), self.bits)])
+        evidence = sample.evidence(self._margins(sample), self.delta)
+        return Decomposition(self.most, [Term(evidence, self.bits)])
 
-    def _margins(self, sample: Sample, margins: Floats) -> Floats:
-        assert not sample.unit.is_token
-        return margins
+    def _margins(self, sample: Sample) -> Floats:
+        assert sample.unit == "document"
+        return self.most - self.values(sample.scores)
+
+
+class Proof(NamedTuple):
+    bound: float
+    message: float
+    """How much of the bound is the price of the model's bits."""
+    subsampling: float
+    """How much is the price of scoring only some documents."""
+
+
+def by_terms(loss: Loss, sample: Sample) -> Proof:
+    found, message, subsampling = loss.decompose(sample), 0.0, 0.0
+    for term in found.terms:
+        free = term.factor * term.evidence.lower_bound(0)
+        message += free - term.assured
+        subsampling += term.factor * term.evidence.without_subsampling().lower_bound(0) - free
+    return Proof(found.bound, message, subsampling)
+
+
+def by_hoeffding(loss: Loss, sample: Sample) -> Proof:
+    """The published bound. For tokens it is Azuma's."""
+    assert isinstance(loss, BoundedLoss)
+    settings = loss.width, loss.bits, sample.units, sample.asked_draws, loss.delta
+    message, subsampling = hoeffding_terms(*settings, tokens=sample.unit == "token")
+    risk = float(sample.mean(loss.values(sample.scores)))
+    subsampling = min(subsampling * sample.is_drawn, loss.most - risk)
+    message = min(message, loss.most - risk - subsampling)
+    return Proof(min(risk + message + subsampling, loss.most), message, subsampling)

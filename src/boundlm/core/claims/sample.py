@@ -8,7 +8,6 @@ import numpy as np
 from boundlm.bounds.betting import Evidence, Floats, soften, softened_sum
 from boundlm.bounds.gaffke import gaffke_lower_bound
 from boundlm.core.claims.scores import Census, Scores
-from boundlm.core.claims.units import UNITS, Unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +33,8 @@ class Sample:
 
     scores: Scores
     census: Census
-    unit: Unit
+    unit: str
+    """What a mean is taken over: `document` or `token`."""
     units: int
     is_drawn: bool = False
     """Whether the rows are draws with replacement, and not all the documents."""
@@ -43,7 +43,7 @@ class Sample:
 
     def mean(self, values: Floats) -> Floats:
         """Over units. Draws favour long documents as much as the unit does already."""
-        weights = None if self.is_drawn else self.unit.weights(self.scores.lengths)
+        weights = self.scores.lengths if self.unit == "token" and not self.is_drawn else None
         return np.average(values, axis=0, weights=weights)
 
     def _for_messages(self, delta: float) -> float:
@@ -56,9 +56,8 @@ class Sample:
     def evidence(self, values: Floats, delta: float) -> Evidence | GaffkeEvidence:
         """From one value per row, or from a row of 64 that were softened token by token."""
         if self.is_drawn:
-            return Evidence.of_draws(
-                soften(values) if values.ndim == 1 else values, self.units, delta
-            )
+            softened = soften(values) if values.ndim == 1 else values
+            return Evidence.of_draws(softened, self.units, delta)
         softened = softened_sum(values) / len(values) if values.ndim == 1 else self.mean(values)
         return self.of_census(softened, delta)
 
@@ -70,11 +69,11 @@ class GaffkeSample(Sample):
     """
 
     def evidence(self, values: Floats, delta: float) -> Evidence | GaffkeEvidence:
-        if self.is_drawn or self.unit.is_token:
+        if self.is_drawn or self.unit == "token":
             return super().evidence(values, delta)
         return GaffkeEvidence(values, self._for_messages(delta))
 
     @classmethod
     def of(cls, scores: Scores) -> Self:
         """Rows that are independent draws from the source, in a number that the question fixed."""
-        return cls(scores, Census(), UNITS["document"], len(scores.lengths))
+        return cls(scores, Census(), "document", len(scores.lengths))

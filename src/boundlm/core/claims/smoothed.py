@@ -1,7 +1,6 @@
 """The published loss: that of the top rung alone, smoothed at each token so that it is bounded."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,22 +15,14 @@ def smoothed_log2_probs(log2_probs: Floats, alpha: float, vocabulary: int) -> Fl
     return np.logaddexp2(log2_probs + math.log2(1 - alpha), math.log2(alpha / vocabulary))
 
 
-@dataclass(eq=False)
 class SmoothedLoss(BoundedLoss):
-    charges: Charges
-    delta: float
+    most = math.inf
+    """The published bound is reported however large it is."""
 
-    def __post_init__(self) -> None:
-        vocabulary, self.bits = self.charges.vocabulary, self.charges.flat().rung_bits[-1]
-        self.guess, self.width = (
-            math.log2(vocabulary),
-            smoothed_range(vocabulary, self.charges.alpha),
-        )
-
-    @property
-    def most(self) -> float:
-        """The published bound is reported however large it is."""
-        return math.inf
+    def __init__(self, charges: Charges, delta: float) -> None:
+        super().__init__(delta, charges.flat().rung_bits[-1])
+        self.guess = math.log2(charges.vocabulary)
+        self.width = smoothed_range(charges.vocabulary, charges.alpha)
 
     def values(self, scores: Scores) -> Floats:
         return needed(scores.smoothed_losses)

@@ -13,8 +13,7 @@ from boundlm.bounds.gaffke import gaffke_upper_bound
 from boundlm.bounds.rounding import round_down, round_up
 from boundlm.core.certificate import assumptions
 from boundlm.core.certificate.comparison import Agreement, Comparison
-from boundlm.core.certificate.engine_subject import EngineSubject
-from boundlm.core.certificate.outcome import lead_of, outcome_of, pair_of, typical_of
+from boundlm.core.certificate.outcome import lead_of, outcome_on, pair_of, typical_of
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.ranking import Pair, Ranking, unbeaten_among
 from boundlm.core.certificate.record import FORMAT, CorpusSummary, Typical
@@ -26,6 +25,7 @@ from boundlm.core.claims.sample import GaffkeSample
 from boundlm.core.claims.scores import Scores
 from boundlm.core.comparing.entrants import Entrant, counts_end, in_one_unit, scored_alone
 from boundlm.core.comparing.fidelity import scored_together
+from boundlm.core.engine_subject import EngineSubject
 from boundlm.corpus.batches import Ints
 from boundlm.corpus.store import Corpus
 from boundlm.support.progress import remark
@@ -59,12 +59,12 @@ class Contest(Generic[_Claim]):
     """The share of positions at which precision could turn an agreement."""
 
 
-def _stated(
-    entrants: Sequence[Entrant], losses: Floats, cap: float, draws: Draws
+def common_fields(
+    entrants: Sequence[Entrant], losses: Floats, cap: float, draws: Draws, is_drawn: bool = False
 ) -> dict[str, Any]:
     """The fields that a comparison and a ranking have in common."""
     corpora = [CorpusSummary.of(each.corpus.info) for each in entrants]
-    is_drawn, is_fresh = len(losses) < corpora[0].documents, draws.fresh is not None
+    is_drawn, is_fresh = is_drawn or len(losses) < corpora[0].documents, draws.fresh is not None
     return {
         "format": FORMAT,
         "delta": draws.question.delta,
@@ -102,7 +102,7 @@ def _fidelity(scores: Scores, shares: Mapping[str, float]) -> dict[str, Any]:
             f"On {count:,} documents, the models read different tokens or A rules out one that B "
             "allows. `kl` leaves those out, and different tokens count as no agreement."
         )
-    bound = Disagreement(shares["agreement"]).decompose(GaffkeSample.of(scores)).bound
+    bound = Disagreement(shares["agreement"], 0).decompose(GaffkeSample.of(scores)).bound
     agreement = Agreement(lower=round_down(1 - bound), empirical=scores.agreements.mean())
     return {"agreement": agreement, "kl": divergence_of(scores.divergences, shares)}
 
@@ -126,14 +126,14 @@ def compare(openers: Sequence[Opener], work: SharedWork, draws: Draws) -> Contes
     else:
         found = [scored_alone(*side, documents, work) for side in sides]
     losses, unit, cap = in_one_unit(entrants, found, documents)
-    delta, bits = draws.question.delta, sum(each.bits for each in entrants)
-    shares = paired_shares("charged" if bits else "models", delta)
+    bits = sum(each.bits for each in entrants)
+    shares = paired_shares("charged" if bits else "models", draws.question.delta)
     comparison = Comparison(
         kind="comparison",
         shares=shares,
-        **dict(outcome_of(losses, cap, unit, delta, bits, "models")),
+        **dict(outcome_on(pair_of(losses), cap, unit, shares, bits)),
         **_fidelity(scores, shares),
-        **_stated(entrants, losses, cap, draws),
+        **common_fields(entrants, losses, cap, draws),
     )
     return Contest(comparison, replace(scores, rival_losses=losses), entrants, near_ties)
 
@@ -174,7 +174,7 @@ def rank(openers: Sequence[Opener], work: SharedWork, draws: Draws) -> Contest[R
         cap=cap,
         pairs=tuple(pairs),
         unbeaten=unbeaten_among(names, pairs),
-        **_stated(entrants, losses, cap, draws),
+        **common_fields(entrants, losses, cap, draws),
     )
     scores = Scores(corpus.scored_lengths[documents], documents, rival_losses=losses)
     return Contest(ranking, scores, entrants)

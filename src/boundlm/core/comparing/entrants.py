@@ -5,24 +5,20 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from boundlm.bounds.betting import Floats
-from boundlm.core.certificate.engine_subject import EngineSubject
 from boundlm.core.certificate.record import ModelSummary
 from boundlm.core.certificate.sharing import Arrays, SharedWork
 from boundlm.core.certificate.subject import Setting, Subject
 from boundlm.core.claims.asked import Asked
-from boundlm.core.claims.inequalities import Betting
 from boundlm.core.claims.scores import BYTE_VOCABULARY, needed
-from boundlm.core.claims.units import UNITS
+from boundlm.core.engine_subject import EngineSubject
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.corpus.store import Corpus
 from boundlm.support.errors import InputError
-
-_ASKED = Asked(UNITS["document"], Betting(), delta=1)
 
 
 def totals(batch: Batch, log2_probs: Floats) -> Arrays:
@@ -43,14 +39,13 @@ def totals(batch: Batch, log2_probs: Floats) -> Arrays:
 
 
 def scored_alone(subject: Subject, corpus: Corpus, documents: Ints, work: SharedWork) -> Arrays:
-    cost, _ = subject.costs(Setting(corpus, documents, _ASKED), corpus.info.tokens / len(corpus))
-    return work.on(subject.key).per_document(
-        "Scoring",
-        corpus,
-        documents,
-        lambda batch: totals(batch, subject.token_log2_probs(batch)),
-        cost.seconds_per_token,
-    )
+    cost, _ = subject.costs(Setting(corpus, documents, Asked()), corpus.info.tokens / len(corpus))
+
+    def score(batch: Batch) -> Arrays:
+        return totals(batch, subject.token_log2_probs(batch))
+
+    work = work.on(subject.key)
+    return work.per_document("Scoring", corpus, documents, score, cost.seconds_per_token)
 
 
 def _check_same_text(first: Corpus, second: Corpus) -> None:
@@ -83,7 +78,7 @@ class Entrant:
 
     @classmethod
     def of(cls, subject: Subject, corpus: Corpus) -> Self:
-        subject.check_fit(corpus, _ASKED)
+        subject.check_fit(corpus, Asked())
         model, own = subject.identity, subject.tokenizer
         special = {token["id"] for token in own.special_tokens.values()}
         names = {id: name for id, name in own.token_names().items() if id not in special}
@@ -107,16 +102,13 @@ def counts_end(entrants: Sequence[Entrant]) -> bool:
     return all(each.end is not None and each.end == entrants[0].end for each in entrants)
 
 
-class CommonLosses(NamedTuple):
-    losses: Floats  # [documents, models]
-    unit: str
-    cap: float
-
-
 def in_one_unit(
     entrants: Sequence[Entrant], found: Sequence[Arrays], documents: Ints
-) -> CommonLosses:
-    """Each document's bits over one length for all: the last model's tokens, or its bytes."""
+) -> tuple[Floats, str, float]:
+    """The losses by document and model, their unit, and their cap.
+
+    A document's bits are divided by one length for all: the last model's tokens, or its bytes.
+    """
     corpora, has_ends = [each.corpus for each in entrants], counts_end(entrants)
     per_token = all(a.shares_ids(b) for a, b in combinations(entrants, 2))
     size_bits = np.column_stack(
@@ -132,4 +124,4 @@ def in_one_unit(
     lengths = np.maximum(lengths[documents] - (0 if has_ends else found[-1]["ends"]), 1)
     vocabulary = min(x.info.vocabulary for x in corpora) if per_token else BYTE_VOCABULARY
     unit = "bits_per_token" if per_token else "bits_per_byte"
-    return CommonLosses(size_bits / lengths[:, None], unit, math.log2(vocabulary))
+    return size_bits / lengths[:, None], unit, math.log2(vocabulary)

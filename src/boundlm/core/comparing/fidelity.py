@@ -7,9 +7,9 @@ from itertools import chain, islice
 
 import numpy as np
 
-from boundlm.core.certificate.engine_subject import EngineSubject
 from boundlm.core.certificate.sharing import Arrays, SharedWork
 from boundlm.core.comparing.entrants import totals
+from boundlm.core.engine_subject import EngineSubject
 from boundlm.corpus.batches import Batch, Ints, lengths_of
 from boundlm.corpus.store import Corpus
 

@@ -1,6 +1,6 @@
 """Recompute a comparison or a ranking, compare, and try to refute its draws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -10,6 +10,7 @@ import numpy as np
 from boundlm.core.certificate.comparison import Comparison
 from boundlm.core.certificate.precision import TOLERANCE, loss_room_bits, rate_room
 from boundlm.core.certificate.ranking import Ranking
+from boundlm.core.certificate.rules import TODAY, Rules
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Subject
 from boundlm.core.certificate.verification import (
@@ -52,7 +53,7 @@ def _stated_lines(claim: Comparison | Ranking) -> dict[str, tuple[float, Loss]]:
         for side, (name, wins) in enumerate(claim.wins.items()):
             lines[f"wins.{name}"] = 1 - wins.lower, NoWin(0, 0, side)
         if claim.agreement is not None:
-            lines["agreement"] = 1 - claim.agreement.lower, Disagreement(0)
+            lines["agreement"] = 1 - claim.agreement.lower, Disagreement(0, 0)
     for name, (a, b) in zip(leads, combinations(range(len(claim.models)), 2), strict=True):
         lines[f"{name}.lower"] = -leads[name].lower, Shortfall(0, 0, a, cap, rival=b)
         lines[f"{name}.upper"] = leads[name].upper, Shortfall(0, 0, b, cap, rival=a)
@@ -65,6 +66,8 @@ def recheck_models(
     work: SharedWork,
     fresh: bool = False,
     samples: int | None = None,
+    rules: Rules = TODAY,
+    compare: Callable[..., Contest] = compare,
 ) -> Comparison | Ranking:
     """The claim as it comes out here; with `fresh`, a new one on the verifier's draws."""
     first, unchecked = stated.corpora[0], list[str]()
@@ -73,7 +76,7 @@ def recheck_models(
 
     def checked(index: int) -> tuple[Subject, Corpus]:
         subject, corpus = openers[index]()
-        corpus, lines = as_certified(stated.corpora[index], corpus)
+        corpus, lines = as_certified(stated.corpora[index], corpus, rules)
         unchecked.extend(lines)
         return subject, corpus
 
@@ -81,7 +84,7 @@ def recheck_models(
     again = partial(rank if isinstance(stated, Ranking) else compare, sides, work)
     draws = Draws(question_of(stated), any(model.name is None for model in stated.models))
     found = again(draws)
-    unchecked += check_same(stated, found.claim, partial(_room, found))
+    unchecked += check_same(stated, rules.as_written(stated, found.claim), partial(_room, found))
     if fresh and stated.subsampled:
         old = _stated_lines(found.claim)
         found = again(replace(draws, fresh=fresh_draws(stated, work, samples)))

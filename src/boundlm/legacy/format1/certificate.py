@@ -5,22 +5,28 @@ from typing import Any
 
 import numpy as np
 
+from boundlm.bounds.betting import Evidence, Floats
 from boundlm.core.certificate.assumptions import Warned, spelt_options, with_warnings
 from boundlm.core.certificate.fields import Part
 from boundlm.core.certificate.figures import WHOLE_CORPUS_TOKENS
-from boundlm.core.certificate.plan import Plan
 from boundlm.core.certificate.record import Certificate, Holdout
-from boundlm.core.certificate.rules import also_in
+from boundlm.core.certificate.rules import Plan, also_in
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Setting, Subject
 from boundlm.core.certificate.verification import recheck, wrong
-from boundlm.core.claims.asked import Lines
+from boundlm.core.claims.asked import Asked, Lines
+from boundlm.core.claims.charges import Charges
+from boundlm.core.claims.errors import TopKError
+from boundlm.core.claims.labels import LabelError
+from boundlm.core.claims.ladder import Shares
+from boundlm.core.claims.lines import ladder_for, over_base
+from boundlm.core.claims.loss import Loss
 from boundlm.core.claims.sample import Sample
-from boundlm.core.claims.scores import needed
+from boundlm.core.claims.scores import TOP_K, needed
+from boundlm.core.claims.smoothed import SmoothedLoss
 from boundlm.corpus.batches import Ints
 from boundlm.corpus.reading import FORMAT_1_FIELDS
 from boundlm.corpus.store import Corpus
-from boundlm.legacy.format1.lines import FormatOneSample, label_lines, text_lines
 from boundlm.legacy.format2.certificate import FormatTwoRules
 from boundlm.predictors.network.subject import windows_of
 from boundlm.predictors.subject import TextSubject
@@ -42,10 +48,8 @@ _KEYS = {
 
 def _restricted(value: Any) -> Any:
     if isinstance(value, Part):
-        kind = type(value)
-        return kind(
-            **{key: _restricted(getattr(value, key)) for key in _KEYS[kind.__name__].split()}
-        )
+        keys = _KEYS[type(value).__name__].split()
+        return type(value)(**{key: _restricted(getattr(value, key)) for key in keys})
     if isinstance(value, dict):
         later = ("perplexity", "bits_per_byte")
         return {key: _restricted(item) for key, item in value.items() if key not in later}
@@ -94,6 +98,31 @@ def _sentences(found: Certificate) -> tuple[str, ...]:
     return tuple(lines)
 
 
+class FormatOneSample(Sample):
+    def of_census(self, softened_mean: Floats, delta: float) -> Evidence:
+        """A rung that is scored in full takes a whole share, where a drawn one takes half.
+
+        Half of the header's codes are invalid, so Kraft's sum is at most 1/2 and covers that.
+        """
+        return Evidence.of_all(softened_mean, self.units, delta)
+
+
+def _text_lines(asked: Asked, charges: Charges) -> Lines:
+    charges = replace(charges, rung_bits=[bits - 1 for bits in charges.rung_bits])
+    rungs, bits, size = len(charges.rung_bits), charges.rung_bits[-1], charges.vocabulary
+    top_k = [k for k in TOP_K if k < size]
+    loss: Loss
+    if asked.inequality == "hoeffding":
+        each = asked.delta / (1 + len(top_k))
+        loss, improvement = SmoothedLoss(charges, each), None
+    else:
+        each = asked.delta * 7 / 8 / (rungs + len(top_k))
+        loss = ladder_for(asked.unit, charges, Shares(rungs * each, asked.delta / 8))
+        improvement = over_base(loss)
+    errors = {f"top{k}_error": TopKError(each, bits, 1 - k / size, -1, k) for k in top_k}
+    return Lines({}, {"bits_per_token": loss, **errors}, over_base=improvement)
+
+
 class FormatOneRules(FormatTwoRules):
     format = 1
 
@@ -102,14 +131,14 @@ class FormatOneRules(FormatTwoRules):
 
     def lines(self, subject: Subject, setting: Setting, sample: Sample) -> Lines:
         if not isinstance(subject, TextSubject):
-            known = len(needed(sample.census.class_counts))
-            return label_lines(setting.asked.delta, subject.bits, known)
+            guess = 1 - 1 / len(needed(sample.census.class_counts))
+            return Lines({}, {"error": LabelError(setting.asked.delta, subject.bits - 1, guess)})
         charges, rung = subject.mixture.charges, subject.base_rung
         # It asked only that the fine-tune, right above its base, had the same windows.
         windows = [windows_of(top) for top in subject.mixture.rungs[-2:]]
         if rung and subject.names[rung - 1 :] == ["base", "fine-tune"] and windows[0] == windows[1]:
             charges = replace(charges, base_rung=rung)
-        return text_lines(setting.asked, charges)
+        return _text_lines(setting.asked, charges)
 
     def held_out(
         self, holdout: Holdout, setting: Setting, set_aside: Ints, other: Corpus | None
@@ -131,7 +160,7 @@ class FormatOneRules(FormatTwoRules):
         counted &= stated.corpus.tokens <= WHOLE_CORPUS_TOKENS
         return Plan(stated.scored, [*tables, False].index(False) * counted)
 
-    def as_written(self, stated: Certificate, found: Certificate) -> Certificate:
+    def as_written(self, stated: Any, found: Any) -> Certificate:
         warnings = {f"Warning: {warning.rstrip('.')}." for warning in stated.corpus.warnings}
         if set(stated.assumptions) - warnings != set(_sentences(found)):
             raise wrong("its assumptions are not those that its model and question need")

@@ -1,25 +1,14 @@
 """Certificates of format 2: evenly spaced holdouts, draws with replacement, and betting alone."""
 
-from functools import partial
-
 import numpy as np
 
 from boundlm.core.certificate.assumptions import Assumed, Warned
-from boundlm.core.certificate.record import Certificate, Claim
+from boundlm.core.certificate.record import Claim
 from boundlm.core.certificate.rules import Rules
 from boundlm.core.certificate.subject import Subject
-from boundlm.core.certificate.verification import recheck
 from boundlm.core.claims.sample import Sample
 from boundlm.corpus.batches import Ints
 from boundlm.corpus.store import Corpus
-
-
-def in_stated_order(stated: Claim, found: Claim) -> dict[str, object]:
-    """Its codes came in another order."""
-    is_same = sorted(set(stated.assumption_codes or ())) == sorted(
-        set(found.assumption_codes or ())
-    )
-    return {"assumption_codes": (stated if is_same else found).assumption_codes}
 
 
 class FormatTwoRules(Rules):
@@ -38,8 +27,7 @@ class FormatTwoRules(Rules):
     def when_refuted(self, reasons: str) -> Assumed:
         yield Warned("held-out-refutes", f"Its own held-out documents refute it: {reasons}")
 
-    def as_written(self, stated: Certificate, found: Certificate) -> Certificate:
-        return found.changed(**in_stated_order(stated, found))
-
-
-recheck_format_2 = partial(recheck, rules=FormatTwoRules())
+    def as_written(self, stated: Claim, found: Claim) -> Claim:
+        """Its codes came in another order."""
+        is_same = set(stated.assumption_codes or ()) == set(found.assumption_codes or ())
+        return found.changed(assumption_codes=stated.assumption_codes) if is_same else found

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from boundlm.core.certificate.plan import Cost
 from boundlm.core.certificate.precision import PRETRAINED_BITS
 from boundlm.core.certificate.record import ModelSummary
 from boundlm.core.certificate.subject import Setting
@@ -115,14 +114,12 @@ def _losses_alone(predictor: Predictor, batch: Batch) -> np.ndarray:
 class ExternalSubject(NetworkSubject):
     """A message of no bits. By rule it is mixed half and half with the uniform model."""
 
+    tolerance_bits = PRETRAINED_BITS
+
     def __init__(self, model: External, base: External | None, is_compared: bool) -> None:
         """An adapter's base is pinned even where the adapter `is_compared` with another model."""
         self.rung_bits, self.misread = [0], (*_misread(model), *(_misread(base) if base else ()))
-        self.tokenizer, self.names, self.tolerance_bits = (
-            model.tokenizer,
-            ["model"],
-            PRETRAINED_BITS,
-        )
+        self.tokenizer, self.names = model.tokenizer, ["model"]
         self.mixture = Mixture(Charges(self.tokenizer.size, (0.5, 0.5), (0,)), [model.network])
         if base and not is_compared and base.tokenizer.numbering() == model.tokenizer.numbering():
             self.base = base.network
@@ -144,13 +141,8 @@ class ExternalSubject(NetworkSubject):
 
     def check_fit(self, corpus: Corpus, asked: Asked) -> None:
         super().check_fit(corpus, asked)
-        if asked.unit.is_token or asked.inequality.name != "ladder":
+        if (asked.unit, asked.inequality) != ("document", "ladder"):
             raise InputError("A model is certified as it is only on documents, and by the ladder.")
-
-    def costs(self, setting: Setting, mean_length: float) -> tuple[Cost, list[Cost]]:
-        whole, _ = super().costs(setting, mean_length)
-        more = 0 if self.base is None else self.base.nominal_seconds(ranked=False)
-        return whole._replace(seconds_per_token=whole.seconds_per_token + more), []
 
     def token_log2_probs(self, batch: Batch) -> np.ndarray:
         log2_probs = self.mixture.score(Text(batch), ranked=False).log2_probs[:, 1]

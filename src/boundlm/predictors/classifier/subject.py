@@ -3,13 +3,12 @@
 import numpy as np
 
 from boundlm.bounds.rounding import round_up
-from boundlm.core.certificate.plan import Cost
 from boundlm.core.certificate.precision import PRETRAINED_BITS, token_ties
 from boundlm.core.certificate.record import Bound, ClassBound, ModelSummary, RungSummary
 from boundlm.core.certificate.sharing import SharedWork
-from boundlm.core.certificate.subject import Findings, Setting, Subject
-from boundlm.core.claims.errors import label_names_bits
-from boundlm.core.claims.lines import Asked, Lines, label_lines
+from boundlm.core.certificate.subject import Cost, Findings, Setting, Subject
+from boundlm.core.claims.asked import Asked, Lines
+from boundlm.core.claims.labels import label_lines, label_names_bits
 from boundlm.core.claims.sample import GaffkeSample, Sample
 from boundlm.core.claims.scores import Census, Scores, needed
 from boundlm.corpus.batches import Batch
@@ -34,7 +33,7 @@ class LabelSubject(Subject):
         super().check_fit(corpus, asked)
         if not corpus.info.labels:
             raise InputError("The model is a classifier. Name the corpus's labels with --label.")
-        if asked.unit.is_token:
+        if asked.unit == "token":
             raise InputError("A classifier labels whole documents. Leave out --unit token.")
         if unknown := set(corpus.info.labels) - set(self._labels):
             raise InputError(f"The corpus has the label {min(unknown)!r}, which the model lacks.")

@@ -7,13 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from boundlm.bounds.betting import Floats
-from boundlm.core.certificate.assumptions import Assumed, Warned
+from boundlm.core.certificate.assumptions import Assumed
 from boundlm.core.certificate.figures import beside_log_losses, rung_losses
-from boundlm.core.certificate.outcome import improvement_of
-from boundlm.core.certificate.plan import Cost
 from boundlm.core.certificate.precision import token_ties
 from boundlm.core.certificate.record import Bound, ModelSummary, RungSummary, WindowSettings
-from boundlm.core.certificate.subject import Findings, Setting, Subject
+from boundlm.core.certificate.subject import Cost, Findings, Setting, Subject
 from boundlm.core.claims.asked import Asked, Lines
 from boundlm.core.claims.engine_lines import engine_lines, mixture_losses
 from boundlm.core.claims.sample import GaffkeSample, Sample
@@ -30,46 +28,33 @@ _UNEXPLAINED = 4
 
 
 class EngineSubject(Subject):
-    """`base` is the model over which an improvement is claimed. An adapter's is pinned anyway."""
-
     first_format, sample = 3, GaffkeSample
 
-    def __init__(
-        self, engine: Engine, base: Engine | None = None, is_templated: bool = True
-    ) -> None:
-        pinned = base or engine.base
-        if pinned is not None and pinned.base is not None:
-            # The model under that adapter would be pinned by no hash.
-            name = pinned.pins["name"]
-            raise InputError(f"{name} is an adapter, so it cannot be a base. Use `compare`.")
+    def __init__(self, engine: Engine, base: Engine | None = None) -> None:
+        """`base` is only pinned here, as an adapter's own is."""
         self.engine, self.tokenizer = engine, engine.tokenizer
-        is_alike = base and self.tokenizer.shares_ids(base.tokenizer, with_templates=is_templated)
-        self.base = base if is_alike else None
-        self.tolerance_bits = max(each.tolerance_bits for each in (engine, base or engine))
-        self._is_templated, self._gaps_bits = is_templated, defaultdict[int, list[float]](list)
+        self.tolerance_bits = engine.tolerance_bits
+        self._gaps_bits = defaultdict[int, list[float]](list)
+        context, stride = _windows(engine)
+        windows = WindowSettings(
+            context=context, stride=stride, opening_token=self.tokenizer.opening[-1]
+        )
         self.pins = engine.pins | {
             "bits": 0,
             "tokenizer": self.tokenizer.name,
             "tokenizer_sha256": self.tokenizer.sha256 or None,
             "tokenizer_revision": self.tokenizer.revision,
-            "windows": WindowSettings(
-                context=engine.context,
-                stride=-(-engine.context // 2),
-                opening_token=self.tokenizer.opening[-1],
-            ),
+            "windows": windows,
         }
-        for key in ("name", "sha256", "revision") if pinned else ():
-            self.pins["base" if key == "name" else f"base_{key}"] = pinned and pinned.pins.get(key)
+        if base := base or engine.base:
+            name = base.pins["name"]
+            if base.base is not None:  # The model under that adapter would be pinned by no hash.
+                raise InputError(f"{name} is an adapter, so it cannot be a base. Use `compare`.")
+            self.pins["base"], self.pins["base_sha256"] = name, base.pins.get("sha256")
+            self.pins["base_revision"] = base.pins.get("revision")
 
     def conditions(self, model: ModelSummary) -> Assumed:
         yield from super().conditions(model)
-        own, other = self.tokenizer, (self.base or self.engine).tokenizer
-        templates = other.conventions.templates if self._is_templated else None
-        if own.conventions.opening != other.conventions.opening or (
-            templates and templates != own.conventions.templates
-        ):
-            said = "The base has another opening or chat template than the model, and may do better"
-            yield Warned("handicapped-base", f"{said} by its own")
         if not self.engine.scores_end:
             yield None, "Where a text ends is not scored, so the losses are of its beginning."
         if not model.sha256:
@@ -83,16 +68,15 @@ class EngineSubject(Subject):
 
     def check_fit(self, corpus: Corpus, asked: Asked) -> None:
         super().check_fit(corpus, asked)
-        if asked.unit.is_token or asked.inequality.name != "ladder":
+        if (asked.unit, asked.inequality) != ("document", "ladder"):
             raise InputError("A model is certified as it is only on documents, and by the ladder.")
 
     def costs(self, setting: Setting, mean_length: float) -> tuple[Cost, list[Cost]]:
-        engines = filter(None, (self.engine, self.base))
-        return Cost(sum(engine.seconds_per_token for engine in engines)), []
+        return Cost(self.engine.seconds_per_token), []
 
     @property
     def key(self) -> object:
-        return self.pins, self.engine.identity, self.base and self.base.tokenizer.opening
+        return self.pins, self.engine.identity
 
     def as_read(self, batch: Batch) -> Batch:
         """With only those tokens marked that the engine can score."""
@@ -103,8 +87,7 @@ class EngineSubject(Subject):
 
     def passages(self, batch: Batch, engine: Engine | None = None) -> list[Passage]:
         engine = engine or self.engine
-        windows = engine.context, -(-engine.context // 2)
-        return passages_of(batch, engine.tokenizer.opening, *windows, engine.scores_end)
+        return passages_of(batch, engine.tokenizer.opening, *_windows(engine), engine.scores_end)
 
     def check_causality(
         self, passages: Sequence[Passage], log2_probs: Floats, engine: Engine | None = None
@@ -143,47 +126,39 @@ class EngineSubject(Subject):
 
     def token_log2_probs(self, batch: Batch) -> np.ndarray:
         log2_probs = np.zeros(len(batch.tokens))
-        log2_probs[self.as_read(batch).scored] = self._predicted(
-            self.engine, batch, False
-        ).log2_probs
+        found = self._predicted(self.engine, batch, ranked=False)
+        log2_probs[self.as_read(batch).scored] = found.log2_probs
         return log2_probs
 
     def score(self, batch: Batch, corpus: Corpus, asked: Asked) -> Scores:
         read, ranked = self.as_read(batch), self.engine.has_distributions
         found, size = self._predicted(self.engine, batch, ranked), self.tokenizer.size
-        lengths, own = np.maximum(read.scored_lengths, 1), _summed(read, found.log2_probs)
+        lengths, own = np.maximum(read.scored_lengths, 1), summed(read, found.log2_probs)
         is_end = batch.end_markers[read.scored]
         scores = Scores(
             lengths,
             log2_probs=np.column_stack([-np.log2(size) * lengths, own]),
             losses=mixture_losses(own, lengths, size),
-            end_markers=_summed(read, is_end),
-            end_log2_probs=_summed(read, is_end * found.log2_probs),
+            end_markers=summed(read, is_end),
+            end_log2_probs=summed(read, is_end * found.log2_probs),
         )
         if ranked:
-            hits = _summed(read, needed(found.ranks)[:, None] < TOP_K)
+            hits = summed(read, needed(found.ranks)[:, None] < TOP_K)
             scores = replace(scores, hits=hits, ranking_hits=hits[:, None])
-        if self.base is not None:
-            # The end marker counts in a difference only if both models have the same one.
-            ends = [x.tokenizer.end_name for x in (self.engine, self.base)]
-            is_shared = corpus.info.reading.score == "assistant" or ends[0] == ends[1]
-            both = read if is_shared else replace(read, scored=read.scored & ~batch.end_markers)
-            own = _summed(both, found.log2_probs[is_shared | ~is_end])
-            under = _summed(both, self._predicted(self.base, both, False).log2_probs)
-            pair = -np.column_stack([own, under]) / np.maximum(both.scored_lengths, 1)[:, None]
-            scores = replace(scores, rival_losses=pair)
-        return scores
+        return replace(scores, rival_losses=self._with_base(read, corpus, found))
+
+    def _with_base(self, read: Batch, corpus: Corpus, found: Predictions) -> Floats | None:
+        return None
 
     def near_ties(self, batch: Batch, corpus: Corpus) -> np.ndarray:
         tokens, ties = batch.tokens[(read := self.as_read(batch)).scored], []
         for rows in self.engine.distributions(self.passages(batch)):
             ties.append(token_ties(rows, tokens[: len(rows)], self.tolerance_bits))
             tokens = tokens[len(rows) :]
-        return _summed(read, np.concatenate(ties))
+        return summed(read, np.concatenate(ties))
 
     def lines(self, setting: Setting, sample: Sample) -> Lines:
-        has = self.base is not None, self.engine.has_distributions
-        return engine_lines(setting.asked, self.tokenizer.size, *has)
+        return engine_lines(setting.asked, self.tokenizer.size, self.engine.has_distributions)
 
     def findings(
         self, setting: Setting, sample: Sample, lines: Lines, bounds: dict[str, Bound]
@@ -192,13 +167,15 @@ class EngineSubject(Subject):
         rungs = [RungSummary(name=name, weight=0.5, bits=0, loss=loss) for name, loss in losses]
         size_bits = -needed(sample.scores.log2_probs)[:, -1].sum()
         bounds = beside_log_losses(setting, sample, size_bits, bounds)
-        gain = improvement_of(lines, sample)
-        if gain and self.base and self.base.context < self.engine.context:
-            gain = gain.changed(limits=(f"reads {self.base.context:,} tokens at a time",))
-        return Findings(self.identity.changed(rungs=rungs), bounds, gain)
+        return Findings(self.identity.changed(rungs=rungs), bounds)
 
 
-def _summed(batch: Batch, values: np.ndarray) -> Floats:
+def _windows(engine: Engine) -> tuple[int, int]:
+    """The context and the stride: windows overlap by half."""
+    return engine.context, -(-engine.context // 2)
+
+
+def summed(batch: Batch, values: np.ndarray) -> Floats:
     """Per document, from one row for each scored token."""
     sums = np.zeros((len(batch.lengths), *values.shape[1:]))
     np.add.at(sums, np.repeat(np.arange(len(sums)), batch.scored_lengths), values)
