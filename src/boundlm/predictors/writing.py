@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import Given, Section
@@ -11,12 +11,14 @@ from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.loading import build, read_sections
 from boundlm.predictors.predictor import Predictor
-from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.section import KINDS
 from boundlm.support.local_copies import named
 
+if TYPE_CHECKING:
+    from boundlm.predictors.pretrained.files import ModelFiles
 
-def given_by(tokenizer: Tokenizer, base: ModelFiles | None, labels: Sequence[str] = ()) -> Given:
+
+def given_by(tokenizer: Tokenizer, base: "ModelFiles | None", labels: Sequence[str] = ()) -> Given:
     def pin(part: str, name: str, sha256: str, revision: str | None) -> dict[str, Any]:
         shared = named(name, sha256) if os.path.isabs(name) else name
         return {part: shared, f"{part}_sha256": sha256, f"{part}_revision": revision}
@@ -28,7 +30,7 @@ def given_by(tokenizer: Tokenizer, base: ModelFiles | None, labels: Sequence[str
 
 
 def builder_of(
-    tokenizer: Tokenizer, base: ModelFiles | None, device: Any, labels: Sequence[str] = ()
+    tokenizer: Tokenizer, base: "ModelFiles | None", device: Any, labels: Sequence[str] = ()
 ) -> Builder:
     """For a model that the user is making, from parts that are open already."""
     builder = Builder(given_by(tokenizer, base, labels), device, unlimited=True)

@@ -18,7 +18,6 @@ from boundlm.predictors.network.spec_code import code_spec
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.network.transformer import scratch_sites
 from boundlm.predictors.predictor import Predictor
-from boundlm.predictors.pretrained.checkpoint import checkpoint_weights
 from boundlm.predictors.section import CodedRung, refusing
 from boundlm.predictors.writing import open_section
 from boundlm.support.errors import InputError
@@ -48,7 +47,10 @@ class CodedNetwork(CodedRung):
         spec, shape = self.spec, self.spec.architecture
         passes = -(-spec.context // spec.stride)
         weights = shape.weights(self.given.vocabulary, spec.context) if shape else 0
-        weights += checkpoint_weights(spec.config) if spec.config else 0
+        if spec.config:
+            from boundlm.predictors.pretrained.checkpoint import checkpoint_weights
+
+            weights += checkpoint_weights(spec.config)
         return {
             Demand.NETWORKS: 1,
             Demand.PASSES: passes,

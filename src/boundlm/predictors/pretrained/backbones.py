@@ -1,6 +1,7 @@
 """The frozen networks that a file's rungs start from. Rungs that start alike share one."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -9,15 +10,12 @@ from boundlm.predictors.devices import within_memory
 from boundlm.predictors.network.backbone import Backbone
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.network.transformer import Transformer
-from boundlm.predictors.pretrained.backbone import load_pretrained
-from boundlm.predictors.pretrained.checkpoint import empty_checkpoint
-from boundlm.predictors.pretrained.families import cannot_tune
-from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.support.errors import InputError
 
 
 class Backbones:
-    def __init__(self, given: Given, device: torch.device, base: Callable[[], ModelFiles]) -> None:
+    def __init__(self, given: Given, device: torch.device, base: Callable[[], Any]) -> None:
+        """`base` finds the base's files. A network from scratch loads no pretrained code."""
         self._given, self._device, self._base = given, device, base
         self._built: dict[tuple[object, ...], Backbone] = {}
 
@@ -31,6 +29,8 @@ class Backbones:
         is_tuned = spec.start != "base" or spec.parameterisation.roles or spec.on_table
         # A classifier may look ahead: it reads each window alone, and predicts no token.
         if is_tuned and not (backbone.is_enforced or self._given.labels):
+            from boundlm.predictors.pretrained.families import cannot_tune
+
             raise cannot_tune(str(self._given.base))
         if spec.context > backbone.longest_context:
             raise InputError(
@@ -43,6 +43,9 @@ class Backbones:
         vocabulary = self._given.vocabulary
         if spec.architecture is not None:
             return Transformer(spec.architecture, vocabulary, spec.context, spec.seed)
+        from boundlm.predictors.pretrained.backbone import load_pretrained
+        from boundlm.predictors.pretrained.checkpoint import empty_checkpoint
+
         is_whole = spec.config is not None
         backbone = empty_checkpoint(str(spec.config)) if is_whole else load_pretrained(self._base())
         if backbone.known_tokens < vocabulary:
