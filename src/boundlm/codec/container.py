@@ -149,7 +149,8 @@ class ModelFile:
             raise InputError("its checksum fails, so it has been cut, extended or altered")
         file = cls.read_message(Given.checked(cursor.take(cursor.varint()), "its preamble"), cursor)
         experts = file.experts.ladders if file.experts else ()
-        for halvings in [] if file.given.labels else [x.halvings for x in (file, *experts)]:
+        ladders = [file.halvings, *(expert.halvings for expert in experts)]
+        for halvings in [] if file.given.labels else ladders:
             if halvings.count(REST) != 1 or min(mixture_weights(halvings)) <= 0:
                 raise InputError("its mixture weights are not positive with a sum of 1")
         # The bits charged and the hash are derived from `file`, so it must be all that is here.

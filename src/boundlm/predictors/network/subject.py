@@ -1,6 +1,7 @@
 """A mixture with networks as a subject: their precision, and the improvement over their base."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +91,7 @@ class NetworkSubject(TextSubject):
                 ties[some] |= token_ties(logits, batch.tokens[some], self.tolerance_bits)
         return batch.per_document(ties)
 
-    def _measured_improvement(self, sample: Sample, lines: Lines) -> dict[str, float]:
+    def _measured_improvement(self, sample: Sample, lines: Lines) -> dict[str, Any]:
         base_loss = rung_losses(sample)[self.base_rung or 0]
         own_loss = float(sample.mean(needed(sample.scores.losses)))
         return {"empirical": base_loss - own_loss, "base_loss": base_loss}
