@@ -47,7 +47,7 @@ class Fitting(TrainingJob):
         return model.file
 
     def _scored(self, spec: NetworkSpec, saved: str | None = None) -> Objective:
-        """A saved model, or none, on a sample that this network can afford to score often."""
+        """A model file in hex, or none, on a sample that this network can afford to score often."""
         fewest, most = _PROBE_TOKENS
         affordable = int(_PROBE_MULTIPLICATIONS / self.builder.backbones[spec].size)
         sample = self.data.sample(min(max(affordable, fewest), most), purpose=3)

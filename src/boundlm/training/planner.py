@@ -121,7 +121,7 @@ class Planner:
             trunk = with_gate(self.job, seconds, model)
         if trunk is None:
             return model
-        gated = replace(model, trunk=trunk).rejudged() if isinstance(model, Split) else trunk
+        gated: Any = replace(model, trunk=trunk).rejudged() if isinstance(model, Split) else trunk
         self.checkpoint.log(stage="gate", bits=trunk.size_bits, bound=gated.bound)
         return gated if gated.bound < model.bound - LEAST_GAIN else model
 

@@ -234,5 +234,7 @@ class TextTask(Task):
             pairs = [(x, matrix.index_select(0, listed)) for x, matrix in pairs]
             pairs.append((ones, self.tensor(corrections.astype("f4"))[:, None]))
             targets = torch.searchsorted(listed, targets)
-        offsets = self.table and TableLogits(self.table, Text(pieces), places, tokens, self.device)
+        if self.table is None:
+            return head_loss(pairs, targets, weights)
+        offsets = TableLogits(self.table, Text(pieces), places, tokens, self.device)
         return head_loss(pairs, targets, weights, offsets)
