@@ -51,10 +51,11 @@ def main() -> None:
             sys.exit(f"{name} no longer has {text!r}. Bring mutations.toml up to date.")
     slips = [x for x in slips if any(word in x[1] + x[2] for word in asked.words)]
     slips = random.Random(asked.seed).sample(slips, min(asked.count or len(slips), len(slips)))
-    for tests in {slip[0] for slip in slips}:
-        if pytest_code(tests, " or ".join({x[4] or "test" for x in slips if x[0] == tests})):
-            sys.exit(f"{tests} fails as it is, so a failure would show nothing.")
+    words = {tests: {x[4] or "test" for x in slips if x[0] == tests} for tests, *_ in slips}
     with ThreadPoolExecutor(2) as pool:
+        codes = pool.map(pytest_code, words, map(" or ".join, words.values()))
+        if broken := [tests for tests, code in zip(words, codes, strict=True) if code]:
+            sys.exit(f"{broken[0]} fails as it is, so a failure would show nothing.")
         noticed = list(pool.map(lambda slip: is_noticed(*slip), slips))
     print(f"{sum(noticed)} of {len(noticed)} slips were noticed.")
     sys.exit(not all(noticed))

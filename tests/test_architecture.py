@@ -4,13 +4,16 @@ import ast
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import grimp
+from handmade import sentences
 from tiny_bases import word_documents
 
 import boundlm
+from boundlm.legacy.model_files import read_model
 
 SOURCE = Path(boundlm.__file__).parent
 FILES = sorted(SOURCE.rglob("*.py"))
@@ -42,10 +45,14 @@ def test_verifying_an_evaluation_loads_at_most_5000_lines(base, tmp_path):
 
 
 def test_verifying_a_model_like_the_demos_loads_at_most_7500_lines(tmp_path):
-    """It has every kind of rung that the default recipe gives the demo."""
-    boundlm.prepare(GOLDEN / "raw/pages.jsonl.xz", store := tmp_path / "store")
-    found = boundlm.certify(GOLDEN / "experts/model.blm", store, tmp_path / "run")
-    assert found.model.experts and "memory" in " ".join(x.name for x in found.model.rungs)
+    """It has just the kinds of rung that the default recipe gives the demo."""
+    file, gated = (read_model(GOLDEN / name / "model.blm") for name in ("experts", "gate"))
+    file = replace(file, sections=(*file.sections[:-1], gated.sections[-1]))
+    (tmp_path / "model.blm").write_bytes(file.to_bytes())
+    boundlm.prepare(sentences(30), store := tmp_path / "store")
+    found = boundlm.certify(tmp_path / "model.blm", store, tmp_path / "run")
+    names = {rung.name for rung in found.model.rungs}
+    assert found.model.experts and names == {"uniform", "memory", "unigrams", "gate"}
     assert 2000 < loaded_by_verify(tmp_path / "run", store) <= 7500
 
 

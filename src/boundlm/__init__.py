@@ -12,18 +12,16 @@ from boundlm.support.errors import BoundlmError, InputError, VerificationError
 if TYPE_CHECKING:
     from boundlm.api.certify import certify
     from boundlm.api.certify_scores import certify_scores
-    from boundlm.api.compare import compare
+    from boundlm.api.compare import compare, rank
     from boundlm.api.compress import compress
     from boundlm.api.evaluate import evaluate
     from boundlm.api.export import export
     from boundlm.api.load import inspect, load
     from boundlm.api.prepare import prepare
-    from boundlm.api.rank import rank
     from boundlm.api.run import demo, run, train
     from boundlm.api.scores import scores
     from boundlm.api.verify import verify
-    from boundlm.core.certificate.comparison import Comparison
-    from boundlm.core.certificate.ranking import Ranking
+    from boundlm.core.certificate.comparison import Comparison, Ranking
     from boundlm.core.certificate.record import Certificate
     from boundlm.studies.running import study
 
@@ -55,7 +53,7 @@ __all__ = [
 _HOMES = {
     "Certificate": "core.certificate.record",
     "Comparison": "core.certificate.comparison",
-    "Ranking": "core.certificate.ranking",
+    "Ranking": "core.certificate.comparison",
     "certify": "api.certify",
     "certify_scores": "api.certify_scores",
     "compare": "api.compare",
@@ -66,7 +64,7 @@ _HOMES = {
     "inspect": "api.load",
     "load": "api.load",
     "prepare": "api.prepare",
-    "rank": "api.rank",
+    "rank": "api.compare",
     "run": "api.run",
     "scores": "api.scores",
     "study": "studies.running",

@@ -14,7 +14,7 @@ from tiny_bases import tiny_base, word_documents
 import boundlm
 from boundlm import InputError, VerificationError
 from boundlm.cli import exit_code
-from boundlm.core.gate import Requirement
+from boundlm.core.requirements import Requirement
 
 ANY = "bits_per_token<=99"
 ROOT = Path(__file__).parents[2]

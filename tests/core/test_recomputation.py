@@ -29,6 +29,7 @@ from boundlm.core.certificate.plan import Cost, Plan, choose_plan
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import Holdout
 from boundlm.core.certificate.sharing import SharedWork
+from boundlm.core.claims.labels import label_lines
 from boundlm.core.claims.lines import Asked, text_lines
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
@@ -350,6 +351,15 @@ def test_a_classifier_and_its_classes():
     for name in "ab":
         exact = clopper_pearson(hits[truth == name], bits, 2 * SIXTEENTH / 2)
         assert_rounded_up(line.by_class[name].bound, exact)
+
+
+def test_drawn_classes_are_bounded_by_their_own_numbers_of_documents():
+    hits, classes = np.arange(400) % 10 > 0, np.arange(400) % 3 // 2
+    scores = Scores(np.ones(400), hits=hits[:, None] * 1.0, classes=classes)
+    sample = Sample(scores, Census(class_counts=np.array([2000, 1000])), "document", 3000, True)
+    line = label_lines(DELTA, 100, {"a": 0, "b": 1}, 2).by_class["b"]
+    exact = 1 - lower(soft(hits[classes == 1]), 100, SIXTEENTH, 1000, drawn=True)
+    assert 1 > line.decompose(sample).bound == pytest.approx(exact)
 
 
 @pytest.mark.parametrize(("rare", "classes"), [((), 2), (("é",), 3)])

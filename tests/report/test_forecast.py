@@ -12,7 +12,8 @@ from boundlm import certify_scores
 from boundlm.cli import exit_code
 from boundlm.core.certificate.outcome import outcome_of
 from boundlm.core.forecast import documents_needed
-from boundlm.core.gate import Requirement, UnmetRequirementError
+from boundlm.core.gate import UnmetRequirementError
+from boundlm.core.requirements import Requirement
 from boundlm.report.next_steps import provable_with
 
 PAIR = np.tile([1, 1, 1, 0, 0, 1, 0, 1], 5), np.tile([1, 0, 1, 1, 0, 0, 0, 1], 5)

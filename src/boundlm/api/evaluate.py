@@ -5,7 +5,7 @@ from typing import Any
 
 from boundlm.api.evaluating.inputs import Inputs, is_model_file
 from boundlm.api.evaluating.options import ByDocument, EngineOptions, is_checkpoint
-from boundlm.api.evaluating.outputs import outputs_of, table_of
+from boundlm.api.evaluating.outputs import outputs_of
 from boundlm.api.options import Confidence, Execution, Unseen
 from boundlm.core.certificate.issuing import issue
 from boundlm.core.certificate.record import Certificate, Holdout
@@ -80,4 +80,4 @@ def evaluate(
         if (pair := scores.rival_losses) is not None and (gain := issued.lines.over_base):
             figures = {"loss": pair[:, 0], "base_loss": pair[:, 1]}
             figures["difference"] = 0 - gain.values(scores)
-        return outputs.publish(issued.certificate, scores, table_of(documents, scores, figures), {})
+        return outputs.publish(issued.certificate, documents, scores, figures, {})

@@ -27,12 +27,8 @@ class PinnedModels:
     def __init__(self, claim: Any, copies: Copies, given: ModelCopies, device: Any) -> None:
         is_single = isinstance(claim, Certificate)
         stated: Sequence[ModelSummary] = [claim.model] if is_single else claim.models
-        self._stated, self._format, self._copies, self._device = (
-            stated,
-            claim.format,
-            copies,
-            device,
-        )
+        self._stated, self._is_alone, self._format = stated, is_single, claim.format
+        self._copies, self._device = copies, device
         self._is_templated = is_single and claim.corpus.reading.score == "assistant"
         self.unchecked: list[str] = []
         self.warnings: list[Warned] = []
@@ -58,11 +54,11 @@ class PinnedModels:
         if stated.base is not None:
             pin = stated.base, str(stated.base_sha256), stated.base_revision
             base = self._place("base", *pin, self._copies.base)
+        subject: Subject
         if self._format < FORMAT:
             from boundlm.legacy.format2.external import open_external
 
-            is_compared = len(self._stated) > 1
-            subject: Subject = open_external(stated, model, base, self._device, is_compared)
+            subject = open_external(stated, model, base, self._device, not self._is_alone)
         else:
             subject = self._engine(stated, model, base, self._servers.get(index))
         for key, name in (("sha256", stated.name), ("base_sha256", stated.base)):
@@ -81,11 +77,8 @@ class PinnedModels:
         is_copy = is_local(stated.tokenizer) or stated.tokenizer == owner or self._copies.tokenizer
         if is_local(found.tokenizer) and is_copy:
             keys += ["tokenizer", "tokenizer_revision"]
-        if stated.made_for in (None, stated.base) and found.made_for not in (
-            None,
-            found.base,
-            stated.base,
-        ):
+        is_foreign = found.made_for not in (None, found.base, stated.base)
+        if is_foreign and stated.made_for in (None, stated.base):
             said = f"The adapter names another base, {quoted(str(found.made_for))}"
             self.warnings.append(Warned("other-base", said))
         return {key: getattr(stated, key) for key in keys}
@@ -120,7 +113,7 @@ class PinnedModels:
         is_served = stated.engine == "server"
         is_own = name in (stated.name, stated.base) or is_local(name)
         if name == "bytes" or (is_own and not is_served):
-            return copy if name != "bytes" and len(self._stated) == 1 else None
+            return copy if name != "bytes" and self._is_alone else None
         if copy is None and not is_served:
             said = f"The author chose the tokenizer {called(name)}. To vouch for it, give it"
             self.warnings.append(Warned("other-tokenizer", f"{said} with --tokenizer"))
@@ -148,7 +141,7 @@ class PinnedModels:
             base_revision=pinned,
             **settings,
         )
-        if len(self._stated) > 1 or base is None:
+        if base is None or not self._is_alone:
             return EngineSubject(engine)
         from boundlm.core.comparing.improvement import beside_base
 
@@ -160,13 +153,11 @@ class PinnedModels:
         from boundlm.predictors.builder import Builder
 
         if not path.is_file():
-            raise InputError(
-                f"{path.parent} has no {path.name}. Give the folder that boundlm wrote."
-            )
+            raise InputError(f"{path} is missing. Give the folder that boundlm wrote.")
         with path.open("rb") as content:
             if hashlib.file_digest(content, "sha256").hexdigest() != stated.sha256:
                 raise VerificationError(f"{path} is not the file that was certified.")
-        file, copies, is_alone = read_model(path), self._copies, len(self._stated) == 1
+        file, copies, is_alone = read_model(path), self._copies, self._is_alone
         base = copies.base if is_alone or file.given.base else None
         tokenizer = copies.tokenizer if is_alone or file.given.tokenizer_sha256 else None
         builder = Builder(file.given, self._device, base, tokenizer, unlimited=copies.unlimited)
@@ -180,11 +171,10 @@ class PinnedModels:
             self.unchecked += check_weights(path.parent, file, builder)
         for kind in ("base", "tokenizer"):
             name, revision = getattr(file.given, kind), getattr(file.given, f"{kind}_revision")
-            if name not in (None, "bytes"):
-                is_given = (
-                    kind not in builder.found_copies if is_local(name) else kind in builder.untied
-                )
-                self._note(kind, name, revision, is_given)
+            if name and is_local(name):
+                self._note(kind, name, revision, is_given=kind not in builder.found_copies)
+            elif name not in (None, "bytes"):
+                self._note(kind, name, revision, is_given=kind in builder.untied)
         return subject
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -42,17 +41,11 @@ def read_claim(run: str | Path) -> tuple[Path, Any]:
     try:
         if "kind" not in (keys := json.loads(path.read_bytes())):
             return folder, Certificate.read(path)
-        from boundlm.core.certificate.comparison import Comparison
-        from boundlm.core.certificate.ranking import Ranking
+        from boundlm.core.certificate.comparison import Comparison, Ranking
 
         return folder, (Ranking if "pairs" in keys else Comparison).read(path)
     except (ValueError, TypeError, RecursionError) as error:
         raise VerificationError(f"This is not a valid certificate. {error}") from None
-
-
-def read_twice(source: Source) -> Source:
-    """An iterator could be read in one model's tokens only."""
-    return list(source) if isinstance(source, Iterator) else source
 
 
 class _Corpora:
@@ -98,12 +91,27 @@ class _Corpora:
         path = given or local_copies.found(stated.holdout.sha256 or "")
         if stated.holdout.file is None or path is None:
             return None
-        with suppress(*[InputError] * (given is None)):
+        try:
             corpus = self.read(Path(path), tokenizer, stated.corpus)
-            if corpus.info.sha256 == stated.holdout.sha256:
-                return corpus
-            raise InputError(f"--holdout {given} is not the file that was held out.")
-        return None
+            if corpus.info.sha256 != stated.holdout.sha256:
+                raise InputError(f"--holdout {given} is not the file that was held out.")
+        except InputError:
+            if given is not None:
+                raise
+            return None  # The file that this machine knew by that hash has changed.
+        return corpus
+
+
+def _recheck_of(stated: Any) -> Callable[..., Any]:
+    if stated.format < FORMAT:
+        from boundlm.legacy.certificates import recheck_of
+
+        return recheck_of(stated)
+    if isinstance(stated, Certificate):
+        return recheck
+    from boundlm.core.comparing.verification import recheck_models
+
+    return recheck_models
 
 
 @gated
@@ -129,35 +137,28 @@ def verify(
     if draws.samples == "all" or (draws.samples and not fresh):
         raise InputError("Here --samples is a number of fresh draws, and goes with --fresh.")
     folder, stated = read_claim(run)
+    is_single, work = isinstance(stated, Certificate), SharedWork(join_processes(execution.device))
     # Gaffke's bound does not allow for an author who tried several numbers of draws.
     is_tunable = stated.format == FORMAT and stated.subsampled and stated.samples is not None
-    is_charged = isinstance(stated, Certificate) and stated.model.bits
-    afresh = fresh or bool(gate.require and is_tunable and not is_charged), draws.samples
-    is_single, work = isinstance(stated, Certificate), SharedWork(join_processes(execution.device))
+    if gate.require and is_tunable and not (is_single and stated.model.bits):
+        fresh = True
     pinned = PinnedModels(stated, copies, models, execution.device)
     corpora = _Corpora(stated.format, unseen)
-    check: Callable[..., Any] = recheck
-    if stated.format < FORMAT:
-        from boundlm.legacy.certificates import recheck_of
-
-        check = recheck_of(stated)
-    elif not is_single:
-        from boundlm.core.comparing.verification import recheck_models
-
-        check = recheck_models
+    check = partial(_recheck_of(stated), stated, fresh=fresh, samples=draws.samples)
     if is_single:
         subject = pinned.open(0, folder / "model.blm")
         documents = corpora.certified(corpus, subject, stated.corpus)
         held_out = corpora.held_out(stated, subject.tokenizer, models.holdout)
-        found = check(stated, subject, work, documents, held_out, *afresh)
+        found = check(subject, work, documents, held_out)
     else:
-        source = read_twice(corpus)
+        # An iterator could be read in one model's tokens only.
+        source = list(corpus) if isinstance(corpus, Iterator) else corpus
 
         def side(index: int) -> Any:
             subject = pinned.open(index, folder / f"{chr(ord('a') + index)}.blm")
             return subject, corpora.certified(source, subject, stated.corpora[index])
 
-        found = check(stated, [partial(side, i) for i in range(len(stated.models))], work, *afresh)
+        found = check([partial(side, index) for index in range(len(stated.models))], work)
     for line in (unchecked := (*(found.unchecked or ()), *dict.fromkeys(pinned.unchecked))):
         remark(f"Not checked: {line}")
     found = with_warnings(found, [*corpora.warnings, *pinned.warnings])

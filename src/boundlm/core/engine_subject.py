@@ -148,6 +148,7 @@ class EngineSubject(Subject):
         return replace(scores, rival_losses=self._with_base(read, corpus, found))
 
     def _with_base(self, read: Batch, corpus: Corpus, found: Predictions) -> Floats | None:
+        """Its own loss and its base's on each document, where an improvement is claimed."""
         return None
 
     def near_ties(self, batch: Batch, corpus: Corpus) -> np.ndarray:

@@ -2,9 +2,8 @@
 
 from string import ascii_uppercase
 
-from boundlm.core.certificate.comparison import Comparison
+from boundlm.core.certificate.comparison import Comparison, Ranking
 from boundlm.core.certificate.outcome import Interval
-from boundlm.core.certificate.ranking import Ranking
 from boundlm.core.forecast import TRY_AGAIN
 from boundlm.report import wording
 from boundlm.report.differences import Terms, histogram, interval, on_typical, paired_summary

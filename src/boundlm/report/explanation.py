@@ -3,7 +3,7 @@
 from boundlm.core.certificate.assumptions import called
 from boundlm.core.certificate.record import Certificate
 from boundlm.core.forecast import TRY_AGAIN, documents_needed
-from boundlm.core.gate import Requirement
+from boundlm.core.requirements import Requirement
 from boundlm.report import wording
 from boundlm.report.differences import histogram, lead, on_typical
 from boundlm.report.figures import at_least, at_most, confidence, measured, size

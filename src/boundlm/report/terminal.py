@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from boundlm.core.certificate.assumptions import Warned
-from boundlm.core.certificate.ranking import Ranking
+from boundlm.core.certificate.comparison import Ranking
 from boundlm.core.certificate.record import Certificate, CorpusSummary
 from boundlm.report.comparison import comparison_summary, ranking_summary
 from boundlm.report.explanation import Explanation

@@ -1,6 +1,6 @@
 """What `verify` says. Every figure that it presents as found was computed by the verifier."""
 
-from boundlm.core.certificate.ranking import Ranking
+from boundlm.core.certificate.comparison import Ranking
 from boundlm.core.certificate.record import Certificate
 from boundlm.report.figures import aligned, at_least, at_most, least_share, wrapped
 from boundlm.report.lines import line_title, part_of, shown_lines

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from boundlm.core.certificate.assumptions import called, quoted
-from boundlm.core.certificate.comparison import Comparison
-from boundlm.core.certificate.ranking import Ranking
+from boundlm.core.certificate.comparison import Comparison, Ranking
 from boundlm.core.certificate.record import Certificate, CorpusSummary, ModelSummary
 
 Result = Certificate | Comparison | Ranking

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,10 +26,11 @@ from boundlm.support.files import write_atomically
 from boundlm.support.output import OutputFolder, check_file
 
 _Result = TypeVar("_Result", bound=Claim)
+_Named = Mapping[str, Any]
 _FORMULA = re.compile(r"(?!-\d+\Z)\s*[-=+@]")
 
 
-def table_of(corpus: Corpus, scores: Scores, figures: Mapping[str, Any]) -> pa.Table:
+def _table(corpus: Corpus, scores: Scores, figures: _Named) -> pa.Table:
     """In the corpus's order. `document` is the index that scores.npz has."""
     documents = needed(scores.documents)
     unknown = {name: [None] * len(documents) for name in ("file", "row", "id")}
@@ -61,11 +62,7 @@ def _as_json_lines(table: pa.Table) -> bytes:
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
 
 
-_WRITERS: dict[str, Callable[[pa.Table], bytes]] = {
-    ".csv": _as_csv,
-    ".parquet": _as_parquet,
-    ".jsonl": _as_json_lines,
-}
+_WRITERS = {".csv": _as_csv, ".parquet": _as_parquet, ".jsonl": _as_json_lines}
 
 
 @dataclass(frozen=True)
@@ -76,8 +73,10 @@ class Outputs:
     table_path: Path | None
 
     def publish(
-        self, result: _Result, scores: Scores, table: pa.Table, files: Mapping[str, bytes | str]
+        self, result: _Result, corpus: Corpus, scores: Scores, figures: _Named, files: _Named
     ) -> _Result:
+        """`figures` are the columns of its table by document."""
+        table = _table(corpus, scores, figures)
         result = result.with_documents(table)
         if self.work.processes.leads and self.folder:
             page = render_page(result, self.command)

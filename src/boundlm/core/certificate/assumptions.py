@@ -90,13 +90,6 @@ def about_the_corpus(
         yield "undecodable", said
 
 
-def handicapped(handicaps: tuple[str, ...]) -> str:
-    return (
-        f"Warning: the figures for the base are those of a handicapped base: it "
-        f"{'; it '.join(handicaps)}. The base as published may be better than this model."
-    )
-
-
 def _about_the_uncharged(model: ModelSummary) -> Assumed:
     parts = {"base": model.base} | ({} if model.name else {"tokenizer": model.tokenizer})
     for kind, name in parts.items():
@@ -130,7 +123,9 @@ def about_the_model(model: ModelSummary, is_enforced: bool, handicaps: tuple[str
         )
         yield "other-base", said
     if handicaps:
-        yield "handicapped-base", handicapped(handicaps)
+        said = "Warning: the figures for the base are those of a handicapped base: it"
+        said += f" {'; it '.join(handicaps)}. The base as published may be better than this model."
+        yield "handicapped-base", said
     if not is_enforced:
         said = "Warning: boundlm cannot hold this family of models to reading"
         if model.labels:

@@ -35,14 +35,11 @@ def _token_entropy(setting: Setting, sample: Sample) -> float:
 
 
 def _pooled(line: Bound, sample: Sample, size_bits: float, lengths: np.ndarray | None) -> Bound:
-    scores, total = sample.scores, needed(lengths).sum()
-    inner, inner_bits = (
-        total - needed(scores.end_markers).sum(),
-        size_bits + needed(scores.end_log2_probs).sum(),
-    )
-    return line.changed(
-        pooled=size_bits / total, pooled_without_end=inner_bits / inner if inner else None
-    )
+    total = needed(lengths).sum()
+    text = total - needed(sample.scores.end_markers).sum()
+    text_bits = size_bits + needed(sample.scores.end_log2_probs).sum()
+    without_end = text_bits / text if text else None
+    return line.changed(pooled=size_bits / total, pooled_without_end=without_end)
 
 
 def _perplexity(line: Bound) -> Bound:
@@ -51,14 +48,14 @@ def _perplexity(line: Bound) -> Bound:
     def power(bits: float | None) -> Any:
         return None if bits is None else math.pow(2, min(bits, _LARGEST_POWER))
 
-    names = "empirical", "held_out", "random_guess", "token_entropy", "pooled", "pooled_without_end"
-    figures = {name: power(getattr(line, name)) for name in names} | {"token_entropy": None}
+    names = "empirical", "held_out", "random_guess", "pooled", "pooled_without_end"
+    figures = {name: power(getattr(line, name)) for name in names}
     bound, gap = round_up(power(line.bound)), line.gap
     free, whole = power(line.bound - gap.message), power(line.bound - gap.message - gap.subsampling)
     gap = Gap(
         message=bound - free, subsampling=free - whole, confidence=whole - figures["empirical"]
     )
-    return line.changed(bound=bound, gap=gap, **figures)
+    return line.changed(bound=bound, gap=gap, token_entropy=None, **figures)
 
 
 def beside_log_losses(
@@ -73,9 +70,8 @@ def beside_log_losses(
     if sample.unit == "document":
         line = _pooled(line, sample, size_bits, scores.lengths)
         if "bits_per_byte" in bounds:
-            bounds["bits_per_byte"] = _pooled(
-                bounds["bits_per_byte"], sample, size_bits, scores.byte_lengths
-            )
+            in_bytes = bounds["bits_per_byte"]
+            bounds["bits_per_byte"] = _pooled(in_bytes, sample, size_bits, scores.byte_lengths)
         elif not setting.corpus.info.tokenizer_sha256:
             bounds["bits_per_byte"] = line
     bounds["bits_per_token"] = line

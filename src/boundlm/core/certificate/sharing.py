@@ -99,12 +99,10 @@ class SharedWork:
         distinct, inverse = np.unique(documents, return_inverse=True)
         # Documents of equal length share a batch without padding.
         order = np.argsort(lengths_of(corpus, distinct), kind="stable")
-        scores = self.in_chunks(
-            title,
-            corpus,
-            distinct[order],
-            lambda some: score(Batch.read(corpus, some)),
-            seconds_per_token,
-        )
+
+        def of_chunk(some: Ints) -> Arrays:
+            return score(Batch.read(corpus, some))
+
+        scores = self.in_chunks(title, corpus, distinct[order], of_chunk, seconds_per_token)
         rows = np.argsort(order)[inverse]
         return {name: values[rows] for name, values in scores.items()}

@@ -1,13 +1,13 @@
 """Recompute a certificate from its model and a store, compare, and try to refute its draws."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from boundlm.core.certificate.assumptions import quoted
+from boundlm.core.certificate.assumptions import Warned, quoted
 from boundlm.core.certificate.fields import differences
 from boundlm.core.certificate.issuing import REFUTATION_DELTA, Issued, issue, refutations
 from boundlm.core.certificate.precision import TOLERANCE
@@ -28,9 +28,7 @@ def wrong(*reasons: str) -> VerificationError:
     return VerificationError("The certificate is wrong: " + "; ".join(reasons[:3]) + ".")
 
 
-def check_same(
-    stated: Claim, found: Claim, room: Callable[[str], float] = lambda _: TOLERANCE
-) -> list[str]:
+def check_same(stated: Claim, found: Claim, room: Callable[[str], float]) -> list[str]:
     """`room` is how far precision can move the figure at a place. Returns what stays unchecked."""
     beyond: dict[str, float] = {}
 
@@ -50,59 +48,58 @@ def check_same(
     ]
 
 
+def _warnings(stated: CorpusSummary, corpus: Corpus, rules: Rules) -> Iterator[Warned]:
+    """Those of either copy. One in another format may not show how its documents were cut."""
+    info, codes = corpus.info, stated.warning_codes or tuple(map(warning_code, stated.warnings))
+    for code, warning in zip(info.warning_codes, info.warnings, strict=False):
+        if rules.must_state(code, warning) and code not in codes:
+            raise wrong(f"it leaves out a warning: {warning.rstrip('.')}")
+        yield Warned(code, warning)
+    for code in (x for x in codes if x not in info.warning_codes):
+        said = f"Its author's copy of the corpus gave a warning that this does not: {quoted(code)}"
+        yield Warned(code if code.replace("-", "_").isidentifier() else "unknown", said)
+    if info.mended:
+        said = f"Format {rules.format} read these files wrongly, and the claim is about that"
+        yield Warned("misread", f"{said} reading. {' '.join(info.mended)}")
+    for option, value in stated.reading:
+        is_foreign = corpus.is_prepared and value and value != getattr(info.reading, option)
+        if option in info.unapplied or is_foreign:
+            said = f"The certificate claims --{option.replace('_', '-')} {quoted(str(value))}, but"
+            doubt = "this corpus was not read that way. It may never have happened"
+            yield Warned("reading-unconfirmed", f"{said} {doubt}")
+
+
+def _unchecked_in_a_store(corpus: Corpus) -> str:
+    said = (
+        "How the text was divided into documents, and any warning about that: a prepared store "
+        "can be edited. To check them, verify on the original files."
+    )
+    lengths = np.diff(corpus.offsets)[:-1]
+    if len(lengths) >= _MANY_DOCUMENTS and not np.ptp(lengths):
+        said += " Its documents all have one length, as when a single text is cut into pieces."
+    return said
+
+
 def as_certified(
-    stated: CorpusSummary, corpus: Corpus, rules: Rules = TODAY, is_classified: bool = False
+    stated: CorpusSummary, corpus: Corpus, rules: Rules, is_classified: bool = False
 ) -> tuple[Corpus, list[str]]:
     """The verifier's copy, with every warning that applies; and what it cannot confirm."""
-    info, unchecked = corpus.info, []
-    if info.sha256 != stated.sha256:
+    if (info := corpus.info).sha256 != stated.sha256:
         raise VerificationError(
             "This is not the corpus that was certified: its documents have another hash. It has "
             f"{info.documents:,} documents, and the certificate covers {stated.documents:,}."
         )
-    codes = stated.warning_codes or tuple(map(warning_code, stated.warnings))
-    warnings = list(zip(info.warning_codes, info.warnings, strict=False))
-    for code, warning in warnings:
-        if rules.must_state(code, warning) and code not in codes:
-            raise wrong(f"it leaves out a warning: {warning.rstrip('.')}")
-    # A copy in another format may not show how its documents were cut. Warnings only add up.
-    for code in (x for x in codes if x not in info.warning_codes):
-        said = f"Its author's copy of the corpus gave a warning that this does not: {quoted(code)}"
-        warnings.append((code if code.replace("-", "_").isidentifier() else "unknown", said))
-    if info.mended:
-        said = (
-            f"Format {rules.format} read these files wrongly, and the claim is about that reading."
-        )
-        warnings.append(("misread", f"{said} {' '.join(info.mended)}"))
-    if corpus.is_prepared:
-        lengths = np.diff(corpus.offsets)[:-1]
-        cut = len(lengths) >= _MANY_DOCUMENTS and not np.ptp(lengths)
-        unchecked.append(
-            "How the text was divided into documents, and any warning about that: a prepared "
-            "store can be edited. To check them, verify on the original files."
-            + " Its documents all have one length, as when a single text is cut into pieces."
-            * cut
-        )
-    for option, value in stated.reading:
-        is_foreign = corpus.is_prepared and value and value != getattr(info.reading, option)
-        if option in info.unapplied or is_foreign:
-            said = (
-                f"The certificate claims --{option.replace('_', '-')} {quoted(str(value))}, but "
-                "this corpus was not read that way. It may never have happened"
-            )
-            warnings.append(("reading-unconfirmed", said))
-    changes: dict[str, object] = {"reading": stated.reading}
+    warnings = list(_warnings(stated, corpus, rules))
+    if stated.bytes_sha256 is not None and info.bytes_sha256 is None:
+        raise InputError("This copy has no raw text to check bits per byte. Give the text files.")
     if stated.bytes_sha256 is None and info.bytes_sha256 is not None:
-        corpus, changes["bytes_sha256"] = replace(corpus, measured_bytes=None), None
         if info.undecodable and not is_classified:
             said = f"The tokens of {info.undecodable:,} documents do not spell their text"
-            warnings.append(("undecodable", f"{said}, and the certificate does not say so"))
-    elif stated.bytes_sha256 is not None and info.bytes_sha256 is None:
-        raise InputError(
-            "This copy has no raw text to check bits per byte on. Give the text files."
-        )
-    changes["warning_codes"], changes["warnings"] = tuple(zip(*warnings, strict=True)) or ((), ())
-    return replace(corpus, info=info.changed(**changes)), unchecked
+            warnings.append(Warned("undecodable", f"{said}, and the certificate does not say so"))
+        corpus, info = replace(corpus, measured_bytes=None), info.changed(bytes_sha256=None)
+    codes, sentences = [x.code for x in warnings], [x.sentence for x in warnings]
+    info = info.changed(reading=stated.reading, warning_codes=codes, warnings=sentences)
+    return replace(corpus, info=info), [_unchecked_in_a_store(corpus)] if corpus.is_prepared else []
 
 
 def question_of(stated: Claim, **asked: object) -> Question:
@@ -126,9 +123,7 @@ def check_draws(stated: Claim, question: Question, documents: int, are_distinct:
         asked = question.draws(documents)
         # The published bound divides delta by the number of draws, so that must be as asked.
         most = documents if question.samples is None and question.inequality == "ladder" else asked
-        is_allowed = not stated.subsampled or bool(
-            asked and most and asked <= stated.scored <= most
-        )
+        is_allowed = not stated.subsampled or bool(asked and asked <= stated.scored <= (most or 0))
     if not is_allowed:
         raise wrong(f"its question does not allow {stated.scored:,} draws")
 
@@ -159,14 +154,13 @@ def _room(issued: Issued, place: str) -> float:
 
 def _with_stated_best(stated: Certificate, issued: Issued) -> Certificate:
     """Where two rankings are as tight as precision can tell, the author may name either."""
-    bounds = dict(issued.certificate.bounds)
+    bounds, precision = dict(issued.certificate.bounds), issued.precisions["scored"]
     for name, rankings in issued.rankings.items():
-        named, best = stated.bounds.get(name, bounds[name]).best, bounds[name].best
+        named, best = stated.bounds.get(name, bounds[name]).best, min(x.bound for x in rankings)
         for own in rankings:
             is_named = named and (own.rung, own.tier) == (named.rung, named.tier)
-            if best and own != best and is_named:
-                is_tied = own.bound - best.bound <= issued.precisions["scored"].room(name)
-                bounds[name] = bounds[name].changed(best=own if is_tied else best)
+            if is_named and (own.bound == best or own.bound - best <= precision.room(name)):
+                bounds[name] = bounds[name].changed(best=own)
     return issued.certificate.changed(bounds=bounds)
 
 

@@ -73,9 +73,7 @@ class Charges:
         found = [RankedRung(rung, None, bits) for rung, bits in enumerate(self.rung_bits, 1)]
         if (experts := self.experts) is not None:
             trunk, tiers = experts.trunk_rungs, range(1, experts.tiers + 1)
-            found[trunk:trunk] = [
-                RankedRung(trunk, tier, experts.tier_bits(tier)) for tier in tiers
-            ]
+            found[trunk:trunk] = [RankedRung(trunk, k, experts.tier_bits(k)) for k in tiers]
         return found
 
     @property

@@ -74,21 +74,16 @@ class Ladder(Loss):
         return gains.rung_gains(self.charges, sample.scores), sample.census.table_softened_means
 
     def expert_terms(self, sample: Sample) -> list[list[Term]]:
-        if (experts := self.charges.experts) is None or sample in self._expert_terms:
-            return self._expert_terms.get(sample, [])
-        drawn = gains.expert_gains(experts, sample.scores)
-        counted = sample.census.expert_softened_means
-        self._expert_terms[sample] = [
-            _gain_terms(
-                sample,
-                drawn[:, expert],
-                None if counted is None else counted[expert],
-                [experts.trunk_bits + bits for bits in own_bits],
-                self.shares.expert_gains / len(experts.own_bits),
-            )
-            for expert, own_bits in enumerate(experts.own_bits)
-        ]
-        return self._expert_terms[sample]
+        if (experts := self.charges.experts) is not None and sample not in self._expert_terms:
+            drawn, found = gains.expert_gains(experts, sample.scores), []
+            counted = sample.census.expert_softened_means
+            delta = self.shares.expert_gains / len(experts.own_bits)
+            for expert, own_bits in enumerate(experts.own_bits):
+                bits = [experts.trunk_bits + own for own in own_bits]
+                whole = None if counted is None else counted[expert]
+                found.append(_gain_terms(sample, drawn[:, expert], whole, bits, delta))
+            self._expert_terms[sample] = found
+        return self._expert_terms.get(sample, [])
 
     def rung_terms(self, sample: Sample) -> list[Term]:
         if sample not in self._rung_terms:

@@ -12,10 +12,9 @@ from boundlm.bounds.betting import Floats
 from boundlm.bounds.gaffke import gaffke_upper_bound
 from boundlm.bounds.rounding import round_down, round_up
 from boundlm.core.certificate import assumptions
-from boundlm.core.certificate.comparison import Agreement, Comparison
+from boundlm.core.certificate.comparison import Agreement, Comparison, Pair, Ranking, unbeaten_among
 from boundlm.core.certificate.outcome import lead_of, outcome_on, pair_of, typical_of
 from boundlm.core.certificate.question import Question
-from boundlm.core.certificate.ranking import Pair, Ranking, unbeaten_among
 from boundlm.core.certificate.record import FORMAT, CorpusSummary, Typical
 from boundlm.core.certificate.rules import first_documents
 from boundlm.core.certificate.sharing import SharedWork
@@ -114,13 +113,10 @@ def compare(openers: Sequence[Opener], work: SharedWork, draws: Draws) -> Contes
     # So that exchanging the models changes no draw.
     documents = draws.of(min((corpus for _, corpus in sides), key=lambda x: x.info.sha256))
     scores, near_ties = Scores(sides[1][1].scored_lengths[documents], documents), 0.0
-    open_ones = [
-        (subject, corpus)
-        for subject, corpus in sides
-        if isinstance(subject, EngineSubject) and subject.engine.has_distributions
-    ]
-    if len(open_ones) == 2 and entrants[1].shares_ids(entrants[0]):
-        found, fidelity = scored_together(open_ones, documents, work, counts_end(entrants))
+    engines = [(x, corpus) for x, corpus in sides if isinstance(x, EngineSubject)]
+    have_logits = sum(subject.engine.has_distributions for subject, _ in engines) == 2
+    if have_logits and entrants[1].shares_ids(entrants[0]):
+        found, fidelity = scored_together(engines, documents, work, counts_end(entrants))
         scores = replace(scores, agreements=fidelity[:, 0], divergences=fidelity[:, 1])
         near_ties = fidelity[:, 2].mean()
     else:
@@ -136,16 +132,6 @@ def compare(openers: Sequence[Opener], work: SharedWork, draws: Draws) -> Contes
         **common_fields(entrants, losses, cap, draws),
     )
     return Contest(comparison, replace(scores, rival_losses=losses), entrants, near_ties)
-
-
-def pairs_of(
-    names: Sequence[str], losses: Floats, cap: float, end_delta: float, bits: Sequence[int]
-) -> list[Pair]:
-    pairs = []
-    for a, b in combinations(range(len(names)), 2):
-        lead = lead_of(pair_of(losses[:, [a, b]]), cap, end_delta, bits[a] + bits[b])
-        pairs.append(Pair(a=names[a], b=names[b], difference=lead, verdict=lead.verdict))
-    return pairs
 
 
 def rank(openers: Sequence[Opener], work: SharedWork, draws: Draws) -> Contest[Ranking]:
@@ -165,7 +151,11 @@ def rank(openers: Sequence[Opener], work: SharedWork, draws: Draws) -> Contest[R
     if len(set(names)) < len(names):
         names = [f"{name} #{place}" for place, name in enumerate(names, 1)]
     each_end = draws.question.delta / len(names) / (len(names) - 1)
-    pairs = pairs_of(names, losses, cap, each_end, [each.bits for each in entrants])
+    pairs = []
+    for a, b in combinations(range(len(names)), 2):
+        bits = entrants[a].bits + entrants[b].bits
+        lead = lead_of(pair_of(losses[:, [a, b]]), cap, each_end, bits)
+        pairs.append(Pair(a=names[a], b=names[b], difference=lead, verdict=lead.verdict))
     ranking = Ranking(
         kind="ranking",
         shares={"ordered_pair": each_end},

@@ -85,9 +85,7 @@ def scored_together(
 
     def score(some: Ints) -> Arrays:
         passes = [_Pass(subject, Batch.read(x, some), counts_end) for subject, x in sides]
-        fidelity = np.array(
-            [_document(passes, index, margins) for index in range(len(some))], float
-        )
+        fidelity = np.array([_document(passes, i, margins) for i in range(len(some))], float)
         a, b = (each.totals() for each in passes)
         return {name: np.column_stack([a[name], b[name]]) for name in a} | {"fidelity": fidelity}
 

@@ -7,20 +7,12 @@ from itertools import combinations
 
 import numpy as np
 
-from boundlm.core.certificate.comparison import Comparison
+from boundlm.core.certificate import verification
+from boundlm.core.certificate.comparison import Comparison, Ranking
 from boundlm.core.certificate.precision import TOLERANCE, loss_room_bits, rate_room
-from boundlm.core.certificate.ranking import Ranking
 from boundlm.core.certificate.rules import TODAY, Rules
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Subject
-from boundlm.core.certificate.verification import (
-    as_certified,
-    check_same,
-    fresh_draws,
-    question_of,
-    refute,
-    wrong,
-)
 from boundlm.core.claims.loss import Loss
 from boundlm.core.claims.paired import Disagreement, NoWin, Shortfall
 from boundlm.core.claims.scores import needed
@@ -72,21 +64,23 @@ def recheck_models(
     """The claim as it comes out here; with `fresh`, a new one on the verifier's draws."""
     first, unchecked = stated.corpora[0], list[str]()
     if any((each.reading, each.seen) != (first.reading, first.seen) for each in stated.corpora):
-        raise wrong("the models were given different readings of the corpus")
+        raise verification.wrong("the models were given different readings of the corpus")
 
     def checked(index: int) -> tuple[Subject, Corpus]:
         subject, corpus = openers[index]()
-        corpus, lines = as_certified(stated.corpora[index], corpus, rules)
+        corpus, lines = verification.as_certified(stated.corpora[index], corpus, rules)
         unchecked.extend(lines)
         return subject, corpus
 
     sides = [partial(checked, index) for index in range(len(openers))]
     again = partial(rank if isinstance(stated, Ranking) else compare, sides, work)
-    draws = Draws(question_of(stated), any(model.name is None for model in stated.models))
+    is_charged = any(model.name is None for model in stated.models)
+    draws = Draws(verification.question_of(stated), is_charged)
     found = again(draws)
-    unchecked += check_same(stated, rules.as_written(stated, found.claim), partial(_room, found))
+    written = rules.as_written(stated, found.claim)
+    unchecked += verification.check_same(stated, written, partial(_room, found))
     if fresh and stated.subsampled:
         old = _stated_lines(found.claim)
-        found = again(replace(draws, fresh=fresh_draws(stated, work, samples)))
-        refute(old, found.scores)
+        found = again(replace(draws, fresh=verification.fresh_draws(stated, work, samples)))
+        verification.refute(old, found.scores)
     return found.claim.changed(unchecked=tuple(dict.fromkeys(unchecked)) or None)

@@ -24,7 +24,7 @@ from boundlm.predictors.network.model import Network, opening_token
 from boundlm.predictors.network.specs import base_spec
 from boundlm.predictors.network.subject import NetworkSubject, windows_of
 from boundlm.predictors.predictor import Predictor, Text
-from boundlm.predictors.pretrained.backbone import Pretrained, load_pretrained
+from boundlm.predictors.pretrained.backbone import load_pretrained
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.merging import merge_adapter
 from boundlm.predictors.pretrained.saved import TOKENIZER_FILES
@@ -45,18 +45,6 @@ class External:
     """The base that an adapter's own configuration names."""
 
 
-def _network(name: str, model: Pretrained, tokenizer: Tokenizer, device: torch.device) -> Network:
-    if model.known_tokens < tokenizer.size:
-        raise InputError(
-            f"The tokenizer of {name} has {tokenizer.size:,} tokens, but the model knows only "
-            f"{model.known_tokens:,}. Save it with the tokenizer that it was trained with."
-        )
-    opening = opening_token(model, tokenizer.size, tokenizer.end_of_text)
-    with within_memory():
-        model.to(device)
-    return Network(base_spec(model.longest_context), model, {}, tokenizer.size, opening)
-
-
 def _opened(
     name: str,
     revision: str | None,
@@ -65,18 +53,27 @@ def _opened(
     base: External | None,
 ) -> External:
     if not (files := ModelFiles(name, revision)).is_adapter:
-        files = ModelFiles.find(name, revision)
-        tokenizer = load_tokenizer(files.name, files.revision, sha256=stated.tokenizer_sha256)
-        network = _network(name, load_pretrained(files), tokenizer, device)
-        return External(network, tokenizer, files.name, files.sha256(), files.revision)
-    if base is None:
+        files, base, made_for = ModelFiles.find(name, revision), None, None
+        model = load_pretrained(files)
+    elif base is None:
         raise VerificationError(f"{name} is an adapter, and the certificate pins no base for it.")
-    tokenizer = base.tokenizer
-    if files.fetch(*TOKENIZER_FILES):
+    else:
+        under = load_pretrained(ModelFiles.find(base.name, base.revision))
+        model = merge_adapter(files, under, mends_patterns=False)
+        made_for = files.config.get("base_model_name_or_path") or None
+    if base is None or files.fetch(*TOKENIZER_FILES):
         tokenizer = load_tokenizer(files.name, files.revision, sha256=stated.tokenizer_sha256)
-    own = load_pretrained(ModelFiles.find(base.name, base.revision))
-    network = _network(name, merge_adapter(files, own, mends_patterns=False), tokenizer, device)
-    made_for = files.config.get("base_model_name_or_path") or None
+    else:
+        tokenizer = base.tokenizer
+    if model.known_tokens < tokenizer.size:
+        raise InputError(
+            f"The tokenizer of {name} has {tokenizer.size:,} tokens, but the model knows only "
+            f"{model.known_tokens:,}. Save it with the tokenizer that it was trained with."
+        )
+    opening = opening_token(model, tokenizer.size, tokenizer.end_of_text)
+    with within_memory():
+        model.to(device)
+    network = Network(base_spec(model.longest_context), model, {}, tokenizer.size, opening)
     return External(network, tokenizer, files.name, files.sha256(), files.revision, made_for)
 
 
