@@ -9,8 +9,8 @@ from boundlm.bounds import gaffke_lower_bound, gaffke_upper_bound, typical_inter
 from boundlm.core.certificate.outcome import outcome_of
 from boundlm.core.claims.asked import Asked
 from boundlm.core.claims.engine_lines import engine_lines
+from boundlm.core.claims.gaffke_sample import GaffkeSample
 from boundlm.core.claims.paired import paired_shares
-from boundlm.core.claims.sample import GaffkeSample
 from boundlm.core.claims.scores import Scores
 from boundlm.core.comparing.contest import divergence_of
 from boundlm.core.comparing.improvement import improvement_of, lines_with_base

@@ -12,9 +12,9 @@ from boundlm.bounds import hoeffding_bound, ladder, mean_lower_bound
 from boundlm.bounds.betting import Evidence, softened_sum
 from boundlm.bounds.hoeffding import hoeffding_terms, smoothed_range
 from boundlm.bounds.rounding import round_down, round_up
+from boundlm.core.claims.betting_sample import BettingSample
 from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.lines import Asked, text_lines
-from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
 
 FIVE_VALUES = [0, 1, 1.5, 2, 3] * 2000
@@ -113,7 +113,7 @@ def test_a_top_rung_equal_to_its_base_improves_nothing_even_with_endless_data():
     log2_probs = -lengths[:, None] * np.array([8.0, 2.0, 2.0])
     assert ladder.gains(log2_probs, lengths, weights)[:, -1].mean() > 0.1
     charges, counts = Charges(256, weights, (0, 0), base_rung=1), np.full(39, 10**12)
-    sample = Sample(
+    sample = BettingSample(
         Scores(lengths, log2_probs=log2_probs),
         Census(lengths, counts),
         "document",

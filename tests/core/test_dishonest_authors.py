@@ -77,7 +77,7 @@ def test_both_sides_of_a_comparison_are_read_alike(tmp_path):
 def test_a_configuration_cannot_point_outside_its_hash(base, tmp_path, setting):
     copy = shutil.copytree(base, tmp_path / "copy")
     rewrite(copy / "config.json", lambda config: config.update(setting))
-    with pytest.raises(InputError, match=r"no hash pins|Cannot read"):
+    with pytest.raises(InputError, match=r"no hash pins|Cannot (read|load)"):
         boundlm.evaluate(copy, word_documents(2))
 
 

@@ -8,10 +8,10 @@ import pytest
 from handmade import all_documents
 from markov_model import FEE_BITS, WEIGHTS, blurred, by_definition, mixture_of
 
+from boundlm.core.claims.betting_sample import BettingSample
 from boundlm.core.claims.charges import Charges, ExpertCharges
 from boundlm.core.claims.gains import expert_gains, rung_gains
 from boundlm.core.claims.lines import Asked, text_lines
-from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
 from boundlm.predictors.language_model import LanguageModel
 from boundlm.predictors.predictor import Text
@@ -94,7 +94,7 @@ def memorised(seed, share_of_the_table):
         expert_log2_probs=np.tile([-LENGTH / EXPERTS * GUESS, 0], (SEEN, EXPERTS, 1)),
         experts_used=np.ones((SEEN, EXPERTS), bool),
     )
-    sample = Sample(scores, Census(np.array([LENGTH]), np.array([SEEN])), "document", SEEN)
+    sample = BettingSample(scores, Census(np.array([LENGTH]), np.array([SEEN])), "document", SEEN)
     loss = text_lines(Asked("document", "ladder", 0.05), charges).plain["bits_per_token"]
     known = topics / TOPICS
     return loss.decompose(sample).bound, known * EXPERTS / LENGTH + (1 - known) * GUESS

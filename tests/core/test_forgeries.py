@@ -71,6 +71,6 @@ def test_a_copy_is_not_tied_to_a_public_name_and_figures_are_the_verifiers(said)
     copy = HOME.parent / "runs/base"
     text = said("base-copy", "base-copy/corpus.jsonl", "--base", copy)
     assert "That the local copy is the public openai-community/gpt2" in text
-    assert "No improvement over" in text
+    assert "No improvement" in text
     again = boundlm.certify(HOME / "base-copy", HOME / "base-copy/corpus.jsonl", base=copy)
     assert len(again.model.base_sha256) == len(again.model.tokenizer_sha256) == 64

@@ -24,14 +24,16 @@ from markov_model import (
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import Given
 from boundlm.core.certificate import sharing
-from boundlm.core.certificate.issuing import draw, issue
-from boundlm.core.certificate.plan import Cost, Plan, choose_plan
+from boundlm.core.certificate.issuing import issue
+from boundlm.core.certificate.plan import choose_plan, draw
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import Holdout
+from boundlm.core.certificate.rules import Plan
 from boundlm.core.certificate.sharing import SharedWork
+from boundlm.core.certificate.subject import Cost
+from boundlm.core.claims.betting_sample import BettingSample
 from boundlm.core.claims.labels import label_lines
 from boundlm.core.claims.lines import Asked, text_lines
-from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.reading import Reading
@@ -356,7 +358,9 @@ def test_a_classifier_and_its_classes():
 def test_drawn_classes_are_bounded_by_their_own_numbers_of_documents():
     hits, classes = np.arange(400) % 10 > 0, np.arange(400) % 3 // 2
     scores = Scores(np.ones(400), hits=hits[:, None] * 1.0, classes=classes)
-    sample = Sample(scores, Census(class_counts=np.array([2000, 1000])), "document", 3000, True)
+    sample = BettingSample(
+        scores, Census(class_counts=np.array([2000, 1000])), "document", 3000, True
+    )
     line = label_lines(DELTA, 100, {"a": 0, "b": 1}, 2).by_class["b"]
     exact = 1 - lower(soft(hits[classes == 1]), 100, SIXTEENTH, 1000, drawn=True)
     assert 1 > line.decompose(sample).bound == pytest.approx(exact)
@@ -385,7 +389,7 @@ def test_chunks_do_not_change_a_certificate(monkeypatch):
 def test_exact_match_needs_every_token_and_has_one_rankings_share():
     lengths, matches = np.full(1000, 5), np.arange(1000) % 4 > 0
     hits = np.broadcast_to((4 + matches)[:, None, None], (1000, 5, 3))
-    sample = Sample(Scores(lengths, ranking_hits=hits), Census(), "document", 1000)
+    sample = BettingSample(Scores(lengths, ranking_hits=hits), Census(), "document", 1000)
     lines = text_lines(
         Asked(sample.unit, "ladder", DELTA, has_marks=True), Handmade().mixture.charges
     )

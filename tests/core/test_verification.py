@@ -15,7 +15,7 @@ from sources import write_lines
 import boundlm
 from boundlm import VerificationError
 from boundlm.cli import exit_code
-from boundlm.core.certificate import issuing, record, verification
+from boundlm.core.certificate import plan, record, refuting
 from boundlm.core.certificate.comparison import Comparison
 from boundlm.core.certificate.fields import Part, Role
 from boundlm.core.certificate.record import Holdout
@@ -139,7 +139,7 @@ def test_fresh_draws_come_from_the_system_after_the_old_ones_are_checked(
     original, run, monkeypatch
 ):
     entropy = iter([b"1" * 16, b"2" * 16])
-    monkeypatch.setattr(verification.secrets, "token_bytes", lambda _: next(entropy))
+    monkeypatch.setattr(refuting.secrets, "token_bytes", lambda _: next(entropy))
     found = [original[1], *(boundlm.verify(run, TEXTS, fresh=True) for _ in range(2))]
     assert [certificate.fresh for certificate in found] == [False, True, True]
     assert len({certificate.bounds["bits_per_token"].empirical for certificate in found}) == 3
@@ -209,9 +209,9 @@ def test_ground_draws_verify_with_a_caveat_and_fresh_ones_refute_them(
     """The hash is replaced by one whose draws all fall on the few documents that suit the model."""
     noise = np.random.default_rng(0).integers(65, 91, (3000, 9))
     texts = ["the cat sat", *(bytes(row.tolist()).decode() for row in noise)]
-    corpus, honest = str(write_lines(tmp_path / "texts.jsonl", texts)), issuing.draw
-    ground = issuing.seed_of(FILE.sha256, boundlm.prepare(texts).sha256)
-    monkeypatch.setattr(issuing, "draw", lambda seed, *rest: honest(seed, *rest) * (seed != ground))
+    corpus, honest = str(write_lines(tmp_path / "texts.jsonl", texts)), plan.draw
+    ground = plan.seed_of(FILE.sha256, boundlm.prepare(texts).sha256)
+    monkeypatch.setattr(plan, "draw", lambda seed, *rest: honest(seed, *rest) * (seed != ground))
     write_run(tmp_path, FILE, texts, plan=Plan(2000), samples=2000, inequality=inequality)
     assert exit_code(["verify", str(tmp_path), corpus]) == 0
     assert "lucky draws" in capsys.readouterr().out
@@ -223,9 +223,9 @@ def test_a_line_is_refuted_just_where_the_fresh_lower_bound_passes_it():
     errors = (np.arange(400) % 4 == 0).astype(float)
     scores, loss = Scores(np.ones(400), hits=1 - errors[:, None]), LabelError(0.05, 0, 0.5)
     edge = float(oracle.lower_bound(errors, 0, 1e-6 / 2))
-    verification.refute({"a": (edge + 1e-6, loss), "b": (1, loss)}, scores)
+    refuting.refute({"a": (edge + 1e-6, loss), "b": (1, loss)}, scores)
     with pytest.raises(VerificationError, match="a is off"):
-        verification.refute({"a": (edge - 1e-6, loss), "b": (1, loss)}, scores)
+        refuting.refute({"a": (edge - 1e-6, loss), "b": (1, loss)}, scores)
 
 
 def test_held_out_documents_that_are_in_the_corpus_are_not_unseen(tmp_path):

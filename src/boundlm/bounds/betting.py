@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from boundlm.bounds.checks import as_numbers, check_at_least, check_delta
+from boundlm.bounds.checks import Floats, as_numbers, check_at_least, check_delta
 from boundlm.support.errors import InputError
-
-Floats = NDArray[np.float64]
 
 SHIFTS: Floats = 2.0 ** (np.arange(-24, 40) / 2)
 _CHUNK = 2048

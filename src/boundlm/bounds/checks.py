@@ -1,4 +1,4 @@
-"""Preconditions that the inequalities share."""
+"""The array type and the preconditions that the inequalities share."""
 
 import math
 
@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from boundlm.support.errors import InputError
+
+Floats = NDArray[np.float64]
 
 
 def check_delta(delta: float) -> None:
@@ -18,6 +20,6 @@ def check_at_least(name: str, value: float, least: float) -> None:
         raise InputError(f"{name} must be a finite number of at least {least}, not {value}.")
 
 
-def as_numbers(values: ArrayLike) -> NDArray[np.float64]:
+def as_numbers(values: ArrayLike) -> Floats:
     """A masked entry becomes NaN, which every bound refuses."""
     return np.ma.asarray(values, dtype=np.float64).filled(np.nan)

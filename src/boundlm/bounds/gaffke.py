@@ -10,8 +10,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from boundlm.bounds.betting import Floats
-from boundlm.bounds.checks import as_numbers, check_at_least, check_delta
+from boundlm.bounds.checks import Floats, as_numbers, check_at_least, check_delta
 from boundlm.support.errors import InputError
 
 _MOST_NODES = 4096

@@ -1,12 +1,11 @@
 """A model of no bits as a subject. Causality is checked from outside."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
+from boundlm.bounds.checks import Floats
 from boundlm.core.certificate.assumptions import Assumed
 from boundlm.core.certificate.figures import beside_log_losses, rung_losses
 from boundlm.core.certificate.precision import token_ties
@@ -14,7 +13,8 @@ from boundlm.core.certificate.record import Bound, ModelSummary, RungSummary, Wi
 from boundlm.core.certificate.subject import Cost, Findings, Setting, Subject
 from boundlm.core.claims.asked import Asked, Lines
 from boundlm.core.claims.engine_lines import engine_lines, mixture_losses
-from boundlm.core.claims.sample import GaffkeSample, Sample
+from boundlm.core.claims.gaffke_sample import GaffkeSample
+from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import TOP_K, Scores, needed
 from boundlm.core.engine import Engine, Predictions
 from boundlm.corpus.batches import Batch
@@ -34,17 +34,15 @@ class EngineSubject(Subject):
         """`base` is only pinned here, as an adapter's own is."""
         self.engine, self.tokenizer = engine, engine.tokenizer
         self.tolerance_bits = engine.tolerance_bits
-        self._gaps_bits = defaultdict[int, list[float]](list)
-        context, stride = _windows(engine)
-        windows = WindowSettings(
-            context=context, stride=stride, opening_token=self.tokenizer.opening[-1]
-        )
+        self._gaps_bits = list[float]()
+        self._windows = context, stride = engine.context, -(-engine.context // 2)
+        opening = self.tokenizer.opening[-1]
         self.pins = engine.pins | {
             "bits": 0,
             "tokenizer": self.tokenizer.name,
             "tokenizer_sha256": self.tokenizer.sha256 or None,
             "tokenizer_revision": self.tokenizer.revision,
-            "windows": windows,
+            "windows": WindowSettings(context=context, stride=stride, opening_token=opening),
         }
         if base := base or engine.base:
             name = base.pins["name"]
@@ -81,23 +79,18 @@ class EngineSubject(Subject):
     def as_read(self, batch: Batch) -> Batch:
         """With only those tokens marked that the engine can score."""
         marks = np.ones(len(batch.tokens), bool) if batch.scored is None else batch.scored
-        return replace(
-            batch, scored=marks if self.engine.scores_end else marks & ~batch.end_markers
-        )
+        marks = marks if self.engine.scores_end else marks & ~batch.end_markers
+        return replace(batch, scored=marks)
 
-    def passages(self, batch: Batch, engine: Engine | None = None) -> list[Passage]:
-        engine = engine or self.engine
-        return passages_of(batch, engine.tokenizer.opening, *_windows(engine), engine.scores_end)
+    def passages(self, batch: Batch) -> list[Passage]:
+        return passages_of(batch, self.tokenizer.opening, *self._windows, self.engine.scores_end)
 
-    def check_causality(
-        self, passages: Sequence[Passage], log2_probs: Floats, engine: Engine | None = None
-    ) -> None:
+    def check_causality(self, passages: Sequence[Passage], log2_probs: Floats) -> None:
         """Score some positions again from their prefixes alone. No author can foresee which."""
-        engine, entropy = engine or self.engine, np.random.default_rng()
+        engine, gaps, entropy = self.engine, self._gaps_bits, np.random.default_rng()
         if not (engine.has_prefixes and passages):
             return
         ends = np.cumsum([passage.scored.sum() for passage in passages])
-        gaps = self._gaps_bits[id(engine)]
         due = entropy.binomial(len(passages), _CHECKS_PER_PASSAGE)
         for row in entropy.integers(ends[-1], size=max(due, _LEAST_CHECKS - len(gaps))):
             ids, scored = passages[index := int(np.searchsorted(ends, row, side="right"))]
@@ -114,25 +107,25 @@ class EngineSubject(Subject):
                 "does not explain. Only a causal language model can be certified."
             )
 
-    def _predicted(self, engine: Engine, batch: Batch, ranked: bool) -> Predictions:
-        found = engine.predict(passages := self.passages(batch, engine), ranked)
+    def predicted(self, batch: Batch, ranked: bool = False) -> Predictions:
+        engine, passages = self.engine, self.passages(batch)
+        found = engine.predict(passages, ranked)
         if not (found.log2_probs <= engine.tolerance_bits).all():
             raise InputError(
                 f"{engine.pins['name']} gives a loss that is not a number, or below 0. If it "
                 "overflows in this precision, try --dtype float32."
             )
-        self.check_causality(passages, found.log2_probs, engine)
+        self.check_causality(passages, found.log2_probs)
         return found
 
     def token_log2_probs(self, batch: Batch) -> np.ndarray:
         log2_probs = np.zeros(len(batch.tokens))
-        found = self._predicted(self.engine, batch, ranked=False)
-        log2_probs[self.as_read(batch).scored] = found.log2_probs
+        log2_probs[self.as_read(batch).scored] = self.predicted(batch).log2_probs
         return log2_probs
 
     def score(self, batch: Batch, corpus: Corpus, asked: Asked) -> Scores:
         read, ranked = self.as_read(batch), self.engine.has_distributions
-        found, size = self._predicted(self.engine, batch, ranked), self.tokenizer.size
+        found, size = self.predicted(batch, ranked), self.tokenizer.size
         lengths, own = np.maximum(read.scored_lengths, 1), summed(read, found.log2_probs)
         is_end = batch.end_markers[read.scored]
         scores = Scores(
@@ -169,11 +162,6 @@ class EngineSubject(Subject):
         size_bits = -needed(sample.scores.log2_probs)[:, -1].sum()
         bounds = beside_log_losses(setting, sample, size_bits, bounds)
         return Findings(self.identity.changed(rungs=rungs), bounds)
-
-
-def _windows(engine: Engine) -> tuple[int, int]:
-    """The context and the stride: windows overlap by half."""
-    return engine.context, -(-engine.context // 2)
 
 
 def summed(batch: Batch, values: np.ndarray) -> Floats:

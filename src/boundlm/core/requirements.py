@@ -83,9 +83,9 @@ class Requirement:
 
     def _name(self, result: _Json) -> str | None:
         """In a comparison, A is the model and B is its base."""
-        model, other, *_ = result.get("models") or (result.get("model"), None)
+        model, other, *_ = result.get("models") or [result.get("model", {}), {}]
         is_whole = self.line == "model" or (other and self.line == "base")
-        named = other if other and self.line == "base" else model
+        named: Any = other if other and self.line == "base" else model
         name = _at(named, "name" if is_whole else self.line)
         if name is None or is_local(name):
             return None

@@ -9,9 +9,14 @@ from boundlm.bounds.ladder import gains, partial_losses
 from boundlm.core.certificate.sharing import Arrays
 from boundlm.core.certificate.subject import Cost, with_bytes
 from boundlm.core.claims.charges import Charges
-from boundlm.core.claims.gains import byte_gains, document_losses, expert_gains, rung_gains
+from boundlm.core.claims.gains import (
+    byte_gains,
+    document_losses,
+    expert_gains,
+    rung_gains,
+    smoothed_log2_probs,
+)
 from boundlm.core.claims.scores import TOP_K, Scores, needed
-from boundlm.core.claims.smoothed import smoothed_log2_probs
 from boundlm.corpus.batches import Batch, Ints
 from boundlm.corpus.store import Corpus
 from boundlm.predictors.mixture import Mixture, TokenScores

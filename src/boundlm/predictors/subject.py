@@ -13,6 +13,7 @@ from boundlm.core.certificate.record import Bound, ExpertsSummary, RungSummary
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Cost, Findings, Setting, Subject
 from boundlm.core.claims.asked import Asked, Lines
+from boundlm.core.claims.betting_sample import BettingSample
 from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.gains import flat_log2_probs
 from boundlm.core.claims.ladder import Ladder
@@ -78,6 +79,7 @@ def _experts(
 class TextSubject(Subject):
     """As it stands, for a file without networks: those need a `NetworkSubject`."""
 
+    sample = BettingSample
     base_rung: int | None = None
     """The rung that is the unchanged base, counted from 1."""
 

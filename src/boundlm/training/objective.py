@@ -14,14 +14,15 @@ from boundlm.codec.container import ModelFile
 from boundlm.codec.message import ALPHAS, REST, CodedExperts, Given, Section, mixture_weights
 from boundlm.codec.writing import LARGEST_HALVINGS, default_halvings
 from boundlm.core.certificate.question import Question
+from boundlm.core.claims.betting_sample import BettingSample
 from boundlm.core.claims.charges import Charges
-from boundlm.core.claims.gains import rung_gains
+from boundlm.core.claims.gains import rung_gains, smoothed_log2_probs
 from boundlm.core.claims.ladder import Ladder
 from boundlm.core.claims.lines import Asked, text_lines
-from boundlm.core.claims.loss import Loss, by_hoeffding
+from boundlm.core.claims.loss import Loss
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
-from boundlm.core.claims.smoothed import smoothed_log2_probs
+from boundlm.core.claims.smoothed import by_hoeffding
 from boundlm.corpus.batches import Batch
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.mixture import Mixture, TokenScores, mixed
@@ -109,7 +110,7 @@ class Objective:
         units, asked = self.data.units, self.question.draws(len(self.data.documents))
         lengths, counts = np.unique(scores.lengths, return_counts=True)
         census = Census(lengths, counts * (units / counts.sum()))
-        return Sample(scores, census, "document", units, is_drawn and bool(asked), asked)
+        return BettingSample(scores, census, "document", units, is_drawn and bool(asked), asked)
 
     @cached_property
     def _ladder_sample(self) -> Sample:

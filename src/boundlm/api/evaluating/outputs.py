@@ -15,7 +15,8 @@ from pyarrow import csv, parquet
 from boundlm.api.evaluating.options import ByDocument
 from boundlm.api.options import Execution
 from boundlm.api.run_folder import REPORT, SCORES, result_folder
-from boundlm.core.certificate.record import CERTIFICATE, Claim
+from boundlm.core.certificate.comparison import Comparison, Ranking
+from boundlm.core.certificate.record import CERTIFICATE, Certificate
 from boundlm.core.certificate.sharing import SharedWork, pack
 from boundlm.core.claims.scores import Scores, needed
 from boundlm.corpus.store import Corpus
@@ -25,7 +26,7 @@ from boundlm.support.errors import InputError
 from boundlm.support.files import write_atomically
 from boundlm.support.output import OutputFolder, check_file
 
-_Result = TypeVar("_Result", bound=Claim)
+_Result = TypeVar("_Result", Certificate, Comparison, Ranking)
 _Named = Mapping[str, Any]
 _FORMULA = re.compile(r"(?!-\d+\Z)\s*[-=+@]")
 
@@ -80,8 +81,8 @@ class Outputs:
         result = result.with_documents(table)
         if self.work.processes.leads and self.folder:
             page = render_page(result, self.command)
-            own = {CERTIFICATE: result.to_json(), SCORES: pack(scores.arrays()), REPORT: page}
-            self.folder.publish({**files, **own})
+            json_text, arrays = result.to_json(), pack(scores.arrays())
+            self.folder.publish({**files, CERTIFICATE: json_text, SCORES: arrays, REPORT: page})
         if self.work.processes.leads and (path := self.table_path):
             check_file(path, force=True)  # The user may have saved a file since the work began.
             write_atomically(path, _WRITERS[path.suffix.lower()](table))
@@ -104,4 +105,5 @@ def outputs_of(
         check_file(path, execution.force or execution.resume)
     processes = join_processes(execution.device)
     with result_folder(out, execution, inputs, processes, tuple(copies)) as folder:
-        yield Outputs(command, SharedWork(processes, folder and folder.unfinished), folder, path)
+        work = SharedWork(processes, folder.unfinished if folder else None)
+        yield Outputs(command, work, folder, path)

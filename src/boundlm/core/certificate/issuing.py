@@ -1,28 +1,24 @@
 """Draw, score and bound: the one path that `certify`, `evaluate` and `verify` all take."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boundlm.bounds.betting import mean_lower_bound
 from boundlm.bounds.rounding import round_up
 from boundlm.core.certificate import assumptions
 from boundlm.core.certificate.precision import Precision
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import Best, Bound, Certificate, CorpusSummary, Gap, Holdout
-from boundlm.core.certificate.rules import TODAY, Plan, Rules, draw, first_documents, seed_of
+from boundlm.core.certificate.rules import TODAY, Plan, Rules, first_documents
 from boundlm.core.certificate.sharing import Arrays, SharedWork
 from boundlm.core.certificate.subject import Setting, Subject, with_bytes
 from boundlm.core.claims.asked import Asked, Lines
-from boundlm.core.claims.loss import Loss, by_hoeffding, by_terms
+from boundlm.core.claims.loss import Loss, by_terms
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores
 from boundlm.corpus.batches import Batch, lengths_of
 from boundlm.corpus.store import Corpus
 from boundlm.support.errors import InputError
-
-REFUTATION_DELTA = 1e-6
 
 
 @dataclass(frozen=True)
@@ -40,37 +36,14 @@ class Issued:
         """The content of scores.npz."""
         return {**self.sample.scores.arrays(), **self.sample.census.arrays()}
 
-    def stated_lines(self) -> dict[str, tuple[float, Loss]]:
-        """Each claim as an upper bound on a loss."""
-        lines, bounds = self.lines, self.certificate.bounds
-        stated = {name: (bounds[name].bound, loss) for name, loss in lines.plain.items()}
-        for name, losses in lines.ranked.items():
-            stated[name] = bounds[name].bound, losses[-1]
-            each = zip((best.bound for best in self.rankings[name]), losses, strict=True)
-            stated[f"{name}.best"] = min(each, key=lambda pair: pair[0])
-        if self.certificate.improvement is not None and lines.over_base is not None:
-            stated["improvement"] = -self.certificate.improvement.bound, lines.over_base
-        for name, line in (bounds["error"].by_class or {} if lines.by_class else {}).items():
-            stated[f"the error on {name!r}"] = line.bound, lines.by_class[name]
-        return stated
-
-
-def refutations(stated: Mapping[str, tuple[float, Loss]], unseen: Scores) -> str:
-    """Which upper bounds are shown to be false by documents that their author could not choose."""
-    reasons = []
-    for name, (bound, loss) in stated.items():
-        if len(excess := np.maximum(loss.values(unseen) - loss.least, 0)):
-            least = loss.least + mean_lower_bound(excess, delta=REFUTATION_DELTA / len(stated))
-            if least > bound:
-                reasons.append(f"{name} is off by at least {least - bound:.4g}")
-    return "; ".join(reasons[:3])
-
 
 def _bounds(
     inequality: str, lines: Lines, sample: Sample, held_out: Sample | None
 ) -> tuple[dict[str, Bound], dict[str, list[Best]]]:
     """An error rate's line is the top ranking's, and names the tightest of all."""
-    prove = by_hoeffding if inequality == "hoeffding" else by_terms
+    prove = by_terms
+    if inequality == "hoeffding":
+        from boundlm.core.claims.smoothed import by_hoeffding as prove
 
     def bound_of(loss: Loss) -> Bound:
         proved, message, subsampling = prove(loss, sample)
@@ -158,6 +131,8 @@ def issue(
     else:
         sizes = lengths if unit == "token" else np.ones_like(lengths)
         if plan.draws is not None:
+            from boundlm.core.certificate.plan import draw, seed_of
+
             seed = entropy or seed_of(subject.pins["sha256"], info.sha256)
             drawn = Setting(corpus, certified[draw(seed, sizes, plan.draws)], asked)
         units, asked_draws = int(sizes.sum()), plan.draws or question.draws(len(certified))
@@ -176,7 +151,7 @@ def issue(
         apart, precisions["held_out"] = _scored(
             "Scoring held-out", subject, work, Setting(source, unseen, asked), seconds
         )
-        held_out = Sample(apart, Census(), unit, len(unseen))
+        held_out = rules.sample(subject)(apart, Census(), unit, len(unseen))
 
     lines = rules.lines(subject, setting, sample)
     bounds, rankings = _bounds(asked.inequality, lines, sample, held_out)
@@ -197,9 +172,11 @@ def issue(
         improvement=found.improvement,
         assumptions=(),
     )
-    issued = Issued(certificate, lines, sample, rankings, precisions)
-    # A claim about next tokens says nothing of held-out documents.
-    refuted = held_out and unit != "token" and refutations(issued.stated_lines(), held_out.scores)
+    refuted = ""
+    if held_out and unit != "token":  # A claim about next tokens says nothing of other documents.
+        from boundlm.core.certificate.refuting import refutations, stated_lines
+
+        refuted = refutations(stated_lines(certificate, lines, rankings), held_out.scores)
     assumed = assumptions.as_fields(
         rules.when_refuted(refuted) if refuted else iter(()),
         subject.conditions(found.model),
@@ -207,4 +184,4 @@ def issue(
         assumptions.about_the_run(certificate),
         assumptions.about_the_question(is_drawn, certificate.fresh),
     )
-    return replace(issued, certificate=certificate.changed(**assumed))
+    return Issued(certificate.changed(**assumed), lines, sample, rankings, precisions)

@@ -5,13 +5,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
+from boundlm.bounds.checks import Floats
 from boundlm.bounds.gaffke import draws_needed, typical_interval
 from boundlm.bounds.rounding import round_down, round_up
 from boundlm.core.certificate.fields import Informative, Part, Proved
 from boundlm.core.certificate.record import Typical
+from boundlm.core.claims.gaffke_sample import GaffkeSample
 from boundlm.core.claims.paired import NoWin, Shortfall, paired_shares
-from boundlm.core.claims.sample import GaffkeSample, Sample
+from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Scores
 
 Side = Literal["A", "B"]
@@ -99,7 +100,7 @@ def lead_of(sample: Sample, cap: float, end_delta: float, bits: int) -> Interval
 
 def _wins(line: NoWin, sample: Sample) -> Wins:
     lower = round_down(1 - line.decompose(sample).bound)
-    return Wins(lower=lower, empirical=np.mean(1 - line.values(sample.scores)))
+    return Wins(lower=lower, empirical=(1 - line.values(sample.scores)).mean())
 
 
 def outcome_of(

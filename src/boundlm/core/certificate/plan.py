@@ -1,14 +1,19 @@
-"""How much to score. Every plan gives a true certificate; this picks one that is worth its time.
+"""How many of a model file's documents to score, and which. Every plan gives a true certificate.
 
-It goes by nominal speeds and never by the clock, so that it is the same on every machine.
+The choice goes by nominal speeds and never by the clock, so that it is the same on every machine.
 """
 
+import hashlib
 import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from boundlm.core.certificate.question import USUAL_DRAWS, Question
 from boundlm.core.certificate.rules import Plan
 from boundlm.core.certificate.subject import Cost
+from boundlm.corpus.batches import Ints
+from boundlm.corpus.seeded import Stream
 
 _CHEAP_SECONDS, _NEARLY_ALL_SECONDS, _CENSUS_SECONDS = 25, 90, 200
 _CENSUS_SECONDS_PER_TOKEN = 6e-6
@@ -43,3 +48,13 @@ def choose_plan(
     distinct = -documents * math.expm1(-draws / documents)
     total = whole.seconds(distinct, length, drawn=True) + max(afforded, default=0)
     return Plan(draws, len(afforded), total)
+
+
+def seed_of(*hashes: str) -> bytes:
+    return hashlib.sha256(bytes.fromhex("".join(hashes))).digest()
+
+
+def draw(seed: bytes, sizes: Ints, count: int) -> Ints:
+    """Documents, with replacement, in proportion to how many units each holds."""
+    stream = Stream(int.from_bytes(seed[:8]), int.from_bytes(seed[8:16]))
+    return np.searchsorted(np.cumsum(sizes), stream.below(int(sizes.sum()), count), side="right")

@@ -1,7 +1,7 @@
 """The certificate. A field never changes its meaning; docs/certificates.md describes each."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Final, Literal, Self
 
 from pydantic import Field, PrivateAttr
 
@@ -12,7 +12,7 @@ from boundlm.corpus.store import CorpusInfo
 from boundlm.support.errors import InputError
 
 CERTIFICATE = "certificate.json"
-FORMAT = 3
+FORMAT: Final = 3
 
 
 class WindowSettings(Part):

@@ -3,9 +3,8 @@
 `legacy/` overrides these for the released formats.
 """
 
-import hashlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from boundlm.core.certificate.subject import Setting, Subject
 from boundlm.core.claims.asked import Lines
 from boundlm.core.claims.sample import Sample
 from boundlm.corpus.batches import Ints, lengths_of
-from boundlm.corpus.seeded import Stream
 from boundlm.corpus.splits import shuffled, split_by_content
 from boundlm.corpus.store import Corpus
 from boundlm.support.errors import VerificationError
@@ -27,16 +25,6 @@ class Plan:
     """None to score every document."""
     parts_in_full: int = 0
     seconds: float = 0.0
-
-
-def seed_of(*hashes: str) -> bytes:
-    return hashlib.sha256(bytes.fromhex("".join(hashes))).digest()
-
-
-def draw(seed: bytes, sizes: Ints, count: int) -> Ints:
-    """Documents, with replacement, in proportion to how many units each holds."""
-    stream = Stream(int.from_bytes(seed[:8]), int.from_bytes(seed[8:16]))
-    return np.searchsorted(np.cumsum(sizes), stream.below(int(sizes.sum()), count), side="right")
 
 
 def first_documents(corpus: Corpus, count: int, entropy: bytes | None = None) -> Ints:
@@ -55,7 +43,7 @@ def also_in(corpus: Corpus, documents: Ints, other: Corpus, others: Ints) -> np.
 
 
 class Rules:
-    format = FORMAT
+    format: Literal[1, 2, 3] = FORMAT
 
     def split(self, corpus: Corpus, holdout: int) -> tuple[Ints, Ints]:
         """The certified documents, and the held-out ones."""

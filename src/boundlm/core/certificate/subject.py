@@ -58,7 +58,7 @@ class Subject(ABC):
     tokenizer: Tokenizer
     bits: int = 0
     """What the whole model is charged."""
-    sample: type[Sample] = Sample
+    sample: type[Sample]
     """How its means are bounded."""
     leading_parts: int = 0
     """How many parts of it could have their gains from every document, when others are drawn."""

@@ -1,7 +1,6 @@
 """Recompute a certificate from its model and a store, compare, and try to refute its draws."""
 
-import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -9,15 +8,13 @@ import numpy as np
 
 from boundlm.core.certificate.assumptions import Warned, quoted
 from boundlm.core.certificate.fields import differences
-from boundlm.core.certificate.issuing import REFUTATION_DELTA, Issued, issue, refutations
+from boundlm.core.certificate.issuing import Issued, issue
 from boundlm.core.certificate.precision import TOLERANCE
-from boundlm.core.certificate.question import USUAL_DRAWS, Question
+from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import CERTIFICATE, Certificate, Claim, CorpusSummary
 from boundlm.core.certificate.rules import TODAY, Rules
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Subject
-from boundlm.core.claims.loss import Loss
-from boundlm.core.claims.scores import Scores
 from boundlm.corpus.store import Corpus, warning_code
 from boundlm.support.errors import InputError, VerificationError
 
@@ -128,21 +125,6 @@ def check_draws(stated: Claim, question: Question, documents: int, are_distinct:
         raise wrong(f"its question does not allow {stated.scored:,} draws")
 
 
-def refute(stated: Mapping[str, tuple[float, Loss]], fresh: Scores) -> None:
-    """`stated` has each line's upper bound on a loss."""
-    if reasons := refutations(stated, fresh):
-        raise VerificationError(
-            f"Fresh draws refute the certificate: {reasons}. Its own draws were chosen, or very "
-            "unlucky: this befalls an honest certificate with a probability of at most its delta, "
-            f"plus {REFUTATION_DELTA:g}."
-        )
-
-
-def fresh_draws(stated: Claim, work: SharedWork, samples: int | None) -> tuple[int, bytes]:
-    count = samples or max(USUAL_DRAWS, stated.scored)
-    return count, work.processes.from_leader(secrets.token_bytes(16))
-
-
 def _room(issued: Issued, place: str) -> float:
     keys, precisions, found = place.split("."), issued.precisions, issued.certificate
     precision = precisions.get(keys[-1], precisions["scored"])
@@ -192,10 +174,12 @@ def recheck(
     written = rules.as_written(stated, _with_stated_best(stated, issued))
     unchecked += check_same(stated, written, partial(_room, issued))
     if fresh and stated.subsampled:
+        from boundlm.core.certificate.refuting import fresh_draws, refute, stated_lines
+
         count, entropy = fresh_draws(stated, work, samples)
         # Azuma's bound is for fewer draws than tokens.
         count = min(count, issued.sample.units - 1) if stated.unit == "token" else count
-        old = issued.stated_lines()
+        old = stated_lines(issued.certificate, issued.lines, issued.rankings)
         issued = again(plan=replace(plan, draws=count), entropy=entropy)
         refute(old, issued.sample.scores)
     told = rules.as_told(issued.certificate, subject, issued.sample)

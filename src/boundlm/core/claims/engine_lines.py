@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
+from boundlm.bounds.checks import Floats
 from boundlm.core.claims.asked import Asked, Lines
 from boundlm.core.claims.errors import error_lines
 from boundlm.core.claims.loss import BoundedLoss

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from boundlm.bounds.betting import Floats, soften
+from boundlm.bounds.checks import Floats
 from boundlm.core.claims.asked import Asked
-from boundlm.core.claims.loss import BoundedLoss, Loss
+from boundlm.core.claims.loss import BoundedLoss, Decomposition, Loss, Term
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import TOP_K, Scores, needed
 
@@ -22,10 +22,9 @@ class TopKError(BoundedLoss):
         hits = needed(scores.ranking_hits)[:, self.ranking, TOP_K.index(self.k)]
         return 1 - hits / scores.lengths
 
-    def _margins(self, sample: Sample) -> Floats:
-        rates = 1 - self.values(sample.scores)
-        # Each token's hit is 0 or 1, and must be softened before a document is averaged.
-        return rates[:, None] * soften(1.0) if sample.unit == "token" else rates
+    def decompose(self, sample: Sample) -> Decomposition:
+        evidence = sample.of_hits(1 - self.values(sample.scores), self.delta)
+        return Decomposition(1.0, [Term(evidence, self.bits)])
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
+from boundlm.bounds.checks import Floats
 from boundlm.bounds.ladder import gains, partial_losses
 from boundlm.core.claims.charges import Charges, ExpertCharges
 from boundlm.core.claims.scores import BYTE_VOCABULARY, Scores, needed
@@ -57,6 +57,10 @@ def document_losses(charges: Charges, scores: Scores) -> Floats:
     if charges.experts is not None:
         log2_probs, weights = _above_the_trunk(charges, scores)
     return partial_losses(log2_probs, scores.lengths, weights)[:, -1]
+
+
+def smoothed_log2_probs(log2_probs: Floats, alpha: float, vocabulary: int) -> Floats:
+    return np.logaddexp2(log2_probs + math.log2(1 - alpha), math.log2(alpha / vocabulary))
 
 
 def byte_losses(charges: Charges, scores: Scores) -> Floats:

@@ -5,11 +5,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
+from boundlm.bounds.checks import Floats
 from boundlm.core.claims.asked import Lines
+from boundlm.core.claims.betting_sample import BettingSample
+from boundlm.core.claims.gaffke_sample import GaffkeEvidence
 from boundlm.core.claims.loss import BoundedLoss, Decomposition
-from boundlm.core.claims.sample import Sample
+from boundlm.core.claims.sample import MeanEvidence, Sample
 from boundlm.core.claims.scores import Scores, needed
+
+
+class LabelSample(BettingSample):
+    """Documents that are scored once each get Gaffke's bound.
+
+    It fails wherever the betting bound does, so the choice between them needs no share.
+    """
+
+    def evidence(self, values: Floats, delta: float) -> MeanEvidence:
+        if self.is_drawn:
+            return super().evidence(values, delta)
+        return GaffkeEvidence(values, self.for_messages(delta))
 
 
 @dataclass(eq=False)

@@ -9,9 +9,10 @@ import numpy as np
 from boundlm.bounds.betting import Evidence, Floats, softened_sum
 from boundlm.bounds.ladder import partial_losses
 from boundlm.core.claims import gains
+from boundlm.core.claims.betting_sample import BettingSample
 from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.loss import Decomposition, Loss, Term
-from boundlm.core.claims.sample import GaffkeEvidence, Sample
+from boundlm.core.claims.sample import MeanEvidence, Sample
 from boundlm.core.claims.scores import Scores, needed
 
 _EXPERT_COUNT_BITS = 8
@@ -30,8 +31,9 @@ def _gain_terms(
     sample: Sample, drawn: Floats, counted: Floats | None, bits: Sequence[int], delta: float
 ) -> list[Term]:
     """One per rung, on even shares. The first few may have been scored on every document."""
+    assert isinstance(sample, BettingSample)
     each = delta / len(bits)
-    found: list[Evidence | GaffkeEvidence] = []
+    found: list[MeanEvidence] = []
     if counted is not None:
         found += [sample.of_census(softened, each) for softened in counted[: len(bits)]]
     found += [sample.evidence(drawn[:, rung], each) for rung in range(len(found), len(bits))]

@@ -5,7 +5,6 @@ from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.errors import error_lines
 from boundlm.core.claims.ladder import ByteLadder, Ladder, OverBase, Shares, TokenLadder
 from boundlm.core.claims.loss import Loss
-from boundlm.core.claims.smoothed import SmoothedLoss
 
 # In sixteenths of delta. They are the same for every model, so no choice of model can move them,
 # and a share whose line is absent goes unused.
@@ -39,6 +38,8 @@ def text_lines(asked: Asked, charges: Charges) -> Lines:
     ranked = error_lines(asked, shares, charges.vocabulary, bits, charges.ranking_slots)
     plain: dict[str, Loss] = {}
     if asked.inequality == "hoeffding":
+        from boundlm.core.claims.smoothed import SmoothedLoss
+
         plain["bits_per_token"] = SmoothedLoss(charges, shares["smoothed_loss"])
         return Lines(shares, plain, ranked, rankings=rankings)
     own = Shares(shares["gains"], shares["lengths"], shares["expert_gains"], shares["expert_fee"])

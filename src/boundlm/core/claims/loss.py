@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from boundlm.bounds.betting import Evidence, Floats
-from boundlm.bounds.hoeffding import hoeffding_terms
-from boundlm.core.claims.sample import GaffkeEvidence, Sample
+from boundlm.bounds.betting import Floats
+from boundlm.core.claims.sample import MeanEvidence, Sample
 from boundlm.core.claims.scores import Scores
 
 
@@ -15,7 +14,7 @@ from boundlm.core.claims.scores import Scores
 class Term:
     """A non-negative quantity whose mean is bounded from below: one use of the inequality."""
 
-    evidence: Evidence | GaffkeEvidence
+    evidence: MeanEvidence
     bits: int
     factor: float = 1.0
 
@@ -69,12 +68,9 @@ class BoundedLoss(Loss):
         return self.least + self.width
 
     def decompose(self, sample: Sample) -> Decomposition:
-        evidence = sample.evidence(self._margins(sample), self.delta)
-        return Decomposition(self.most, [Term(evidence, self.bits)])
-
-    def _margins(self, sample: Sample) -> Floats:
         assert sample.unit == "document"
-        return self.most - self.values(sample.scores)
+        evidence = sample.evidence(self.most - self.values(sample.scores), self.delta)
+        return Decomposition(self.most, [Term(evidence, self.bits)])
 
 
 class Proof(NamedTuple):
@@ -92,14 +88,3 @@ def by_terms(loss: Loss, sample: Sample) -> Proof:
         message += free - term.assured
         subsampling += term.factor * term.evidence.without_subsampling().lower_bound(0) - free
     return Proof(found.bound, message, subsampling)
-
-
-def by_hoeffding(loss: Loss, sample: Sample) -> Proof:
-    """The published bound. For tokens it is Azuma's."""
-    assert isinstance(loss, BoundedLoss)
-    settings = loss.width, loss.bits, sample.units, sample.asked_draws, loss.delta
-    message, subsampling = hoeffding_terms(*settings, tokens=sample.unit == "token")
-    risk = float(sample.mean(loss.values(sample.scores)))
-    subsampling = min(subsampling * sample.is_drawn, loss.most - risk)
-    message = min(message, loss.most - risk - subsampling)
-    return Proof(min(risk + message + subsampling, loss.most), message, subsampling)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
+from boundlm.bounds.checks import Floats
 from boundlm.core.claims.loss import BoundedLoss
 from boundlm.core.claims.scores import Scores, needed
 

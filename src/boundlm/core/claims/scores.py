@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
+from boundlm.bounds.checks import Floats
 
 TOP_K = (1, 10, 100)
 BYTE_VOCABULARY = 257

@@ -1,18 +1,13 @@
-"""The published loss: that of the top rung alone, smoothed at each token so that it is bounded."""
+"""The published bound: Hoeffding's, on the top rung alone, smoothed at each token."""
 
 import math
 
-import numpy as np
-
-from boundlm.bounds.betting import Floats
-from boundlm.bounds.hoeffding import smoothed_range
+from boundlm.bounds.checks import Floats
+from boundlm.bounds.hoeffding import hoeffding_terms, smoothed_range
 from boundlm.core.claims.charges import Charges
-from boundlm.core.claims.loss import BoundedLoss
+from boundlm.core.claims.loss import BoundedLoss, Loss, Proof
+from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Scores, needed
-
-
-def smoothed_log2_probs(log2_probs: Floats, alpha: float, vocabulary: int) -> Floats:
-    return np.logaddexp2(log2_probs + math.log2(1 - alpha), math.log2(alpha / vocabulary))
 
 
 class SmoothedLoss(BoundedLoss):
@@ -26,3 +21,14 @@ class SmoothedLoss(BoundedLoss):
 
     def values(self, scores: Scores) -> Floats:
         return needed(scores.smoothed_losses)
+
+
+def by_hoeffding(loss: Loss, sample: Sample) -> Proof:
+    """For tokens it is Azuma's inequality."""
+    assert isinstance(loss, BoundedLoss)
+    settings = loss.width, loss.bits, sample.units, sample.asked_draws, loss.delta
+    message, subsampling = hoeffding_terms(*settings, tokens=sample.unit == "token")
+    risk = float(sample.mean(loss.values(sample.scores)))
+    subsampling = min(subsampling * sample.is_drawn, loss.most - risk)
+    message = min(message, loss.most - risk - subsampling)
+    return Proof(min(risk + message + subsampling, loss.most), message, subsampling)

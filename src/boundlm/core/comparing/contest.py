@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
+from boundlm.bounds.checks import Floats
 from boundlm.bounds.gaffke import gaffke_upper_bound
 from boundlm.bounds.rounding import round_down, round_up
 from boundlm.core.certificate import assumptions
@@ -19,8 +19,8 @@ from boundlm.core.certificate.record import FORMAT, CorpusSummary, Typical
 from boundlm.core.certificate.rules import first_documents
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Subject
+from boundlm.core.claims.gaffke_sample import GaffkeSample
 from boundlm.core.claims.paired import Disagreement, paired_shares
-from boundlm.core.claims.sample import GaffkeSample
 from boundlm.core.claims.scores import Scores
 from boundlm.core.comparing.entrants import Entrant, counts_end, in_one_unit, scored_alone
 from boundlm.core.comparing.fidelity import scored_together

@@ -8,6 +8,7 @@ from itertools import chain, islice
 import numpy as np
 
 from boundlm.core.certificate.sharing import Arrays, SharedWork
+from boundlm.core.claims.scores import needed
 from boundlm.core.comparing.entrants import totals
 from boundlm.core.engine_subject import EngineSubject
 from boundlm.corpus.batches import Batch, Ints, lengths_of
@@ -19,7 +20,7 @@ class _Pass:
 
     def __init__(self, subject: EngineSubject, batch: Batch, counts_end: bool) -> None:
         self._subject, self._batch, self._passages = subject, batch, subject.passages(batch)
-        self._places = np.flatnonzero(subject.as_read(batch).scored)
+        self._places = np.flatnonzero(needed(subject.as_read(batch).scored))
         self._is_counted = counts_end | ~batch.end_markers
         self._log2_probs = np.zeros(len(batch.tokens))
         counted = self._places[self._is_counted[self._places]]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
+from boundlm.bounds.checks import Floats
 from boundlm.bounds.rounding import round_down
 from boundlm.core.certificate.assumptions import Assumed, Warned
 from boundlm.core.certificate.outcome import typical_of
@@ -44,7 +44,7 @@ def improvement_of(lines: Lines, sample: Sample) -> Improvement:
 class TunedSubject(EngineSubject):
     def __init__(self, engine: Engine, base: Engine, is_templated: bool) -> None:
         super().__init__(engine, base)
-        self.base, self._is_templated = base, is_templated
+        self.base, self._under, self._is_templated = base, EngineSubject(base), is_templated
         self.tolerance_bits = max(engine.tolerance_bits, base.tolerance_bits)
 
     def conditions(self, model: ModelSummary) -> Assumed:
@@ -68,8 +68,8 @@ class TunedSubject(EngineSubject):
         is_same_end = self.tokenizer.end_name == self.base.tokenizer.end_name
         if not (is_same_end or corpus.info.reading.score == "assistant"):
             own = own[~read.end_markers[read.scored]]
-            read = replace(read, scored=read.scored & ~read.end_markers)
-        pair = np.column_stack([own, self._predicted(self.base, read, ranked=False).log2_probs])
+            read = replace(read, scored=needed(read.scored) & ~read.end_markers)
+        pair = np.column_stack([own, self._under.predicted(read).log2_probs])
         return -summed(read, pair) / np.maximum(read.scored_lengths, 1)[:, None]
 
     def lines(self, setting: Setting, sample: Sample) -> Lines:

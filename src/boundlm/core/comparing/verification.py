@@ -7,13 +7,13 @@ from itertools import combinations
 
 import numpy as np
 
-from boundlm.core.certificate import verification
 from boundlm.core.certificate.comparison import Comparison, Ranking
 from boundlm.core.certificate.precision import TOLERANCE, loss_room_bits, rate_room
+from boundlm.core.certificate.refuting import Stated, fresh_draws, refute
 from boundlm.core.certificate.rules import TODAY, Rules
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Subject
-from boundlm.core.claims.loss import Loss
+from boundlm.core.certificate.verification import as_certified, check_same, question_of, wrong
 from boundlm.core.claims.paired import Disagreement, NoWin, Shortfall
 from boundlm.core.claims.scores import needed
 from boundlm.core.comparing.contest import Contest, Draws, Opener, compare, rank
@@ -35,9 +35,9 @@ def _room(found: Contest, place: str) -> float:
     return TOLERANCE + is_loss * loss_room_bits(tolerance_bits, lengths)
 
 
-def _stated_lines(claim: Comparison | Ranking) -> dict[str, tuple[float, Loss]]:
-    """Each claim about a mean over all documents, as an upper bound on a loss."""
-    lines: dict[str, tuple[float, Loss]] = {}
+def _stated_lines(claim: Comparison | Ranking) -> Stated:
+    """Those about a mean over all documents."""
+    lines: Stated = {}
     if isinstance(claim, Ranking):
         leads, cap = {f"pairs.{i}": x.difference for i, x in enumerate(claim.pairs)}, claim.cap
     else:
@@ -46,9 +46,9 @@ def _stated_lines(claim: Comparison | Ranking) -> dict[str, tuple[float, Loss]]:
             lines[f"wins.{name}"] = 1 - wins.lower, NoWin(0, 0, side)
         if claim.agreement is not None:
             lines["agreement"] = 1 - claim.agreement.lower, Disagreement(0, 0)
-    for name, (a, b) in zip(leads, combinations(range(len(claim.models)), 2), strict=True):
-        lines[f"{name}.lower"] = -leads[name].lower, Shortfall(0, 0, a, cap, rival=b)
-        lines[f"{name}.upper"] = leads[name].upper, Shortfall(0, 0, b, cap, rival=a)
+    for key, (a, b) in zip(leads, combinations(range(len(claim.models)), 2), strict=True):
+        lines[f"{key}.lower"] = -leads[key].lower, Shortfall(0, 0, a, cap, rival=b)
+        lines[f"{key}.upper"] = leads[key].upper, Shortfall(0, 0, b, cap, rival=a)
     return lines
 
 
@@ -64,23 +64,23 @@ def recheck_models(
     """The claim as it comes out here; with `fresh`, a new one on the verifier's draws."""
     first, unchecked = stated.corpora[0], list[str]()
     if any((each.reading, each.seen) != (first.reading, first.seen) for each in stated.corpora):
-        raise verification.wrong("the models were given different readings of the corpus")
+        raise wrong("the models were given different readings of the corpus")
 
     def checked(index: int) -> tuple[Subject, Corpus]:
         subject, corpus = openers[index]()
-        corpus, lines = verification.as_certified(stated.corpora[index], corpus, rules)
+        corpus, lines = as_certified(stated.corpora[index], corpus, rules)
         unchecked.extend(lines)
         return subject, corpus
 
     sides = [partial(checked, index) for index in range(len(openers))]
     again = partial(rank if isinstance(stated, Ranking) else compare, sides, work)
     is_charged = any(model.name is None for model in stated.models)
-    draws = Draws(verification.question_of(stated), is_charged)
+    draws = Draws(question_of(stated), is_charged)
     found = again(draws)
     written = rules.as_written(stated, found.claim)
-    unchecked += verification.check_same(stated, written, partial(_room, found))
+    unchecked += check_same(stated, written, partial(_room, found))
     if fresh and stated.subsampled:
         old = _stated_lines(found.claim)
-        found = again(replace(draws, fresh=verification.fresh_draws(stated, work, samples)))
-        verification.refute(old, found.scores)
+        found = again(replace(draws, fresh=fresh_draws(stated, work, samples)))
+        refute(old, found.scores)
     return found.claim.changed(unchecked=tuple(dict.fromkeys(unchecked)) or None)

@@ -15,6 +15,7 @@ from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Setting, Subject
 from boundlm.core.certificate.verification import recheck, wrong
 from boundlm.core.claims.asked import Asked, Lines
+from boundlm.core.claims.betting_sample import BettingSample
 from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.errors import TopKError
 from boundlm.core.claims.labels import LabelError
@@ -98,7 +99,7 @@ def _sentences(found: Certificate) -> tuple[str, ...]:
     return tuple(lines)
 
 
-class FormatOneSample(Sample):
+class FormatOneSample(BettingSample):
     def of_census(self, softened_mean: Floats, delta: float) -> Evidence:
         """A rung that is scored in full takes a whole share, where a drawn one takes half.
 

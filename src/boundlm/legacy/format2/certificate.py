@@ -6,6 +6,7 @@ from boundlm.core.certificate.assumptions import Assumed, Warned
 from boundlm.core.certificate.record import Claim
 from boundlm.core.certificate.rules import Rules
 from boundlm.core.certificate.subject import Subject
+from boundlm.core.claims.betting_sample import BettingSample
 from boundlm.core.claims.sample import Sample
 from boundlm.corpus.batches import Ints
 from boundlm.corpus.store import Corpus
@@ -22,7 +23,7 @@ class FormatTwoRules(Rules):
         return False
 
     def sample(self, subject: Subject) -> type[Sample]:
-        return Sample
+        return BettingSample
 
     def when_refuted(self, reasons: str) -> Assumed:
         yield Warned("held-out-refutes", f"Its own held-out documents refute it: {reasons}")

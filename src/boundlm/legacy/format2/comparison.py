@@ -7,10 +7,10 @@ import numpy as np
 
 from boundlm.core.certificate.comparison import Comparison
 from boundlm.core.certificate.outcome import outcome_on
-from boundlm.core.certificate.rules import draw, seed_of
+from boundlm.core.certificate.plan import draw, seed_of
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.verification import check_draws, wrong
-from boundlm.core.claims.sample import Sample
+from boundlm.core.claims.betting_sample import BettingSample
 from boundlm.core.claims.scores import BYTE_VOCABULARY, Census, Scores, needed
 from boundlm.core.comparing.contest import Contest, Draws, Opener, common_fields
 from boundlm.core.comparing.entrants import Entrant, scored_alone
@@ -25,8 +25,8 @@ def compare_as_stated(
     entrants = [Entrant.of(*side) for side in sides]
     first, second = (corpus for _, corpus in sides)
     in_bytes = len({(x.info.sha256, x.info.tokenizer_sha256) for x in (first, second)}) > 1
-    sizes = first.byte_lengths
-    if in_bytes and (sizes is None or not np.array_equal(sizes, second.byte_lengths)):
+    sizes, others = first.byte_lengths, second.byte_lengths
+    if in_bytes and (sizes is None or others is None or not np.array_equal(sizes, others)):
         raise wrong("its two models are not scored on the same text")
     check_draws(stated, draws.question, len(first), are_distinct=False)
     drawn, asked_draws = np.arange(len(first)), draws.question.draws(len(first))
@@ -41,7 +41,7 @@ def compare_as_stated(
     if in_bytes:
         losses[~np.column_stack([needed(x.decodes_back)[drawn] for x in (first, second)])] = np.inf
     scores = Scores(first.scored_lengths[drawn], rival_losses=losses)
-    sample = Sample(scores, Census(), "document", len(first), stated.subsampled, asked_draws)
+    sample = BettingSample(scores, Census(), "document", len(first), stated.subsampled, asked_draws)
 
     unit = "bits_per_byte" if in_bytes else "bits_per_token"
     cap = math.log2(BYTE_VOCABULARY if in_bytes else first.info.vocabulary)

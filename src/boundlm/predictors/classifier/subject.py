@@ -8,8 +8,8 @@ from boundlm.core.certificate.record import Bound, ClassBound, ModelSummary, Run
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Cost, Findings, Setting, Subject
 from boundlm.core.claims.asked import Asked, Lines
-from boundlm.core.claims.labels import label_lines, label_names_bits
-from boundlm.core.claims.sample import GaffkeSample, Sample
+from boundlm.core.claims.labels import LabelSample, label_lines, label_names_bits
+from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Census, Scores, needed
 from boundlm.corpus.batches import Batch
 from boundlm.corpus.store import Corpus
@@ -19,7 +19,7 @@ from boundlm.support.errors import InputError
 
 
 class LabelSubject(Subject):
-    sample = GaffkeSample
+    sample = LabelSample
 
     def __init__(self, model: Decoded) -> None:
         assert model.classifier is not None
