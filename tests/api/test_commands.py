@@ -147,7 +147,7 @@ def test_inspect_and_generate(cli, finished):
 def test_help_and_prepare_load_no_torch(corpus):
     script = (
         "import sys; from boundlm.cli import exit_code;"
-        f"assert exit_code(['--help']) == exit_code(['prepare', {str(corpus)!r}]) == 0;"
+        f"assert exit_code(['run', '--help']) == exit_code(['prepare', {str(corpus)!r}]) == 0;"
         "assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

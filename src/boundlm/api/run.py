@@ -1,4 +1,7 @@
-"""`train` and `run`: from a corpus to a model file, and on to its certificate."""
+"""`train` and `run`: from a corpus to a model file, and on to its certificate.
+
+What needs torch is imported where it is used, so that `--help` is quick.
+"""
 
 import hashlib
 import json
@@ -25,8 +28,6 @@ from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.ingest.sources import DEMO
 from boundlm.interop.provenance import SeenDocuments, refuse_trained_on
 from boundlm.legacy.model_files import decode_model, subject_of
-from boundlm.predictors.devices import pick_device
-from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.processes import join_processes
 from boundlm.predictors.writing import builder_of
 from boundlm.support.errors import BoundlmError, InputError
@@ -35,7 +36,6 @@ from boundlm.support.output import check_file
 from boundlm.support.ownership import file_sha256
 from boundlm.support.progress import remark
 from boundlm.training.checkpoints import TrainingCheckpoint
-from boundlm.training.fitting import Fitting
 from boundlm.training.recipe import Recipe, load_recipe
 from boundlm.training.sampling import TrainingData
 
@@ -66,6 +66,8 @@ class _Job:
     def __init__(
         self, source: Source, training: Training, question: Question, reading: Reading, device: Any
     ) -> None:
+        from boundlm.predictors.pretrained.files import ModelFiles
+
         self.started, self.question = time.monotonic(), question
         # A bad recipe is refused before the corpus is read, which alone tells if it has labels.
         _recipe(training, question, reading.label is not None)
@@ -103,6 +105,8 @@ class _Job:
 
     def train(self, work: SharedWork, log: Path, certifies: bool) -> tuple[bytes, dict[str, str]]:
         """The model file, and the private files that tell how it came about."""
+        from boundlm.training.fitting import Fitting
+
         for warning in self.corpus.info.warnings:
             remark(f"Warning: {warning}")
         remark(f"{MODEL} is learned from the text and can recite parts of it: share it with care.")
@@ -139,6 +143,8 @@ def _run(
     certifies: bool = True,
 ) -> Any:
     """The certificate, or without `certifies` the model file's path."""
+    from boundlm.predictors.devices import pick_device
+
     device, home = pick_device(execution.device), Path(out)
     processes, inputs = join_processes(device), [corpus, training.holdout]
     finished = () if execution.resume else None  # The job knows its own model.

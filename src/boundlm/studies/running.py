@@ -15,7 +15,6 @@ from boundlm.corpus import store
 from boundlm.corpus.checking import store_named
 from boundlm.corpus.reading import Reading, Source
 from boundlm.ingest.prepare import open_corpus
-from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.processes import join_processes
 from boundlm.predictors.writing import given_by
 from boundlm.report.figures import Table, confidence
@@ -121,6 +120,8 @@ def study(
     """
     if name not in STUDIES:
         raise InputError(f"There is no study {name!r}. Use one of {', '.join(STUDIES)}.")
+    from boundlm.predictors.pretrained.files import ModelFiles  # `--help` loads no torch.
+
     settings = load_grid(name, preset, grid, changes.model_dump(exclude_unset=True))
     processes, out = join_processes(execution.device), Path(out)
     with writing(out, _FILES, execution, [corpus], processes, finished=[RESULT]) as folder:
