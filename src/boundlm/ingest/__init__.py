@@ -1,1 +1,1 @@
-"""Users' files to a token store. It lies outside the trusted path."""
+"""Users' files to a token store. `verify` trusts it only where it is given raw files."""

@@ -13,8 +13,8 @@ from boundlm.support.errors import InputError, UnsoundModelError
 if TYPE_CHECKING:
     from boundlm.predictors.classifier.model import Labeller
 
-# A section opens with its place in this table, so append only. Each module has a `read_section`,
-# and is loaded only for a file that needs it.
+# A section opens with its place in this table, so append only. Each module is loaded only when
+# needed, and its `read_section(decoder, section, given, below)` returns a `CodedRung`.
 KINDS = {
     "memory": "boundlm.predictors.cache.section",
     "table": "boundlm.predictors.ngram.section",

@@ -1,1 +1,1 @@
-"""Results for people: terminal text, plots and pages."""
+"""Results for people: terminal text and pages."""
