@@ -41,7 +41,7 @@ def test_tuning_certifies_an_improvement(moved):
     assert [rung.name for rung in certificate.model.rungs] == ["uniform", "base", "fine-tune"]
     assert certificate.model.rungs[1].bits < 100
     assert 0 < certificate.improvement.bound < certificate.improvement.empirical
-    assert any("never saw this corpus" in line for line in certificate.assumptions)
+    assert any("never saw these documents" in line for line in certificate.assumptions)
 
 
 def test_a_short_default_run_on_few_documents_still_proves_its_gain(base, tmp_path):
@@ -77,7 +77,8 @@ def test_a_small_tune_is_a_rung_of_its_own_and_survives_interruptions(base, tmp_
     assert boundlm.run(documents, tmp_path / "broken", resume=True, **asked) == whole
 
 
-def test_verify_accepts_a_moved_copy_of_the_base(moved):
+def test_verify_accepts_a_moved_copy_of_the_base(moved, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     run, base, certificate = moved
     with pytest.raises(InputError):
         boundlm.verify(run, DOCUMENTS)

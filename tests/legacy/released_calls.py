@@ -29,7 +29,7 @@ FILES = {
     "latin.txt": "".join(f"w1 w{n} café\n%%\n" for n in range(20)).encode("cp1252"),
     "two.csv": b"a,b,kind\n" + b"w1,w2,low\nw9,w8,high\n" * 10,
     "other.jsonl": b'{"text": "w1 w2"}\n{"text": "w3"}\n',
-    "taken.blm": b"",
+    "taken.blm": (GOLDEN / "ladder.blm").read_bytes(),
 }
 
 
@@ -90,14 +90,14 @@ CALLS = [
     Call(
         "run",
         {**WORDS, **FORCED, **TUNING, **CLAIM},
-        {**CLAIMED, "holdout.documents": 10, "corpus.documents": 140, "model.base": str(BASE)},
+        {**CLAIMED, "holdout.documents": 10, "corpus.documents": 140, "model.base": "local:base"},
     ),
     Call(
         "run",
         {**WORDS, **RESUMED, **TABLES, "holdout": "other.jsonl", "samples": "all"},
         {"holdout.unseen": True, "subsampled": False, "delta": 0.05, "unit": "document"},
     ),
-    Call("train", {**WORDS, **FORCED, **TUNING, **AIM}, {"base": str(BASE), "vocabulary": 64}),
+    Call("train", {**WORDS, **FORCED, **TUNING, **AIM}, {"base": "local:base", "vocabulary": 64}),
     Call("train", {**WORDS, **RESUMED, **TABLES}, {"tokenizer": "bytes"}),
     Call(
         "certify",

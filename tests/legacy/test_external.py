@@ -147,7 +147,7 @@ def test_gemma_3_with_its_vision_tower(tmp_path):
     edit_settings(tmp_path / "config.json", cache_implementation="hybrid")
     network = load_external(str(tmp_path), CPU).network
     assert gap(network, model, opening=2) < 1e-5
-    assert (network.backbone.longest_context, network.is_enforced) == (32, False)
+    assert (network.backbone.longest_context, network.backbone.is_enforced) == (32, False)
 
 
 ADAPTERS = {

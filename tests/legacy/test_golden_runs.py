@@ -67,6 +67,6 @@ def test_a_released_store_stands_for_its_raw_file(name):
     assert found.corpus.sha256 == boundlm.prepare(SENTENCES).sha256
 
 
-def test_a_released_training_record_still_shows_what_was_held_out():
+def test_what_a_release_held_out_is_not_taken_for_what_is_held_out_today():
     again = boundlm.certify(RELEASE / "held-out", SENTENCES, holdout=24)
-    assert again.holdout.unseen and again.bounds["bits_per_token"].held_out is not None
+    assert not again.holdout.unseen and again.bounds["bits_per_token"].held_out is None

@@ -60,8 +60,10 @@ def test_noise_is_never_certified_below_its_entropy(tmp_path, recipe, documents)
 def test_the_bound_lies_above_the_loss_on_fresh_markov_documents(tmp_path, recipe):
     texts, _ = markov(6000, seed=0)
     fresh, entropies = markov(3000, seed=1)
-    found = boundlm.run(iter(texts), tmp_path, recipe=small(recipe), steps=40, samples=2000)
-    measured = boundlm.certify(tmp_path, iter(fresh), samples="all")
+    found = boundlm.run(
+        iter(texts), tmp_path, recipe=small(recipe), steps=40, samples=2000, duplicates="keep"
+    )
+    measured = boundlm.certify(tmp_path, iter(fresh), samples="all", duplicates="keep")
     loss = measured.bounds["bits_per_token"].empirical
     # A mean over documents favours short ones, so the best model is the source tilted by 1 / L.
     lengths = np.array([len(text) + 1 for text in fresh])

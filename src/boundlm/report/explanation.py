@@ -55,7 +55,7 @@ class Explanation:
         bound = at_most(self.line.bound, self.name)
         alone = f" (by itself it measured {measured(self._own_loss)})" * bool(self._own_loss)
         if self.line.vacuous:
-            start = f"The bound on the {self._unit} of {subject} is vacuous"
+            start = f"The bound on the {self._unit} of {subject}, on {where}, is vacuous"
             return f"{start}: it is no better than random guessing{alone}."
         if self.name == "error":
             return f"{self._sure} {subject} mislabels at most {bound} of {where}."
