@@ -3,8 +3,10 @@
 import contextlib
 import json
 import re
+import runpy
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,7 +20,7 @@ from boundlm.predictors.pretrained.families import ENFORCED
 ROOT = Path(__file__).parents[1]
 PAGES = {"README.md": 7, "docs/evaluating.md": 6, "docs/fine-tuning.md": 7, "docs/paper.md": 5}
 """With the number of commands that each must at least have."""
-NOT_OURS = ("pip", "make", "lm_eval", "python")
+NOT_OURS = ("pip", "make", "lm_eval", "python benchmarks/")
 BASE, CHAT_BASE = "EleutherAI/pythia-14m", "HuggingFaceTB/SmolLM2-135M-Instruct"
 TUNING = ["run", "notes.jsonl", "--base", BASE, "--out"]
 """Two pages have this command, and require it to learn. It runs once, with the files."""
@@ -76,12 +78,16 @@ def files(tmp_path_factory):
     return folder
 
 
-def run_command(words):
+def run_command(words, monkeypatch):
+    if words[0] == "python":
+        sources = ["pages.jsonl" if word.startswith("hf:") else word for word in words[2:]]
+        monkeypatch.setattr(sys, "argv", [words[1], *sources])
+        runpy.run_path(str(ROOT / words[1]), run_name="__main__")
+        return
     assert words[0] == "boundlm"
     if words[1:-1] == TUNING:
         shutil.copytree("tuned", words[-1])
     else:
-        # The folders that stand in for public models are local.
         allowed = ["--allow", "local-base", "--allow", "local-tokenizer"] * (words[1] == "verify")
         assert exit_code([*words[1:], *allowed, *["--steps", "1"] * (words[1] == "run")]) == 0, (
             words
@@ -97,8 +103,10 @@ def test_a_pages_commands_and_examples_succeed(page, files, tmp_path, monkeypatc
             exec(block, {})
             continue
         for line in block.replace("\\\n", "").splitlines():
-            if (words := shlex.split(line, comments=True))[0] not in NOT_OURS:
-                run_command(words)
+            if not line.startswith(NOT_OURS):
+                # The folders that stand in for public models are local.
+                local = re.sub(r"--require base=\S+", "", line)
+                run_command(shlex.split(local, comments=True), monkeypatch)
                 count += 1
     assert count >= PAGES[page]
 

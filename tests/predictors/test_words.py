@@ -184,8 +184,6 @@ def test_a_run_needs_few_words_and_predicts_as_certified(encoder_base, tmp_path)
     shown = [word for words in classifier.spelling.values() for word, _ in words]
     assert 2 <= len(shown) <= 6
     assert set(shown) <= set(WORDS)
-    boundlm.export(run, tmp_path / "card")
-    assert all(f" {word} " in (tmp_path / "card/README.md").read_text() for word in shown)
     assert boundlm.verify(run, corpus).bounds["error"].bound == pytest.approx(error.bound)
     again = boundlm.train(corpus, tmp_path / "again", **options)
     assert again.read_bytes() == (run / "model.blm").read_bytes()

@@ -52,7 +52,9 @@ def _from_harness(row: dict[str, Any]) -> Answer:
     """It has a row for each filter. Its own results name a metric `NAME,FILTER`."""
     after = "" if row["filter"] == "none" else f",{row['filter']}"
     fields = {"id": row["doc_id"], "target": row.get("target"), "doc_hash": row.get("doc_hash")}
-    return _named(row["doc"]) | fields, _named({x + after: row.get(x) for x in row["metrics"]})
+    return _named(row.get("doc", {})) | fields, _named(
+        {x + after: row.get(x) for x in row["metrics"]}
+    )
 
 
 def _from_inspect(log: dict[str, Any], samples: Iterable[dict[str, Any]]) -> Iterator[Answer]:
