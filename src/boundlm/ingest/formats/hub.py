@@ -30,7 +30,7 @@ def _rows(name: str, intake: Intake) -> Iterator[tuple[int, Row]]:
     try:
         import datasets
     except ImportError:
-        raise InputError(f"Reading {name} needs `pip install 'boundlm[datasets]'`.") from None
+        raise InputError(f"Reading {name} needs an extra: pip install '.[datasets]'") from None
     dataset, _, split = name.removeprefix(PREFIX).partition("@")
     dataset, _, config = dataset.partition(":")
     try:
