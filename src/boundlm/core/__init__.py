@@ -1,1 +1,1 @@
-"""Scores, losses, shares of delta, the certificate and its recomputation. NumPy only."""
+"""Scores, losses, shares of delta, the certificate and its recomputation. No torch, no Numba."""

@@ -1,1 +1,1 @@
-"""Scoring a decoded model, the certificate, and its verification."""
+"""Issuing a certificate about a subject, and verifying it."""

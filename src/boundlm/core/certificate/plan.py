@@ -1,6 +1,7 @@
-"""How many of a model file's documents to score, and which. Every plan gives a true certificate.
+"""How many of a model file's documents to score, and their draws with replacement.
 
-The choice goes by nominal speeds and never by the clock, so that it is the same on every machine.
+Every plan gives a true certificate. The choice goes by nominal speeds and never by the clock, so
+that it is the same on every machine.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""The lines of a model file, and how they share delta. A new loss gets its row here."""
+"""The lines of a model file, and how they share delta. Format 2 rests on this table too."""
 
 from boundlm.core.claims.asked import Asked, Lines
 from boundlm.core.claims.charges import Charges

@@ -74,8 +74,7 @@ def recheck_models(
 
     sides = [partial(checked, index) for index in range(len(openers))]
     again = partial(rank if isinstance(stated, Ranking) else compare, sides, work)
-    is_charged = any(model.name is None for model in stated.models)
-    draws = Draws(question_of(stated), is_charged)
+    draws = Draws(question_of(stated), any(model.name is None for model in stated.models))
     found = again(draws)
     written = rules.as_written(stated, found.claim)
     unchecked += check_same(stated, written, partial(_room, found))
