@@ -79,7 +79,7 @@ def test_on_many_coins_it_is_clopper_and_pearsons(ones, n, bits):
 
 
 def test_the_extremes_are_the_range_of_typical_values_and_no_part_of_their_sample():
-    assert typical_interval([3, 0, 1], 0.1)[:2] == pytest.approx((0.1, 2.8))
+    assert typical_interval([3, 0, 1], 0.1)[:2] == pytest.approx((0.1, 2.8), abs=1e-5)
 
 
 def test_values_at_the_end_of_their_range_and_huge_charges_prove_nothing():

@@ -22,8 +22,7 @@ from tiny_bases import CONTEXT, VOCABULARY, tiny_base, word_documents
 
 import boundlm
 from boundlm import InputError, VerificationError
-from boundlm.api import pinned_models
-from boundlm.api.options import Copies, ModelCopies
+from boundlm.api.verifying import notes
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.predictors.cache.interpolation import COLUMNS, Memory
 from boundlm.predictors.cache.zipf import Zipf, bands_of
@@ -167,15 +166,11 @@ def test_a_handicapped_base_is_no_yardstick(base, tmp_path, handicap):
 
 
 def test_a_revision_that_is_not_the_current_one_is_named(monkeypatch, tmp_path):
-    found = write_run(tmp_path, word_model(), TEXTS)
-    monkeypatch.setattr(pinned_models, "download", lambda *_: tmp_path / ("a" * 40) / "config.json")
+    monkeypatch.setattr(notes, "download", lambda *_: tmp_path / ("a" * 40) / "config.json")
     for revision, codes in (("a" * 40, []), ("b" * 40, ["other-revision"])):
-        model = found.model.changed(base="famous/model", base_revision=revision)
-        pinned = pinned_models.PinnedModels(
-            found.changed(model=model), Copies(), ModelCopies(), None
-        )
-        pinned._place("base", "famous/model", "", revision, None)
-        assert [warning.code for warning in pinned.warnings] == codes
+        found = notes.Notes()
+        found.opened("base", "famous/model", revision, is_given=False)
+        assert [warning.code for warning in found.warnings] == codes
 
 
 def test_an_encoding_is_named_since_it_can_multiply_the_bytes(tmp_path):

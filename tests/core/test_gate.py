@@ -184,7 +184,9 @@ def test_no_edit_of_a_name_leads_verify_to_a_folder(base, tmp_path, monkeypatch,
     boundlm.evaluate(base(), texts, tmp_path / "run")
     run = edited(tmp_path / "run", lambda model: model.update({"name": str(base())} | fields))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))
-    monkeypatch.setattr("boundlm.engines.loading.open_engine", lambda *_, **__: pytest.fail())
+    monkeypatch.setattr(
+        "boundlm.api.verifying.uncharged.open_engine", lambda *_, **__: pytest.fail()
+    )
     monkeypatch.chdir(base())
     with pytest.raises(boundlm.BoundlmError):
         boundlm.verify(run, texts, model=[base()] * ("subfolder" in fields))

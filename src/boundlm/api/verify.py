@@ -8,10 +8,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from boundlm.api.options import Copies, Device, ModelCopies, Unseen
-from boundlm.api.pinned_models import PinnedModels
+from boundlm.api.verifying.notes import Notes
 from boundlm.core.certificate.assumptions import Warned, named_like_training, with_warnings
 from boundlm.core.certificate.question import Question
-from boundlm.core.certificate.record import CERTIFICATE, FORMAT, Certificate, CorpusSummary
+from boundlm.core.certificate.record import (
+    CERTIFICATE,
+    FORMAT,
+    Certificate,
+    CorpusSummary,
+    ModelSummary,
+)
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Subject
 from boundlm.core.certificate.verification import recheck, wrong
@@ -142,11 +148,20 @@ def verify(
     is_tunable = stated.format == FORMAT and stated.subsampled and stated.samples is not None
     if gate.require and is_tunable and not (is_single and stated.model.bits):
         fresh = True
-    pinned = PinnedModels(stated, copies, models, execution.device)
-    corpora = _Corpora(stated.format, unseen)
+    notes, corpora, device = Notes(), _Corpora(stated.format, unseen), execution.device
+
+    def opened(index: int, model: ModelSummary, file_name: str) -> Subject:
+        if model.name is None:
+            from boundlm.api.verifying.model_file import open_file
+
+            return open_file(stated, model, folder / file_name, copies, device, notes)
+        from boundlm.api.verifying.uncharged import UnchargedModels
+
+        return UnchargedModels(stated, copies, models, device, notes).open(index)
+
     check = partial(_recheck_of(stated), stated, fresh=fresh, samples=draws.samples)
     if is_single:
-        subject = pinned.open(0, folder / "model.blm")
+        subject = opened(0, stated.model, "model.blm")
         documents = corpora.certified(corpus, subject, stated.corpus)
         held_out = corpora.held_out(stated, subject.tokenizer, models.holdout)
         found = check(subject, work, documents, held_out)
@@ -155,11 +170,11 @@ def verify(
         source = list(corpus) if isinstance(corpus, Iterator) else corpus
 
         def side(index: int) -> Any:
-            subject = pinned.open(index, folder / f"{chr(ord('a') + index)}.blm")
+            subject = opened(index, stated.models[index], f"{chr(ord('a') + index)}.blm")
             return subject, corpora.certified(source, subject, stated.corpora[index])
 
         found = check([partial(side, index) for index in range(len(stated.models))], work)
-    for line in (unchecked := (*(found.unchecked or ()), *dict.fromkeys(pinned.unchecked))):
+    for line in (unchecked := (*(found.unchecked or ()), *dict.fromkeys(notes.unchecked))):
         remark(f"Not checked: {line}")
-    found = with_warnings(found, [*corpora.warnings, *pinned.warnings])
+    found = with_warnings(found, [*corpora.warnings, *notes.warnings])
     return found.changed(unchecked=unchecked or None)

@@ -1,5 +1,7 @@
 """Certificates of format 2: evenly spaced holdouts, draws with replacement, and betting alone."""
 
+from typing import Literal
+
 import numpy as np
 
 from boundlm.core.certificate.assumptions import Assumed, Warned
@@ -13,7 +15,7 @@ from boundlm.corpus.store import Corpus
 
 
 class FormatTwoRules(Rules):
-    format = 2
+    format: Literal[1, 2] = 2
 
     def split(self, corpus: Corpus, holdout: int) -> tuple[Ints, Ints]:
         held_out = np.arange(1, holdout + 1, dtype=np.int64) * len(corpus) // max(holdout, 1) - 1

@@ -24,7 +24,7 @@ from boundlm.predictors.network.model import Network, opening_token
 from boundlm.predictors.network.specs import base_spec
 from boundlm.predictors.network.subject import NetworkSubject, windows_of
 from boundlm.predictors.predictor import Predictor, Text
-from boundlm.predictors.pretrained.backbone import load_pretrained
+from boundlm.predictors.pretrained.backbone import Pretrained, load_pretrained
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.merging import merge_adapter
 from boundlm.predictors.pretrained.saved import TOKENIZER_FILES
@@ -99,7 +99,7 @@ def _misread(model: External) -> Iterator[str]:
         yield f"opens documents with token {network.opening_token}, not as the tokenizer does"
     if is_rebuilt(tokenizer):
         yield "runs tokenizer.json as it is written, which transformers changes"
-    if network.backbone.known_tokens > tokenizer.size:
+    if isinstance(body := network.backbone, Pretrained) and body.known_tokens > tokenizer.size:
         yield "leaves the head's spare rows out of the softmax"
 
 

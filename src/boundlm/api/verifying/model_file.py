@@ -1,0 +1,43 @@
+"""Open the model file that lies beside a certificate."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from boundlm.api.options import Copies
+from boundlm.api.verifying.notes import Notes
+from boundlm.core.certificate.record import Certificate, Claim, ModelSummary
+from boundlm.core.certificate.subject import Subject
+from boundlm.legacy.model_files import decode_model, read_model, subject_of
+from boundlm.predictors.builder import Builder
+from boundlm.support.errors import InputError, UnsoundModelError, VerificationError
+from boundlm.support.local_copies import is_local
+
+
+def open_file(
+    claim: Claim, stated: ModelSummary, path: Path, copies: Copies, device: Any, notes: Notes
+) -> Subject:
+    if not path.is_file():
+        raise InputError(f"{path} is missing. Give the folder that boundlm wrote.")
+    with path.open("rb") as content:
+        if hashlib.file_digest(content, "sha256").hexdigest() != stated.sha256:
+            raise VerificationError(f"{path} is not the file that was certified.")
+    file, is_alone = read_model(path), isinstance(claim, Certificate)
+    base = copies.base if is_alone or file.given.base else None
+    tokenizer = copies.tokenizer if is_alone or file.given.tokenizer_sha256 else None
+    builder = Builder(file.given, device, base, tokenizer, unlimited=copies.unlimited)
+    try:
+        subject = subject_of(decode_model(file, builder), claim.format)
+    except UnsoundModelError as error:
+        raise VerificationError(str(error)) from None
+    if is_alone and any(path.parent.glob("*config.json")):  # An export.
+        from boundlm.interop.weights import check_weights
+
+        notes.unchecked += check_weights(path.parent, file, builder)
+    for kind in ("base", "tokenizer"):
+        name, revision = getattr(file.given, kind), getattr(file.given, f"{kind}_revision")
+        if name and is_local(name):
+            notes.opened(kind, name, revision, is_given=kind not in builder.found_copies)
+        elif name not in (None, "bytes"):
+            notes.opened(kind, name, revision, is_given=kind in builder.untied)
+    return subject
