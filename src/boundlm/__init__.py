@@ -25,31 +25,6 @@ if TYPE_CHECKING:
     from boundlm.core.certificate.record import Certificate
     from boundlm.studies.running import study
 
-__all__ = [
-    "BoundlmError",
-    "Certificate",
-    "Comparison",
-    "InputError",
-    "Ranking",
-    "VerificationError",
-    "certify",
-    "certify_scores",
-    "compare",
-    "compress",
-    "demo",
-    "evaluate",
-    "export",
-    "inspect",
-    "load",
-    "prepare",
-    "rank",
-    "run",
-    "scores",
-    "study",
-    "train",
-    "verify",
-]
-
 _HOMES = {
     "Certificate": "core.certificate.record",
     "Comparison": "core.certificate.comparison",
@@ -71,6 +46,7 @@ _HOMES = {
     "train": "api.run",
     "verify": "api.verify",
 }
+__all__ = ["BoundlmError", "InputError", "VerificationError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,7 @@ from boundlm.bounds import (
     mean_lower_bound,
     typical_interval,
 )
-from boundlm.bounds.gaffke import draws_needed
+from boundlm.core.forecast import draws_needed
 
 FIVE_VALUES, COIN = [0, 1, 1.5, 2, 3] * 20, [1] * 80 + [0] * 20
 SHAPES = {

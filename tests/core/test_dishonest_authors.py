@@ -166,7 +166,9 @@ def test_a_handicapped_base_is_no_yardstick(base, tmp_path, handicap):
 
 
 def test_a_revision_that_is_not_the_current_one_is_named(monkeypatch, tmp_path):
-    monkeypatch.setattr(notes, "download", lambda *_: tmp_path / ("a" * 40) / "config.json")
+    monkeypatch.setattr(
+        "boundlm.corpus.downloads.download", lambda *_: tmp_path / ("a" * 40) / "config.json"
+    )
     for revision, codes in (("a" * 40, []), ("b" * 40, ["other-revision"])):
         found = notes.Notes()
         found.opened("base", "famous/model", revision, is_given=False)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from boundlm.api import run_folder
-from boundlm.api.options import Copies, Execution, HeldOut
+from boundlm.api.options import Copies, Execution
 from boundlm.api.run_folder import LOG, REPORT, RUN_FILES, SCORES, TRAINING
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.core.certificate.issuing import Issued, issue
@@ -29,6 +29,12 @@ from boundlm.support.output import OutputFolder
 from boundlm.support.ownership import file_sha256
 from boundlm.support.processes import Processes
 from boundlm.support.progress import remark
+from boundlm.support.records import Record
+
+
+class HeldOut(Record):
+    holdout: int | str | Path = 0
+    """How many documents to leave out, or a file of unseen ones."""
 
 
 def open_holdout(

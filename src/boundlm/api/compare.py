@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from boundlm.api.evaluating.inputs import Inputs, copy_name, is_model_file
-from boundlm.api.evaluating.options import ByDocument, EngineOptions, Limits
+from boundlm.api.evaluating.options import ByDocument, Confidence, EngineOptions, Limits
 from boundlm.api.evaluating.outputs import outputs_of
-from boundlm.api.options import Confidence, Execution, Unseen
+from boundlm.api.options import Execution, Unseen
 from boundlm.core.certificate.comparison import MOST_MODELS, Comparison, Ranking
 from boundlm.core.claims.scores import needed
 from boundlm.core.comparing import contest

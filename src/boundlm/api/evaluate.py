@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from boundlm.api.evaluating.inputs import Inputs, is_model_file
-from boundlm.api.evaluating.options import ByDocument, EngineOptions, is_checkpoint
+from boundlm.api.evaluating.options import ByDocument, Confidence, EngineOptions, is_checkpoint
 from boundlm.api.evaluating.outputs import outputs_of
-from boundlm.api.options import Confidence, Execution, Unseen
+from boundlm.api.options import Execution, Unseen
 from boundlm.core.certificate.issuing import issue
 from boundlm.core.certificate.record import Certificate, Holdout
 from boundlm.core.claims.scores import needed

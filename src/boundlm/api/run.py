@@ -7,12 +7,15 @@ import hashlib
 import json
 import math
 import time
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from boundlm.api import run_folder
 from boundlm.api.certify import certified_files, open_holdout
-from boundlm.api.options import Aim, Execution, Training
+from boundlm.api.options import Execution
 from boundlm.api.run_folder import LOG, RUN_FILES, TRAINING, TrainingRecord
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.core.certificate.issuing import Issued, issue
@@ -31,13 +34,34 @@ from boundlm.legacy.model_files import decode_model, subject_of
 from boundlm.predictors.processes import join_processes
 from boundlm.predictors.writing import builder_of
 from boundlm.support.errors import BoundlmError, InputError
-from boundlm.support.keywords import public
+from boundlm.support.keywords import Only, public
 from boundlm.support.output import check_file
 from boundlm.support.ownership import file_sha256
 from boundlm.support.progress import remark
+from boundlm.support.records import Record
 from boundlm.training.checkpoints import TrainingCheckpoint
 from boundlm.training.recipe import Recipe, load_recipe
 from boundlm.training.sampling import TrainingData
+
+Aim = Annotated[Question, Only("unit", "inequality")]
+"""The part of the claim that training aims at."""
+
+
+class Training(Record):
+    recipe: str | Path | Mapping[str, Any] = "default"
+    """default, sublora, lora, subspace, original, paper-124m, paper-cpu, or a TOML file."""
+    minutes: float | None = Field(default=None, ge=1e-5, le=1e7)
+    """The time for the whole run (default: 3, or 9 with --base)."""
+    steps: int | None = Field(default=None, ge=0)
+    """Train the network for exactly so many steps, whatever the clock says."""
+    seed: int = Field(default=0, ge=0, lt=1 << 32)
+    """For the frozen random weights and the order of batches."""
+    tokenizer: str | Path | None = None
+    """bytes, a Hugging Face name or a path (default: the base's, or else bytes)."""
+    base: str | Path | None = None
+    """A pretrained model to tune: a Hugging Face name or a folder."""
+    holdout: int | str | Path | None = None
+    """How many documents to hold out (default: 5%, at most 2,000), or a file of other ones."""
 
 
 def _recipe(training: Training, question: Question, has_labels: bool) -> Recipe:

@@ -20,7 +20,7 @@ from boundlm.core.certificate.record import (
 )
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Subject
-from boundlm.core.certificate.verification import recheck, wrong
+from boundlm.core.certificate.verification import recheck
 from boundlm.core.gate import Gate, gated
 from boundlm.corpus.checking import open_prepared
 from boundlm.corpus.reading import Source
@@ -71,27 +71,20 @@ class _Corpora:
 
     def certified(self, source: Source, subject: Subject, stated: CorpusSummary) -> Corpus:
         tokenizer = subject.tokenizer
-        corpus, left_out = self.read(source, tokenizer, stated), stated.seen or ()
+        corpus = self.read(source, tokenizer, stated)
         if not (subject.bits or self._trained_on or "named-train" in (stated.warning_codes or ())):
             self.warnings += named_like_training(corpus.info.name)
-        if left_out and not (min(left_out) >= 0 and max(*left_out, len(left_out)) < len(corpus)):
-            raise wrong("it leaves out documents that this corpus lacks")
+        if not (stated.seen or self._trained_on):
+            return corpus
+        from boundlm.api.verifying.left_out import check_left_out
+
         if self._seen is None and self._trained_on:  # Once, in the first model's tokens.
             from boundlm.ingest.copies import seen_in
 
             whole = stated.changed(reading=stated.reading.changed(duplicates="keep"))
             training = self.read(self._trained_on, tokenizer, whole)
             self._seen = set(seen_in(corpus, training, tokenizer))
-        if count := len((seen := self._seen or set()) - set(left_out)):
-            self.warnings.append(Warned("seen", f"{count:,} documents are in --trained-on"))
-        if count := len(set(left_out) - seen):
-            said = f"The author left out {count:,} documents as seen in training"
-            self.warnings.append(Warned("left-out", f"{said}. To check that, give --trained-on"))
-        if not left_out:
-            return corpus
-        from boundlm.corpus.subsets import without
-
-        return without(corpus, left_out)
+        return check_left_out(corpus, stated.seen or (), self._seen or set(), self.warnings)
 
     def held_out(self, stated: Certificate, tokenizer: Tokenizer, given: Any) -> Corpus | None:
         path = given or local_copies.found(stated.holdout.sha256 or "")

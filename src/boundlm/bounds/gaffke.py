@@ -14,7 +14,6 @@ from boundlm.bounds.checks import Floats, as_numbers, check_at_least, check_delt
 from boundlm.support.errors import InputError
 
 _MOST_NODES = 4096
-_MOST_DRAWS = 10**12
 
 
 def _tilt(gaps: Floats, counts: Floats) -> float:
@@ -41,7 +40,7 @@ def _log_product(values: Floats, counts: Floats, nodes: Floats) -> np.ndarray:
     return total
 
 
-def _log_tail(gaps: Floats, counts: Floats, log_delta: float) -> float:
+def log_tail(gaps: Floats, counts: Floats, log_delta: float) -> float:
     """At least ln P(the weighted average of the gaps <= 0), and tight near `log_delta`.
 
     It inverts the Laplace transform of a sum of exponentials, along a line through the saddle.
@@ -66,7 +65,7 @@ def _log_tail(gaps: Floats, counts: Floats, log_delta: float) -> float:
     return float(math.log(max(integral, 0) + 1e-12) - logs.sum() + rounding)
 
 
-def _log_delta(delta: float, bits: float) -> float:
+def charged_log_delta(delta: float, bits: float) -> float:
     check_delta(delta)
     check_at_least("bits", bits, 0)
     return math.log(delta) - bits * math.log(2)
@@ -85,7 +84,7 @@ def _quantile(knots: Floats, counts: Floats, log_delta: float) -> float:
             break
         if not low < point < high:
             point = (low + high) / 2
-        tail = _log_tail(knots - point, counts, log_delta)
+        tail = log_tail(knots - point, counts, log_delta)
         miss = math.sqrt(max(-tail, 0)) - target
         low, high = (point, high) if tail <= log_delta else (low, point)
         if tail <= log_delta and miss < 1e-7:
@@ -102,7 +101,7 @@ def gaffke_lower_bound(
 
     It holds at once for all models, each charged the `bits` of its prefix-free message.
     """
-    log_delta, excess = _log_delta(delta, bits), as_numbers(values) - least
+    log_delta, excess = charged_log_delta(delta, bits), as_numbers(values) - least
     if not (excess.ndim == 1 and excess.size and 0 <= excess.min() <= excess.max() < math.inf):
         raise InputError("The values must be a non-empty list of finite numbers in their range.")
     knots, counts = np.unique(np.append(excess, 0), return_counts=True)
@@ -115,46 +114,3 @@ def gaffke_upper_bound(
 ) -> float:
     """The same from above. No draw can be above `most`."""
     return 0.0 - gaffke_lower_bound(-as_numbers(values), -most, delta, bits)
-
-
-def typical_interval(
-    values: ArrayLike, end_delta: float = 0.0225, share_delta: float = 0.005
-) -> tuple[float, float, float]:
-    """`(lower, upper, left_out)`, with probability `1 - 2 end_delta - share_delta`, for any range.
-
-    Once some of the source's lowest and highest values are set aside, together at most the share
-    `left_out`, the mean of the rest lies in the interval.
-    """
-    numbers = as_numbers(values)
-    if numbers.ndim != 1 or len(numbers) < 3 or not np.isfinite(numbers).all():
-        raise InputError("Typical values need a list of at least three finite numbers.")
-    ordered = np.sort(numbers)
-    least, inner, most = float(ordered[0]), ordered[1:-1], float(ordered[-1])
-    # What lies beyond the extremes is Beta(2, n - 1), as is the average of one 1 among n values.
-    left_out = gaffke_upper_bound(np.arange(len(ordered)) == 0, 1, share_delta)
-    lower = gaffke_lower_bound(inner, least, end_delta)
-    return lower, gaffke_upper_bound(inner, most, end_delta), left_out
-
-
-def draws_needed(
-    mean: float, deviation: float, least: float, above: float, delta: float, bits: float = 0
-) -> int | None:
-    """About how many draws put the lower bound over `above`; None if no number would.
-
-    It is a forecast, for values that lie one standard deviation to either side of their mean.
-    """
-    log_delta = _log_delta(delta, bits)
-    if above <= least:
-        return 1
-    gaps = np.array([least, mean - deviation, mean + deviation]) - above
-
-    def suffice(draws: int) -> bool:
-        return _log_tail(gaps, np.array([1, draws / 2, draws / 2]), log_delta) <= log_delta
-
-    low, high = 0, _MOST_DRAWS
-    if mean <= above or not suffice(high):
-        return None
-    while high - low > max(1, high // 200):
-        middle = max(low + 1, math.isqrt(low * high))
-        low, high = (low, middle) if suffice(middle) else (middle, high)
-    return high

@@ -4,9 +4,36 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from boundlm.bounds.gaffke import draws_needed
+import numpy as np
+
+from boundlm.bounds.gaffke import charged_log_delta, log_tail
 
 TRY_AGAIN = "To try again, use fresh documents, or divide --delta in advance among the tries."
+_MOST_DRAWS = 10**12
+
+
+def draws_needed(
+    mean: float, deviation: float, least: float, above: float, delta: float, bits: float = 0
+) -> int | None:
+    """About how many draws put the lower bound over `above`; None if no number would.
+
+    It is a forecast, for values that lie one standard deviation to either side of their mean.
+    """
+    log_delta = charged_log_delta(delta, bits)
+    if above <= least:
+        return 1
+    gaps = np.array([least, mean - deviation, mean + deviation]) - above
+
+    def suffice(draws: int) -> bool:
+        return log_tail(gaps, np.array([1, draws / 2, draws / 2]), log_delta) <= log_delta
+
+    low, high = 0, _MOST_DRAWS
+    if mean <= above or not suffice(high):
+        return None
+    while high - low > max(1, high // 200):
+        middle = max(low + 1, math.isqrt(low * high))
+        low, high = (low, middle) if suffice(middle) else (middle, high)
+    return high
 
 
 def _swapped(json: Any, key: str) -> Any:

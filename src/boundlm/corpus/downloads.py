@@ -1,11 +1,10 @@
 """A tokenizer's or a model's files from the Hugging Face Hub."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from boundlm.support.errors import InputError
+from boundlm.support.progress import unlogged
 
 
 def download(name: str, *files: str, revision: str | None = None) -> Path | None:
@@ -51,13 +50,3 @@ def _is_absent(name: str, file: str, revision: str | None, error: Exception) -> 
     with suppress(hub.errors.CachedRepoTreeNotFoundError):
         return all(each.path != file for each in hub.get_cached_repo_tree(name, revision=revision))
     return is_denied or hub.try_to_load_from_cache(name, file, revision=revision) is not None
-
-
-@contextmanager
-def unlogged() -> Iterator[None]:
-    level = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(level)

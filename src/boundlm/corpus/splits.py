@@ -28,6 +28,13 @@ def shuffled(corpus: Corpus) -> Ints:
     return ordered[np.argsort(np.frombuffer(words, "<u8"), kind="stable")]
 
 
+def first_documents(corpus: Corpus, count: int, entropy: bytes | None = None) -> Ints:
+    """Without replacement: the start of a shuffle that follows from the corpus alone."""
+    if entropy is None:
+        return np.sort(shuffled(corpus)[:count])
+    return np.sort(np.random.default_rng(list(entropy)).permutation(len(corpus))[:count])
+
+
 def split_by_content(corpus: Corpus, holdout: int) -> tuple[Ints, Ints]:
     """The certified documents and the held-out ones, which end `shuffled`. Both are ascending."""
     if not 0 <= holdout < len(corpus):

@@ -14,10 +14,10 @@ import numpy as np
 import tokenizers
 
 from boundlm.corpus import tokenizer_json
-from boundlm.corpus.downloads import download, unlogged
 from boundlm.corpus.tokenizer_base import END_NAME, Conventions, Tokenizer
 from boundlm.support import local_copies
 from boundlm.support.errors import InputError
+from boundlm.support.progress import unlogged
 
 _USUAL_END_NAMES = (END_NAME, "<|end_of_text|>", "</s>", "<eos>", "[SEP]", "[EOS]")
 _SETTINGS = ("config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
@@ -40,6 +40,8 @@ class TokenizerFiles:
     def path(self, file: str) -> Path | None:
         within, given = Path(self.subfolder, file), Path(self.name)
         if not self.is_local:
+            from boundlm.corpus.downloads import download
+
             if found := download(self.name, within.as_posix(), revision=self.revision):
                 self.revision = found.parts[-1 - len(within.parts)]  # It lies in snapshots/COMMIT.
             return found

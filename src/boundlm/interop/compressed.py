@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from boundlm.bounds.betting import Floats
-from boundlm.bounds.gaffke import draws_needed
 from boundlm.codec.container import ModelFile
 from boundlm.core.certificate.record import CorpusSummary
+from boundlm.core.forecast import draws_needed
 from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
 from boundlm.corpus.store import Corpus
 from boundlm.predictors.loading import Decoded

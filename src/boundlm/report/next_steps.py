@@ -7,9 +7,9 @@ from itertools import chain
 from pathlib import Path
 from string import ascii_uppercase
 
-from boundlm.bounds.gaffke import draws_needed
 from boundlm.core.certificate.record import CorpusSummary, ModelSummary
 from boundlm.core.claims.paired import paired_shares
+from boundlm.core.forecast import draws_needed
 from boundlm.corpus.reading import Reading
 from boundlm.report.figures import at_least, one_line, size
 from boundlm.report.summary import Topic

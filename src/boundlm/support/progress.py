@@ -1,5 +1,6 @@
 """Progress bars and remarks, on stderr and from the first process only."""
 
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -71,3 +72,13 @@ def progress_bar(title: str, total: float | None) -> Iterator[Callable[[float], 
         task = bar.add_task(f"{printable(title):<22}", total=total)
         yield lambda done: bar.update(task, completed=done)
         bar.update(task, total=1, completed=1)
+
+
+@contextmanager
+def unlogged() -> Iterator[None]:
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(level)

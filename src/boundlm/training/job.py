@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from boundlm.core.certificate.plan import choose_plan
+from boundlm.core.certificate.plan import choose_plan, seconds_for
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.subject import Cost
 from boundlm.predictors.builder import Builder
@@ -63,7 +63,7 @@ class TrainingJob:
         """A forecast for one process."""
         data, documents = self.data, len(self.data.documents)
         costs = text_costs(mixture, self.question.unit, data.tokens / documents)
-        held_out = costs[0].seconds(len(data.corpus) - documents, data.tokens / documents)
+        held_out = seconds_for(costs[0], len(data.corpus) - documents, data.tokens / documents)
         plan = choose_plan(self.question, *costs, documents, data.tokens, self.recipe.minutes)
         nominal = bool(self.scored_documents) * (plan.seconds + held_out)
         return nominal * self._slowdown(mixture) if nominal > _SECONDS_BESIDES_SCORING else nominal

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import field_validator
 
 from boundlm.api.options import Copies
+from boundlm.core.certificate.question import Question
 from boundlm.support.errors import InputError
 from boundlm.support.keywords import Only
 from boundlm.support.records import Record
@@ -76,6 +77,8 @@ class EngineOptions(Record):
         return found
 
 
+Confidence = Annotated[Question, Only("delta", "samples")]
+"""What can be asked about a model that is certified as it is."""
 Limits = Annotated[Copies, Only("unlimited")]
 
 

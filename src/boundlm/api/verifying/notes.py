@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from boundlm.core.certificate.assumptions import Warned, called
 from boundlm.core.certificate.verification import wrong
-from boundlm.corpus.downloads import download
 from boundlm.support.errors import InputError
 from boundlm.support.local_copies import is_local
 
@@ -35,6 +34,8 @@ class Notes:
 
 
 def _current_revision(name: str) -> str | None:
+    from boundlm.corpus.downloads import download
+
     with suppress(InputError):
         if path := download(name, "config.json", "adapter_config.json", "tokenizer.json"):
             return path.parent.name

@@ -14,7 +14,7 @@ from boundlm.support.local_copies import is_local
 Assumed = Iterator[tuple[str | None, str]]
 """Pairs of a code and a sentence. What depends on how a file was saved has no code."""
 
-_LISTED_LABELS, _SHOWN_CHARACTERS = 20, 60
+_SHOWN_CHARACTERS = 60
 
 
 class Warned(NamedTuple):
@@ -74,11 +74,13 @@ def about_the_corpus(
         yield "grouped", said
     for kind, count in {
         "documents that the model was trained on": len(corpus.seen or ()),
-        "copies of other documents": corpus.copies_left_out,
         "documents with no token to score": corpus.unscored_documents,
     }.items():
         if count:
             yield None, f"Left out, and not covered by the claim: {count:,} {kind}."
+    if count := corpus.copies_left_out:
+        said = f"Assumes that the {count:,} copies that were left out do not repeat by chance."
+        yield None, f"{said} The claim is about distinct documents."
     if corpus.bad_rows:  # A chat template can refuse a row, and so choose the documents.
         yield Warned("bad-rows", f"Left out, and not covered: {corpus.bad_rows:,} malformed rows")
     if corpus.undecodable and not is_classified:
@@ -90,7 +92,7 @@ def about_the_corpus(
         yield "undecodable", said
 
 
-def _about_the_uncharged(model: ModelSummary) -> Assumed:
+def about_the_model(model: ModelSummary) -> Assumed:
     parts = {"base": model.base} | ({} if model.name else {"tokenizer": model.tokenizer})
     for kind, name in parts.items():
         if name and is_local(name):
@@ -109,10 +111,6 @@ def _about_the_uncharged(model: ModelSummary) -> Assumed:
     if model.base:
         name = called(model.base, model.base_revision)
         yield "base-unseen", f"Assumes that the base {name} {unseen}."
-
-
-def about_the_model(model: ModelSummary, is_enforced: bool, handicaps: tuple[str, ...]) -> Assumed:
-    yield from _about_the_uncharged(model)
     if model.name is not None and model.windows is not None:
         said = f"{called(model.name)} is read {model.windows.context:,} tokens at a time."
         yield None, f"{said} On longer documents it might do better."
@@ -122,26 +120,6 @@ def about_the_model(model: ModelSummary, is_enforced: bool, handicaps: tuple[str
             f"{called(str(model.base))}. On its own base it may be another model."
         )
         yield "other-base", said
-    if handicaps:
-        said = "Warning: the figures for the base are those of a handicapped base: it"
-        said += f" {'; it '.join(handicaps)}. The base as published may be better than this model."
-        yield "handicapped-base", said
-    if not is_enforced:
-        said = "Warning: boundlm cannot hold this family of models to reading"
-        if model.labels:
-            trust = "The claim trusts that it keeps nothing from one to the next."
-            yield "stateless-on-trust", f"{said} each document by itself. {trust}"
-        else:
-            trust = "The claim trusts that its weights were not built to look ahead."
-            yield "causal-on-trust", f"{said} only earlier tokens. {trust}"
-    other = "A fresh document with any other label counts as an error."
-    if model.label_bits:
-        said = f"A label occurs once or never, so their names are charged {model.label_bits:,} bits"
-        yield "labels-charged", f"{said}. {other}"
-    elif model.labels:
-        more = ", ..." * (len(model.labels) > _LISTED_LABELS)
-        said = f"Assumes that the set of labels ({', '.join(model.labels[:_LISTED_LABELS])}{more})"
-        yield "labels-fixed", f"{said} was fixed without this corpus. {other}"
 
 
 def about_the_question(subsampled: bool, fresh: bool) -> Assumed:

@@ -9,7 +9,7 @@ from boundlm.core.certificate import assumptions
 from boundlm.core.certificate.precision import Precision
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import Best, Bound, Certificate, CorpusSummary, Gap, Holdout
-from boundlm.core.certificate.rules import TODAY, Plan, Rules, first_documents
+from boundlm.core.certificate.rules import TODAY, Plan, Rules
 from boundlm.core.certificate.sharing import Arrays, SharedWork
 from boundlm.core.certificate.subject import Setting, Subject, with_bytes
 from boundlm.core.claims.asked import Asked, Lines
@@ -126,6 +126,8 @@ def issue(
     is_drawn, drawn = plan.draws is not None, setting
     if is_distinct:
         if plan.draws is not None:  # The draws stand in for the corpus.
+            from boundlm.corpus.splits import first_documents
+
             setting = drawn = Setting(corpus, first_documents(corpus, plan.draws, entropy), asked)
         units, asked_draws = len(drawn.documents), None
     else:
@@ -143,8 +145,11 @@ def issue(
     has_repeats = is_drawn and not is_distinct
     sample = rules.sample(subject)(scores, census, unit, units, has_repeats, asked_draws)
 
-    held_out = None
-    holdout, source, unseen = rules.held_out(holdout, setting, set_aside, held_out_corpus)
+    held_out, source, unseen = None, corpus, set_aside
+    if len(set_aside) or held_out_corpus is not None:
+        holdout, source, unseen = rules.held_out(holdout, setting, set_aside, held_out_corpus)
+    else:
+        holdout = holdout.changed(also_in_corpus=None)
     if len(unseen):
         if asked.has_byte_lengths and source.byte_lengths is None:
             raise InputError("The held-out documents must be raw text, as the corpus is.")

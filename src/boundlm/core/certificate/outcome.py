@@ -6,14 +6,15 @@ from typing import Any, Literal
 import numpy as np
 
 from boundlm.bounds.checks import Floats
-from boundlm.bounds.gaffke import draws_needed, typical_interval
 from boundlm.bounds.rounding import round_down, round_up
+from boundlm.bounds.typical import typical_interval
 from boundlm.core.certificate.fields import Informative, Part, Proved
 from boundlm.core.certificate.record import Typical
 from boundlm.core.claims.gaffke_sample import GaffkeSample
 from boundlm.core.claims.paired import NoWin, Shortfall, paired_shares
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import Scores
+from boundlm.core.forecast import draws_needed
 
 Side = Literal["A", "B"]
 Verdict = Side | Literal["undecided"]

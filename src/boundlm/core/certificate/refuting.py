@@ -7,16 +7,44 @@ import numpy as np
 
 from boundlm.bounds.betting import mean_lower_bound
 from boundlm.core.certificate.question import USUAL_DRAWS
-from boundlm.core.certificate.record import Best, Certificate, Claim
+from boundlm.core.certificate.record import Best, Certificate, Claim, Holdout
 from boundlm.core.certificate.sharing import SharedWork
+from boundlm.core.certificate.subject import Setting
 from boundlm.core.claims.asked import Lines
 from boundlm.core.claims.loss import Loss
 from boundlm.core.claims.scores import Scores
+from boundlm.corpus.batches import Ints, lengths_of
+from boundlm.corpus.store import Corpus
 from boundlm.support.errors import VerificationError
 
 _DELTA = 1e-6
 Stated = dict[str, tuple[float, Loss]]
 """Each claim as an upper bound on a loss."""
+
+
+def also_in(corpus: Corpus, documents: Ints, other: Corpus, others: Ints) -> np.ndarray:
+    """For each of `documents`, whether one of `others` has the same tokens."""
+    wanted = [corpus.document(index).tobytes() for index in documents]
+    candidates = others[np.isin(lengths_of(other, others), lengths_of(corpus, documents))]
+    found = set(wanted).intersection(other.document(index).tobytes() for index in candidates)
+    return np.array([tokens in found for tokens in wanted], bool)
+
+
+def unseen_documents(
+    holdout: Holdout, setting: Setting, set_aside: Ints, other: Corpus | None
+) -> tuple[Holdout, Corpus, Ints]:
+    """The record with its overlap counted, and the documents to score, with their corpus."""
+    corpus, certified = setting.corpus, setting.documents
+    if other is None:
+        # Repeats within one corpus may be chance, and leaving them out would bias the figure.
+        repeated = corpus.info.duplicates and len(set_aside)
+        count = int(also_in(corpus, set_aside, corpus, certified).sum()) if repeated else 0
+        scored = set_aside if holdout.unseen else set_aside[:0]
+        return holdout.changed(also_in_corpus=count or None), corpus, scored
+    every = np.arange(len(other))
+    seen = also_in(other, every, corpus, certified)
+    counted = holdout.changed(unseen=not seen.any(), also_in_corpus=int(seen.sum()) or None)
+    return counted, other, every[~seen]
 
 
 def stated_lines(found: Certificate, lines: Lines, rankings: Mapping[str, list[Best]]) -> Stated:

@@ -13,8 +13,7 @@ from boundlm.core.certificate.record import FORMAT, Certificate, Holdout
 from boundlm.core.certificate.subject import Setting, Subject
 from boundlm.core.claims.asked import Lines
 from boundlm.core.claims.sample import Sample
-from boundlm.corpus.batches import Ints, lengths_of
-from boundlm.corpus.splits import shuffled, split_by_content
+from boundlm.corpus.batches import Ints
 from boundlm.corpus.store import Corpus
 from boundlm.support.errors import VerificationError
 
@@ -27,26 +26,15 @@ class Plan:
     seconds: float = 0.0
 
 
-def first_documents(corpus: Corpus, count: int, entropy: bytes | None = None) -> Ints:
-    """Without replacement: the start of a shuffle that follows from the corpus alone."""
-    if entropy is None:
-        return np.sort(shuffled(corpus)[:count])
-    return np.sort(np.random.default_rng(list(entropy)).permutation(len(corpus))[:count])
-
-
-def also_in(corpus: Corpus, documents: Ints, other: Corpus, others: Ints) -> np.ndarray:
-    """For each of `documents`, whether one of `others` has the same tokens."""
-    wanted = [corpus.document(index).tobytes() for index in documents]
-    candidates = others[np.isin(lengths_of(other, others), lengths_of(corpus, documents))]
-    found = set(wanted).intersection(other.document(index).tobytes() for index in candidates)
-    return np.array([tokens in found for tokens in wanted], bool)
-
-
 class Rules:
     format: Literal[1, 2, 3] = FORMAT
 
     def split(self, corpus: Corpus, holdout: int) -> tuple[Ints, Ints]:
         """The certified documents, and the held-out ones."""
+        if not holdout:
+            return np.arange(len(corpus)), np.arange(0)
+        from boundlm.corpus.splits import split_by_content
+
         return split_by_content(corpus, holdout)
 
     def draws_distinct(self, subject: Subject) -> bool:
@@ -62,18 +50,9 @@ class Rules:
     def held_out(
         self, holdout: Holdout, setting: Setting, set_aside: Ints, other: Corpus | None
     ) -> tuple[Holdout, Corpus, Ints]:
-        """The record with its overlap counted, and the documents to score, with their corpus."""
-        corpus, certified = setting.corpus, setting.documents
-        if other is None:
-            # Repeats within one corpus may be chance, and leaving them out would bias the figure.
-            repeated = corpus.info.duplicates and len(set_aside)
-            count = int(also_in(corpus, set_aside, corpus, certified).sum()) if repeated else 0
-            scored = set_aside if holdout.unseen else set_aside[:0]
-            return holdout.changed(also_in_corpus=count or None), corpus, scored
-        every = np.arange(len(other))
-        seen = also_in(other, every, corpus, certified)
-        counted = holdout.changed(unseen=not seen.any(), also_in_corpus=int(seen.sum()) or None)
-        return counted, other, every[~seen]
+        from boundlm.core.certificate.refuting import unseen_documents
+
+        return unseen_documents(holdout, setting, set_aside, other)
 
     def when_refuted(self, reasons: str) -> Assumed:
         raise VerificationError(

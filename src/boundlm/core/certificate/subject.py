@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boundlm.core.certificate.assumptions import Assumed, Warned, about_the_model
+from boundlm.core.certificate.assumptions import Assumed, about_the_model
 from boundlm.core.certificate.record import Bound, Improvement, ModelSummary
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.claims.asked import Asked, Lines
@@ -17,17 +17,10 @@ from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.support.errors import InputError
 
-_SECONDS_PER_VALUE = 2e-7
-"""To soften one value at every shift. A draw's value takes about 12 times as long."""
-
 
 class Cost(NamedTuple):
     seconds_per_token: float
     values_per_document: float = 0
-
-    def seconds(self, documents: float, mean_length: float, drawn: bool = False) -> float:
-        softening = self.values_per_document * _SECONDS_PER_VALUE * (12 if drawn else 1)
-        return documents * (mean_length * self.seconds_per_token + softening)
 
 
 class Setting(NamedTuple):
@@ -66,10 +59,6 @@ class Subject(ABC):
     """The earliest format of certificate that can be about it."""
     handicaps: tuple[str, ...] = ()
     """The ways in which its base is read worse than by the fixed rule, each to follow "it"."""
-    misread: tuple[str, ...] = ()
-    """The ways in which a released format reads it otherwise than its own library does."""
-    is_enforced: bool = True
-    """False if it is causal only on the word of whoever made its base."""
     tolerance_bits: float = 0.0
     """How far one token's loss moves, as a rule, from one processor to another."""
 
@@ -79,10 +68,7 @@ class Subject(ABC):
 
     def conditions(self, model: ModelSummary) -> Assumed:
         """What a claim about it takes on trust. `model` is its summary in that claim."""
-        yield from about_the_model(model, self.is_enforced, self.handicaps)
-        if self.misread:
-            said = "The model is not scored as its own library would score it: it"
-            yield Warned("misread", f"{said} {'; it '.join(self.misread)}")
+        return about_the_model(model)
 
     def check_fit(self, corpus: Corpus, asked: Asked) -> None:
         info, own = corpus.info, self.tokenizer

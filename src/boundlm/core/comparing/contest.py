@@ -16,7 +16,6 @@ from boundlm.core.certificate.comparison import Agreement, Comparison, Pair, Ran
 from boundlm.core.certificate.outcome import lead_of, outcome_on, pair_of, typical_of
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import FORMAT, CorpusSummary, Typical
-from boundlm.core.certificate.rules import first_documents
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Subject
 from boundlm.core.claims.gaffke_sample import GaffkeSample
@@ -26,6 +25,7 @@ from boundlm.core.comparing.entrants import Entrant, counts_end, in_one_unit, sc
 from boundlm.core.comparing.fidelity import scored_together
 from boundlm.core.engine_subject import EngineSubject
 from boundlm.corpus.batches import Ints
+from boundlm.corpus.splits import first_documents
 from boundlm.corpus.store import Corpus
 from boundlm.support.progress import remark
 

@@ -10,7 +10,8 @@ from boundlm.core.certificate.assumptions import Warned, spelt_options, with_war
 from boundlm.core.certificate.fields import Part
 from boundlm.core.certificate.figures import WHOLE_CORPUS_TOKENS
 from boundlm.core.certificate.record import Certificate, Holdout
-from boundlm.core.certificate.rules import Plan, also_in
+from boundlm.core.certificate.refuting import also_in
+from boundlm.core.certificate.rules import Plan
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Setting, Subject
 from boundlm.core.certificate.verification import recheck, wrong

@@ -3,6 +3,7 @@
 import numpy as np
 
 from boundlm.bounds.rounding import round_up
+from boundlm.core.certificate.assumptions import Assumed
 from boundlm.core.certificate.precision import PRETRAINED_BITS, token_ties
 from boundlm.core.certificate.record import Bound, ClassBound, ModelSummary, RungSummary
 from boundlm.core.certificate.sharing import SharedWork
@@ -17,6 +18,8 @@ from boundlm.predictors.loading import Decoded
 from boundlm.predictors.subject import pins_of
 from boundlm.support.errors import InputError
 
+_LISTED_LABELS = 20
+
 
 class LabelSubject(Subject):
     sample = LabelSample
@@ -26,8 +29,23 @@ class LabelSubject(Subject):
         self._file, self._labeller, self._name = model.file, model.classifier, model.names[0]
         self.tokenizer, self._labels = model.tokenizer, model.file.given.labels
         (self.bits,), self.tolerance_bits = model.file.charges.rung_bits, PRETRAINED_BITS
-        self.is_enforced = self._labeller.is_enforced
         self.pins, self.first_format = pins_of(model.file), model.file.version
+
+    def conditions(self, model: ModelSummary) -> Assumed:
+        yield from super().conditions(model)
+        if not self._labeller.is_enforced:
+            said = "Warning: boundlm cannot hold this family of models to reading each document by"
+            trust = "The claim trusts that it keeps nothing from one to the next."
+            yield "stateless-on-trust", f"{said} itself. {trust}"
+        other = "A fresh document with any other label counts as an error."
+        if bits := model.label_bits:
+            said = f"A label occurs once or never, so their names are charged {bits:,} bits."
+            yield "labels-charged", f"{said} {other}"
+        else:
+            labels = ", ".join(self._labels[:_LISTED_LABELS])
+            labels += ", ..." * (len(self._labels) > _LISTED_LABELS)
+            said = f"Assumes that the set of labels ({labels}) was fixed without this corpus."
+            yield "labels-fixed", f"{said} {other}"
 
     def check_fit(self, corpus: Corpus, asked: Asked) -> None:
         super().check_fit(corpus, asked)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from boundlm.bounds.rounding import round_down
+from boundlm.core.certificate.assumptions import Assumed, Warned
 from boundlm.core.certificate.figures import rung_losses
 from boundlm.core.certificate.precision import FROM_SCRATCH_BITS, PRETRAINED_BITS, token_ties
-from boundlm.core.certificate.record import FORMAT, Bound, Improvement, WindowSettings
+from boundlm.core.certificate.record import FORMAT, Bound, Improvement, ModelSummary, WindowSettings
 from boundlm.core.certificate.subject import Findings, Setting
 from boundlm.core.claims.asked import Lines
 from boundlm.core.claims.sample import Sample
@@ -48,6 +49,8 @@ def _bases_tokenizer(builder: Builder) -> Tokenizer | None:
 class NetworkSubject(TextSubject):
     base: Network | None = None
     """The model over which an improvement is claimed."""
+    misread: tuple[str, ...] = ()
+    """The ways in which a released format reads it otherwise than its own library does."""
 
     def __init__(self, model: Decoded, format: int) -> None:
         super().__init__(model)
@@ -62,6 +65,20 @@ class NetworkSubject(TextSubject):
             x for k, x in networks.items() if k in unchanged or self.names[k - 1] == "base"
         ]:
             self._find_handicaps(bases, _bases_tokenizer(model.builder), format)
+
+    def conditions(self, model: ModelSummary) -> Assumed:
+        yield from super().conditions(model)
+        if self.handicaps:
+            said = "Warning: the figures for the base are those of a handicapped base: it"
+            said += f" {'; it '.join(self.handicaps)}. As published, it may beat this model."
+            yield "handicapped-base", said
+        if not self.is_enforced:
+            said = "Warning: boundlm cannot hold this family of models to reading only earlier"
+            trust = "The claim trusts that its weights were not built to look ahead."
+            yield "causal-on-trust", f"{said} tokens. {trust}"
+        if self.misread:
+            said = "The model is not scored as its own library would score it: it"
+            yield Warned("misread", f"{said} {'; it '.join(self.misread)}")
 
     def _find_handicaps(self, bases: list[Network], own: Tokenizer | None, format: int) -> None:
         """`own` is the tokenizer that the base came with."""

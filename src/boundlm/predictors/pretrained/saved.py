@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
-from boundlm.corpus.downloads import download
 from boundlm.support.errors import InputError
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -59,6 +58,8 @@ class SavedModel:
         """The first of `files` that it has."""
         inside = [str(self._inside / file) for file in files]
         if not self.is_local:
+            from boundlm.corpus.downloads import download
+
             return download(self.name, *inside, revision=self.revision)
         return next(filter(Path.exists, map(Path(self.name).expanduser().joinpath, inside)), None)
 
