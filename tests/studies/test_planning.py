@@ -27,7 +27,7 @@ def derived(folder, variant, source=TEXTS, count=300):
     part = derive(open_corpus(source, None, KEEP), ByteTokenizer(), variant, count, 0)
     open_corpus(part, None, out=folder / variant)
     corpus = open_store(folder / variant)
-    check_content(corpus)
+    check_content(corpus, None)
     return corpus, [ByteTokenizer().decode(corpus.document(index)) for index in range(count)]
 
 

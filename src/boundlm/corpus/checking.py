@@ -40,7 +40,7 @@ def open_prepared(
                 f"{tokenizer.name}. Prepare it again with --tokenizer {tokenizer.name}."
             )
         if rehash or folder:
-            check_content(corpus, tokenizer if rehash else None)
+            check_content(corpus, tokenizer if rehash else None, is_thorough=rehash)
     except VerificationError as error:
         raise (VerificationError if rehash else InputError)(f"{error} Prepare it again.") from None
     used, unset = dict(info.reading), dict(Reading())
@@ -55,7 +55,7 @@ def open_prepared(
     return replace(corpus, info=info.with_copies(info.duplicates).changed(unapplied=tuple(others)))
 
 
-def counted(corpus: Corpus) -> dict[str, Any]:
+def counted(corpus: Corpus, is_thorough: bool = True) -> dict[str, Any]:
     """The fields of `corpus.info` that follow from the arrays."""
     ids = hashlib.sha256()
     for _, tokens in corpus.stretches():
@@ -65,16 +65,16 @@ def counted(corpus: Corpus) -> dict[str, Any]:
         whole.update(_digest(corpus.labels, "<i4") + json.dumps(corpus.info.labels).encode())
     if corpus.marks is not None:
         whole.update(b"marks" + _digest(corpus.marks, "u1"))
-    # With 64 bits, a false duplicate among 10 million documents has a chance of 3e-6.
-    hashes = np.sort(corpus.document_hashes[:, 0])
     found = {
         "sha256": whole.hexdigest(),
-        "documents": len(hashes),
+        "documents": len(corpus.offsets) - 1,
         "tokens": len(corpus.tokens),
         "scored_tokens": None if corpus.marks is None else int(corpus.scored_lengths.sum()),
-        "duplicates": int(np.count_nonzero(hashes[1:] == hashes[:-1])),
         "undecodable": 0,
     }
+    if is_thorough:  # With 64 bits, a false duplicate in 10 million documents has a chance of 3e-6.
+        hashes = np.sort(corpus.document_hashes[:, 0])
+        found["duplicates"] = int(np.count_nonzero(hashes[1:] == hashes[:-1]))
     if (measured := corpus.measured_bytes) is not None:
         # Whether a text decodes back depends on the decoder, which the tokenizer's hash leaves out.
         content = corpus.info.decoder_sha256.encode() + measured.tobytes()
@@ -87,7 +87,7 @@ def _digest(values: np.ndarray, dtype: str) -> bytes:
     return hashlib.sha256(np.ascontiguousarray(values, dtype).data).digest()
 
 
-def check_content(corpus: Corpus, tokenizer: Tokenizer | None = None) -> None:
+def check_content(corpus: Corpus, tokenizer: Tokenizer | None, is_thorough: bool = True) -> None:
     """Raise `VerificationError` unless the arrays are well formed and give `corpus.info`.
 
     An author can edit a store and hash it again, so `tokenizer` measures its text by decoding it.
@@ -105,7 +105,7 @@ def check_content(corpus: Corpus, tokenizer: Tokenizer | None = None) -> None:
                 scored = ids if marks is None else ids[marks == SCORED]
                 _check_bytes(corpus, documents, scored, tokenizer)
             advance(tokens.stop)
-        found = counted(corpus)
+        found = counted(corpus, is_thorough)
     if tokenizer and measured is not None:
         found["decoder_sha256"] = tokenizer.decoder_sha256
     for name, value in found.items():
