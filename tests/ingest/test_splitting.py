@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest import stream
 from boundlm.ingest.formats import text, token_files
+from boundlm.ingest.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.ingest.prepare import open_corpus
 from boundlm.support.errors import InputError
 

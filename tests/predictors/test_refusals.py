@@ -7,7 +7,7 @@ import pytest
 import torch
 from huggingface_hub import errors
 from safetensors.torch import load_file, save_file
-from tiny_bases import PLAIN_FAMILIES, tiny_base, tiny_model
+from tiny_bases import PLAIN_FAMILIES, tiny_base, tiny_model, word_documents
 
 import boundlm
 from boundlm import InputError
@@ -142,3 +142,14 @@ def test_an_accepted_checkpoint_does_not_look_ahead(family):
     backbone.model.load_state_dict(model.state_dict())
     ids = torch.arange(20)[None]
     assert torch.allclose(backbone(ids)[:, :7], backbone(ids[:, :7]), atol=1e-5)
+
+
+def test_no_model_is_made_on_a_base_whose_scales_would_be_dropped(copy, tmp_path):
+    weights = {key: x.clone() for key, x in load_file(copy / "model.safetensors").items()}
+    weights["transformer.h.0.mlp.c_fc.weight_scale"] = torch.ones(1)
+    save_file(weights, copy / "model.safetensors", {"format": "pt"})
+    with pytest.raises(InputError, match="weight_scale"):
+        boundlm.train(word_documents(9), tmp_path / "run", base=copy, steps=1)
+    with pytest.raises(InputError, match="weight_scale"):
+        boundlm.compress(copy, tmp_path / "compressed.blm")
+    assert load_pretrained(ModelFiles.find(str(copy)), is_new=False).unused == 1

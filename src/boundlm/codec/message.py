@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from boundlm.corpus.limits import MAX_LABELS
+from boundlm.corpus.reading import MAX_LABELS
 from boundlm.support.errors import InputError
 from boundlm.support.records import Record
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_serializer, model_validator
 
-from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
 from boundlm.support.records import Record
 
+MAX_DOCUMENT_TOKENS, MAX_LABELS = 2**24, 4096
 FORMAT_1_FIELDS = {"text", "label", "group", "split", "separator", "sequence_length", "encoding"}
 
 Name = str | os.PathLike[str]

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
-from boundlm.corpus.reading import Reading
+from boundlm.corpus.reading import MAX_DOCUMENT_TOKENS, Reading
 from boundlm.support.errors import VerificationError
 from boundlm.support.records import Record
 

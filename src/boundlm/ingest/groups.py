@@ -5,8 +5,8 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.ingest.intake import Document, Intake, Part, too_long
+from boundlm.ingest.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.support.errors import InputError
 
 _BETWEEN_ROWS = "\n\n"

@@ -14,9 +14,9 @@ from typing import BinaryIO, NamedTuple, Self, TextIO
 
 import numpy as np
 
-from boundlm.corpus.limits import MAX_DEPTH, MAX_DOCUMENT_CHARACTERS, MAX_LINE_CHARACTERS
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.ingest.limits import MAX_DEPTH, MAX_DOCUMENT_CHARACTERS, MAX_LINE_CHARACTERS
 from boundlm.ingest.origins import OriginLog
 from boundlm.ingest.tokenizing.sandbox import Sandbox
 from boundlm.ingest.unpacking import unpacked

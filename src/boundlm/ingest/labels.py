@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from boundlm.corpus.limits import MAX_LABELS
+from boundlm.corpus.reading import MAX_LABELS
 from boundlm.corpus.store import LABEL_TYPE
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.rows.cells import listed

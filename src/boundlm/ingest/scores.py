@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import pyarrow
 import pyarrow.parquet
 
-from boundlm.corpus.limits import MAX_LINE_CHARACTERS
+from boundlm.ingest.limits import MAX_LINE_CHARACTERS
 from boundlm.ingest.unpacking import check_expansion, unpacked
 from boundlm.support.errors import InputError
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
+from boundlm.corpus.reading import MAX_DOCUMENT_TOKENS
 from boundlm.ingest import sketches
 from boundlm.ingest.intake import Document, Intake, MarkedIds, Part
 from boundlm.ingest.tokenizing.encoding import DocumentEncoder, TokenBatch

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from boundlm.corpus.limits import FREE_EXPANSION_BYTES, MAX_EXPANSION
+from boundlm.ingest.limits import FREE_EXPANSION_BYTES, MAX_EXPANSION
 from boundlm.support.errors import InputError
 
 _BUFFER_BYTES = 2**18

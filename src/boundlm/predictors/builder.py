@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 class Builder:
     """`base` and `tokenizer` name local copies. Torch is loaded only if a rung needs a device."""
 
+    is_new = False
+    """Whether its model is still being made."""
+
     def __init__(
         self,
         given: Given,
@@ -96,4 +99,4 @@ class Builder:
     def backbones(self) -> "Backbones":
         from boundlm.predictors.pretrained.backbones import Backbones
 
-        return Backbones(self.given, self.device, lambda: self.base)
+        return Backbones(self.given, self.device, lambda: self.base, self.is_new)

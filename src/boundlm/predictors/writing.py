@@ -34,6 +34,7 @@ def builder_of(
 ) -> Builder:
     """For a model that the user is making, from parts that are open already."""
     builder = Builder(given_by(tokenizer, base, labels), device, unlimited=True)
+    builder.is_new = True
     vars(builder).update({"tokenizer": tokenizer} | ({"base": base} if base else {}))
     return builder
 

@@ -1,7 +1,6 @@
 """An engine for a whole saved model, loaded so that every weight is used and nothing else is."""
 
 import os
-import re
 from typing import Any
 
 from safetensors import safe_open
@@ -12,13 +11,12 @@ from boundlm.engines.transformers.engine import TransformersEngine
 from boundlm.engines.transformers.pins import digest, pins_of, scheme_of
 from boundlm.predictors.devices import pick_device
 from boundlm.predictors.pretrained.library import guarded
-from boundlm.predictors.pretrained.saved import TOKENIZER_FILES, SavedModel, read_json
+from boundlm.predictors.pretrained.saved import TOKENIZER_FILES, SavedModel, count_unused, read_json
 from boundlm.support.errors import InputError
 
 _DTYPES = ("float32", "bfloat16", "float16", "auto")
 _QUANTO_MAP = "quanto_qmap.json"
 _KERNELS_FROM_THE_HUB = ("fp8", "mxfp8", "mxfp4")
-_OLD_MASKS = re.compile(r"\.(attn|attention)\.(masked_)?bias$")
 _SPARE_MEMORY = 1.25
 
 
@@ -76,12 +74,7 @@ def _tokenizer(saved: SavedModel, spare: Tokenizer | None) -> Tokenizer:
 
 
 def _check_report(name: str, report: dict[str, Any]) -> None:
-    if unused := [key for key in report["unexpected_keys"] if not _OLD_MASKS.search(key)]:
-        raise InputError(
-            f"transformers would leave {len(unused)} weights of {name} unused, such as "
-            f"{min(unused)}, and so score another model. If they are scales, config.json must "
-            "declare their scheme as quantization_config; or serve the model and give --server."
-        )
+    count_unused(name, report)
     # transformers fills these at random.
     if absent := [*report["missing_keys"], *(x[0] for x in report.get("mismatched_keys", ()))]:
         raise InputError(f"{name} lacks the weight {min(absent)}, or has it in another shape.")

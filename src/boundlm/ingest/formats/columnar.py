@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 import pyarrow
 from pyarrow import compute, ipc, parquet
 
-from boundlm.corpus.limits import MAX_LINE_CHARACTERS, MAX_VALUES
 from boundlm.ingest.formats import hub
 from boundlm.ingest.intake import Intake, Part
+from boundlm.ingest.limits import MAX_LINE_CHARACTERS, MAX_VALUES
 from boundlm.ingest.rows import columns
 from boundlm.ingest.rows.cells import Row, is_within, text_sizes
 from boundlm.ingest.rows.table import Table

@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-from boundlm.corpus.limits import MAX_LINE_CHARACTERS, MAX_VALUES
 from boundlm.ingest.formats.table_layout import TableLayout, find_layout
 from boundlm.ingest.intake import Intake, Part, lines_of
+from boundlm.ingest.limits import MAX_LINE_CHARACTERS, MAX_VALUES
 from boundlm.ingest.rows.cells import Row
 from boundlm.ingest.rows.table import documents_of
 from boundlm.support.errors import InputError

@@ -5,8 +5,8 @@ from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
-from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.ingest.intake import Document, Intake, lines_of, too_long
+from boundlm.ingest.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.support.errors import InputError
 
 

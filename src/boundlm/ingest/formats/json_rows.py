@@ -6,8 +6,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from boundlm.corpus.limits import MAX_JSON_CHARACTERS
 from boundlm.ingest.intake import Intake, Part, lines_of
+from boundlm.ingest.limits import MAX_JSON_CHARACTERS
 from boundlm.ingest.rows import json_values
 from boundlm.ingest.rows.cells import Row, folded, listed, text_sizes
 from boundlm.ingest.rows.columns import TEXT_NAMES

@@ -9,9 +9,9 @@ from typing import TextIO
 
 import numpy as np
 
-from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.corpus.tokenizer_base import END_NAME
 from boundlm.ingest.intake import BadRow, Document, Intake, Part, check_text, lines_of, too_long
+from boundlm.ingest.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.support.errors import InputError
 
 _BLOCK_CHARACTERS = 2**20

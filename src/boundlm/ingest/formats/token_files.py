@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from boundlm.corpus.limits import MAX_DOCUMENT_TOKENS
+from boundlm.corpus.reading import MAX_DOCUMENT_TOKENS
 from boundlm.corpus.store import id_type
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.rows.id_rows import warn_of_padding

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from boundlm.corpus.limits import MAX_DEPTH
 from boundlm.ingest.intake import BadRow, Intake
+from boundlm.ingest.limits import MAX_DEPTH
 from boundlm.ingest.rows.json_values import SpelledFloat
 from boundlm.ingest.tokenizing import chat
 

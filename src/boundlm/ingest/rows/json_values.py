@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, TextIO
 
-from boundlm.corpus.limits import MAX_LINE_CHARACTERS, MAX_VALUES
 from boundlm.ingest.intake import BadRow
+from boundlm.ingest.limits import MAX_LINE_CHARACTERS, MAX_VALUES
 
 _BLOCK_CHARACTERS = 2**20
 _LONG_ITEM = f"an item does not end within the limit of {MAX_LINE_CHARACTERS:,} characters."

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from boundlm.corpus.limits import MAX_DEPTH, MAX_DOCUMENT_CHARACTERS
 from boundlm.ingest.intake import BadRow, Intake
+from boundlm.ingest.limits import MAX_DEPTH, MAX_DOCUMENT_CHARACTERS
 from boundlm.ingest.rows import json_values
 
 _ROLE_KEYS = ("role", "from")

@@ -5,8 +5,8 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS, MAX_TURNS
 from boundlm.ingest.intake import BadRow, Intake, Piece
+from boundlm.ingest.limits import MAX_DOCUMENT_CHARACTERS, MAX_TURNS
 from boundlm.ingest.tokenizing import messages as forms
 from boundlm.ingest.tokenizing.chat import Turn
 from boundlm.ingest.tokenizing.encoding import conventions_of

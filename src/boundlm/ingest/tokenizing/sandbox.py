@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 from jinja2 import Template, TemplateError, ext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from boundlm.corpus.limits import MAX_DOCUMENT_CHARACTERS, MAX_TEMPLATE_BYTES, MAX_TEMPLATE_SECONDS
+from boundlm.ingest.limits import MAX_DOCUMENT_CHARACTERS, MAX_TEMPLATE_BYTES, MAX_TEMPLATE_SECONDS
 from boundlm.support.errors import InputError
 
 ALTERNATIVE = "Use --prompt, or leave out --score assistant."

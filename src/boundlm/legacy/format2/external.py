@@ -54,11 +54,11 @@ def _opened(
 ) -> External:
     if not (files := ModelFiles(name, revision)).is_adapter:
         files, base, made_for = ModelFiles.find(name, revision), None, None
-        model = load_pretrained(files)
+        model = load_pretrained(files, is_new=False)
     elif base is None:
         raise VerificationError(f"{name} is an adapter, and the certificate pins no base for it.")
     else:
-        under = load_pretrained(ModelFiles.find(base.name, base.revision))
+        under = load_pretrained(ModelFiles.find(base.name, base.revision), is_new=False)
         model = merge_adapter(files, under, mends_patterns=False)
         made_for = files.config.get("base_model_name_or_path") or None
     if base is None or files.fetch(*TOKENIZER_FILES):
@@ -97,6 +97,8 @@ def _misread(model: External) -> Iterator[str]:
     network, tokenizer = model.network, model.tokenizer
     if (network.opening_token,) != tokenizer.opening:
         yield f"opens documents with token {network.opening_token}, not as the tokenizer does"
+    if network.backbone.unused:
+        yield "leaves some of its weights unused"
     if is_rebuilt(tokenizer):
         yield "runs tokenizer.json as it is written, which transformers changes"
     if isinstance(body := network.backbone, Pretrained) and body.known_tokens > tokenizer.size:

@@ -53,7 +53,8 @@ def _load(files: ModelFiles) -> Any:
             f"boundlm cannot make sure that {files.name} reads each document by itself. Use an "
             f"encoder of one of these types: {', '.join(STATELESS)}."
         )
-    model, missing = load_model(files, AutoModel)
+    model, report = load_model(files, AutoModel)
+    missing = sorted(report["missing_keys"])
     # transformers fills a missing weight at random. Only the pooler's, never used here, may be.
     if missing := [key for key in missing if not key.startswith("pooler.")]:
         raise InputError(f"{files.name} lacks the weight {missing[0]}.")

@@ -62,6 +62,8 @@ class Backbone(nn.Module):
     longest_context: int
     own_opening: int | None = None
     """The token that a published model expects before a document."""
+    unused = 0
+    """How many weights of its checkpoint it does not use."""
     is_enforced = True
     """Whether its features depend on the tokens so far alone, whatever its weights are."""
 

@@ -90,12 +90,12 @@ class NetworkSubject(TextSubject):
         is_foreign = own is None or own.numbering() != self.tokenizer.numbering()
         if is_foreign or any(base.spec.opening is not None for base in misopened):
             found.append("reads tokens that are not its own")
-        if misopened:
-            phrase = "opens documents otherwise than its tokenizer does"
-            if format < FORMAT:  # Released formats took that for fair, and their figures stand.
-                self.misread = (phrase,)
-            else:
-                found.append(phrase)
+        misread = ["opens documents otherwise than its tokenizer does"] * bool(misopened)
+        misread += ["leaves some of its weights unused"] * any(x.backbone.unused for x in bases)
+        if format < FORMAT:  # Released formats took these for fair, and their figures stand.
+            self.misread = tuple(misread)
+        else:
+            found += misread
         self.handicaps = tuple(dict.fromkeys(found))
 
     def near_ties(self, batch: Batch, corpus: Corpus) -> np.ndarray:

@@ -15,7 +15,7 @@ from boundlm.predictors.network.specs import FAIR_CONTEXT, MAX_CONTEXT, Role
 from boundlm.predictors.pretrained import families
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.library import guarded
-from boundlm.predictors.pretrained.saved import not_causal
+from boundlm.predictors.pretrained.saved import count_unused, not_causal
 from boundlm.support.errors import InputError
 
 _LINEAR_ROLES: list[tuple[str, tuple[Role, ...]]] = [
@@ -36,8 +36,8 @@ def _compiled_keys(files: ModelFiles) -> dict[str, str] | None:
     return {r"_orig_mod\.": ""} if any("_orig_mod." in key for key in keys) else None
 
 
-def load_model(files: ModelFiles, factory: Any) -> tuple[Any, list[str]]:
-    """By one of transformers' auto classes. Also the weights that the files lack."""
+def load_model(files: ModelFiles, factory: Any) -> tuple[Any, dict[str, Any]]:
+    """By one of transformers' auto classes. Also its report of missing and unused weights."""
     with guarded(f"Cannot load {files.name}"):
         model, loading = factory.from_pretrained(
             files.folder,
@@ -49,23 +49,25 @@ def load_model(files: ModelFiles, factory: Any) -> tuple[Any, list[str]]:
             output_loading_info=True,
             key_mapping=_compiled_keys(files),
         )
-    return model, sorted(loading["missing_keys"])
+    return model, loading
 
 
-def load_pretrained(files: ModelFiles) -> "Pretrained":
+def load_pretrained(files: ModelFiles, is_new: bool = True) -> "Pretrained":
+    """No new model is made on a base with unused weights, but one that exists still opens."""
     from transformers import AutoModelForCausalLM
 
     if files.is_encoder:
         raise not_causal(files.name)
-    model, missing = load_model(files, AutoModelForCausalLM)
+    model, report = load_model(files, AutoModelForCausalLM)
     backbone = Pretrained(model)
+    backbone.unused = count_unused(files.name, report, is_new)
     backbone.check(files.name)
     settings = {**files.config.get("text_config", {}), **files.config}
     if type(opening := settings.get("bos_token_id")) is int:
         backbone.own_opening = opening
     # transformers fills a missing weight at random, and no hash would pin it.
-    if missing:
-        raise InputError(f"{files.name} lacks the weight {missing[0]}.")
+    if missing := report["missing_keys"]:
+        raise InputError(f"{files.name} lacks the weight {min(missing)}.")
     return backbone
 
 

@@ -14,9 +14,12 @@ from boundlm.support.errors import InputError
 
 
 class Backbones:
-    def __init__(self, given: Given, device: torch.device, base: Callable[[], Any]) -> None:
+    def __init__(
+        self, given: Given, device: torch.device, base: Callable[[], Any], is_new: bool
+    ) -> None:
         """`base` finds the base's files. A network from scratch loads no pretrained code."""
         self._given, self._device, self._base = given, device, base
+        self._is_new = is_new and not given.labels  # A classifier has no use for a saved head.
         self._built: dict[tuple[object, ...], Backbone] = {}
 
     def __getitem__(self, spec: NetworkSpec) -> Backbone:
@@ -46,8 +49,10 @@ class Backbones:
         from boundlm.predictors.pretrained.backbone import load_pretrained
         from boundlm.predictors.pretrained.checkpoint import empty_checkpoint
 
-        is_whole = spec.config is not None
-        backbone = empty_checkpoint(str(spec.config)) if is_whole else load_pretrained(self._base())
+        if spec.config is not None:
+            backbone = empty_checkpoint(spec.config)
+        else:
+            backbone = load_pretrained(self._base(), self._is_new)
         if backbone.known_tokens < vocabulary:
             raise InputError(
                 f"The tokenizer has {vocabulary:,} tokens, more than the network knows. "

@@ -11,6 +11,7 @@ from boundlm.support.errors import InputError
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_OLD_MASKS = re.compile(r"\.(attn|attention)\.(masked_)?bias$")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -29,6 +30,17 @@ def not_causal(name: str) -> InputError:
         "Use one that predicts the next token, such as GPT-2, Pythia, Llama or Qwen. "
         "An encoder such as BERT can be the --base of a classifier, with --label."
     )
+
+
+def count_unused(name: str, report: dict[str, Any], is_refused: bool = True) -> int:
+    unused = [key for key in report["unexpected_keys"] if not _OLD_MASKS.search(key)]
+    if unused and is_refused:
+        raise InputError(
+            f"transformers would leave {len(unused)} weights of {name} unused, such as "
+            f"{min(unused)}, and so score another model. If they are scales, config.json must "
+            "declare their scheme as quantization_config; or serve the model and give --server."
+        )
+    return len(unused)
 
 
 class SavedModel:

@@ -1,6 +1,5 @@
 """The largest inputs that are accepted. Each is refused before it can exhaust memory."""
 
-MAX_DOCUMENT_TOKENS = 2**24
 MAX_DOCUMENT_CHARACTERS = 2**24
 MAX_LINE_CHARACTERS = 2**27
 """Of one row as saved, which has room for escapes and other columns."""
@@ -15,7 +14,6 @@ MAX_TURNS = 2048
 MAX_TEMPLATE_SECONDS = 3
 MAX_TEMPLATE_BYTES = 10**9
 """Processor time and memory, for a chat template to write one conversation."""
-MAX_LABELS = 4096
 MAX_EXPANSION = 1000
 """Bytes of content per byte of a compressed file, once they exceed `FREE_EXPANSION_BYTES`."""
 FREE_EXPANSION_BYTES = 2**25
