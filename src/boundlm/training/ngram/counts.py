@@ -21,6 +21,9 @@ _SETTLED = 0.98
 _DRAWS_PER_ENTRY = 24
 _LOW = 0xFFFFFFFF
 
+Places = Symbols | None
+"""None is every place: listing them all takes longer than reading them."""
+
 
 class _Positions(NamedTuple):
     """Those of one level, in a stretch per node."""
@@ -32,12 +35,21 @@ class _Positions(NamedTuple):
 
 
 @compiled
-def _thinned(places: Symbols, tokens: Symbols, weights: Weights, floor: float) -> _Positions:
+def mass_at(places: Places, weights: Weights) -> float:
+    total = 0.0
+    for index in range(len(weights) if places is None else len(places)):
+        total += weights[index if places is None else places[index]]
+    return total
+
+
+@compiled
+def _thinned(places: Places, tokens: Symbols, weights: Weights, floor: float) -> _Positions:
     """Positions lighter than `floor` are kept in proportion to their weight."""
-    size, count = len(places), 0
+    size, count = len(tokens) if places is None else len(places), 0
     kept, kept_tokens = np.empty(size, np.int32), np.empty(size, np.int32)
     kept_weights = np.empty(size, np.float32)
-    for place in places:
+    for index in range(size):
+        place = index if places is None else places[index]
         kept[count], kept_tokens[count] = place, tokens[place]
         kept_weights[count] = max(weights[place], np.float32(floor))
         count += (place * 0x9E3779B1 & _LOW) * floor < weights[place] * 2.0**32
@@ -173,7 +185,7 @@ class NgramCounts:
 
     @classmethod
     def of(
-        cls, text: CountedText, places: Symbols, below: NgramTable, least: float, deepest: int
+        cls, text: CountedText, places: Places, below: NgramTable, least: float, deepest: int
     ) -> Self:
         """Level by level, each node's positions are sorted by the next symbol back."""
         alphabet, old, floor = below.alphabet, below.tree, least / _DRAWS_PER_ENTRY

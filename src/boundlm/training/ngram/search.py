@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from boundlm.bounds.betting import Floats
-from boundlm.predictors.ngram.context_tree import UNIT_NATS, Symbols, Tree, tree_of
+from boundlm.predictors.ngram.context_tree import UNIT_NATS, Tree, tree_of
 from boundlm.predictors.ngram.table import NgramTable
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.training.ngram.counted import CountedText
-from boundlm.training.ngram.counts import NgramCounts
+from boundlm.training.ngram.counts import NgramCounts, Places, mass_at
 from boundlm.training.ngram.sweep import FACTOR, SUMS, Pricing, Sweeping, sweep
 
 _BITS_PER_ENTRY, _DEEPEST = 12, 16
@@ -95,9 +95,9 @@ class NgramSearch:
 
 
 def count_ngrams(
-    text: CountedText, places: Symbols, below: NgramTable, style: Style, price: float
+    text: CountedText, places: Places, below: NgramTable, style: Style, price: float
 ) -> NgramCounts:
     """All that could pay at this price, as far as it fits in memory."""
-    least = max(least_mass(below, price), text.weights[places].sum(dtype=float) / _MOST_CONTEXTS)
+    least = max(least_mass(below, price), mass_at(places, text.weights) / _MOST_CONTEXTS)
     below = replace(below, tree=below.tree._replace(shaped=style.shaped))
     return NgramCounts.of(text, places, below, least, _DEEPEST * style.contexts)
