@@ -23,10 +23,10 @@ from boundlm.predictors.builder import Builder
 from boundlm.predictors.processes import join_processes
 from boundlm.report.page import render_page
 from boundlm.support.errors import InputError
+from boundlm.support.files import file_sha256
 from boundlm.support.keywords import public
 from boundlm.support.local_copies import named
 from boundlm.support.output import OutputFolder
-from boundlm.support.ownership import file_sha256
 from boundlm.support.processes import Processes
 from boundlm.support.progress import remark
 from boundlm.support.records import Record

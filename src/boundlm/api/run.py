@@ -34,9 +34,9 @@ from boundlm.legacy.model_files import decode_model, subject_of
 from boundlm.predictors.processes import join_processes
 from boundlm.predictors.writing import builder_of
 from boundlm.support.errors import BoundlmError, InputError
+from boundlm.support.files import file_sha256
 from boundlm.support.keywords import Only, public
 from boundlm.support.output import check_file
-from boundlm.support.ownership import file_sha256
 from boundlm.support.progress import remark
 from boundlm.support.records import Record
 from boundlm.training.checkpoints import TrainingCheckpoint

@@ -78,8 +78,7 @@ class EngineSubject(Subject):
 
     def as_read(self, batch: Batch) -> Batch:
         """With only those tokens marked that the engine can score."""
-        marks = np.ones(len(batch.tokens), bool) if batch.scored is None else batch.scored
-        marks = marks if self.engine.scores_end else marks & ~batch.end_markers
+        marks = batch.is_scored if self.engine.scores_end else batch.is_scored & ~batch.end_markers
         return replace(batch, scored=marks)
 
     def passages(self, batch: Batch) -> list[Passage]:

@@ -66,6 +66,10 @@ class Batch:
     def starts(self) -> Ints:
         return np.cumsum(self.lengths) - self.lengths
 
+    @property
+    def is_scored(self) -> NDArray[np.bool_]:
+        return np.ones(len(self.tokens), bool) if self.scored is None else self.scored
+
     @cached_property
     def scored_lengths(self) -> Ints:
         if self.scored is None:

@@ -23,8 +23,7 @@ def passages_of(
 
     `opening` is the tokenizer's. Without `scores_end`, the end markers are not among them.
     """
-    scored = np.ones(len(batch.tokens), bool) if batch.scored is None else batch.scored
-    scored = scored if scores_end else scored & ~batch.end_markers
+    scored = batch.is_scored if scores_end else batch.is_scored & ~batch.end_markers
     # With its opening written out, every document starts at a restart.
     restarts = np.empty(0, np.int64) if batch.restarts is None else batch.restarts
     opened = np.setdiff1d(batch.starts, restarts)

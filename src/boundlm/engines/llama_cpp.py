@@ -22,6 +22,7 @@ from boundlm.corpus.passages import Passage
 from boundlm.engines.llama_cpp_tokenizer import LlamaCppTokenizer
 from boundlm.support import local_copies
 from boundlm.support.errors import InputError, UnsoundModelError
+from boundlm.support.files import file_sha256
 
 _TOKENS_AT_ONCE = 512
 _LONGEST_CONTEXT = 16_384
@@ -128,8 +129,7 @@ def _sha256(path: Path) -> str:
     for part in parts:
         if not part.is_file():
             raise InputError(f"There is no file {part}.")
-        with part.open("rb") as file:
-            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+        hashes.append(file_sha256(part))
     return hashes[0] if len(parts) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 

@@ -15,8 +15,7 @@ from boundlm.core.certificate.record import CERTIFICATE, Certificate
 from boundlm.corpus.batches import Ints
 from boundlm.corpus.store import Corpus
 from boundlm.support.errors import InputError
-from boundlm.support.files import write_atomically
-from boundlm.support.ownership import file_sha256
+from boundlm.support.files import file_sha256, write_atomically
 from boundlm.support.records import Record
 
 _SAMPLED, _FEW_BY_CHANCE, _SHARE_BY_CHANCE = 256, 2, 0.1

@@ -52,10 +52,9 @@ def bayes_mixtures(
     Returns each token's log2 probability under its mixture; and per document and mixture, each
     rung's total and whether the mixture was used.
     """
-    scored = np.ones(len(log2_probs), bool) if batch.scored is None else np.array(batch.scored)
     route = np.zeros_like(batch.tokens) if route is None else route
     given = np.ascontiguousarray(log2_probs), np.atleast_2d(log2_weights), route.astype(np.int64)
-    return _bayes_loop(*given, batch.owners, scored)
+    return _bayes_loop(*given, batch.owners, np.array(batch.is_scored))
 
 
 @dataclass(frozen=True)

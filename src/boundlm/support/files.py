@@ -1,5 +1,6 @@
 """Atomic writes: a reader sees the old file or the new one, never a part."""
 
+import hashlib
 import os
 import uuid
 from pathlib import Path
@@ -20,3 +21,8 @@ def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -18,8 +18,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from boundlm.support.errors import InputError
-from boundlm.support.files import write_atomically
-from boundlm.support.ownership import LISTING, UNFINISHED, file_sha256, is_own, read_listing
+from boundlm.support.files import file_sha256, write_atomically
+from boundlm.support.ownership import LISTING, UNFINISHED, is_own, read_listing
 from boundlm.support.processes import Processes
 
 _LOCK, _DRAFT = ".boundlm-lock", ".boundlm-draft"

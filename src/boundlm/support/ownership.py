@@ -4,7 +4,6 @@ A folder lists the hashes of what was written there. A file that it does not lis
 of release 1 or 2, is boundlm's only if its content shows that.
 """
 
-import hashlib
 import json
 import re
 import zipfile
@@ -12,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from boundlm.support.errors import InputError
+from boundlm.support.files import file_sha256
 
 LISTING, UNFINISHED = ".boundlm-files.json", "unfinished"
 
@@ -31,11 +31,6 @@ _KEYS = {
 }
 _MEMBERS = {"scores.npz": {"documents.npy", "lengths.npy"}, "checkpoint.npz": {"notes.npy"}}
 _CHUNK = re.compile(r"([0-9a-f]{16,}/)*([0-9a-f]{24}|(?<=/)\d+\.npz|\.[^/]*\.[0-9a-f]{8}\.tmp)")
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_listing(folder: Path) -> dict[str, list[str]]:

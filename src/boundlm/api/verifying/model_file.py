@@ -1,6 +1,5 @@
 """Open the model file that lies beside a certificate."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from boundlm.core.certificate.subject import Subject
 from boundlm.legacy.model_files import decode_model, read_model, subject_of
 from boundlm.predictors.builder import Builder
 from boundlm.support.errors import InputError, UnsoundModelError, VerificationError
+from boundlm.support.files import file_sha256
 from boundlm.support.local_copies import is_local
 
 
@@ -19,9 +19,8 @@ def open_file(
 ) -> Subject:
     if not path.is_file():
         raise InputError(f"{path} is missing. Give the folder that boundlm wrote.")
-    with path.open("rb") as content:
-        if hashlib.file_digest(content, "sha256").hexdigest() != stated.sha256:
-            raise VerificationError(f"{path} is not the file that was certified.")
+    if file_sha256(path) != stated.sha256:
+        raise VerificationError(f"{path} is not the file that was certified.")
     file, is_alone = read_model(path), isinstance(claim, Certificate)
     base = copies.base if is_alone or file.given.base else None
     tokenizer = copies.tokenizer if is_alone or file.given.tokenizer_sha256 else None

@@ -9,6 +9,7 @@ import torch
 from boundlm.predictors.pretrained.library import guarded
 from boundlm.predictors.pretrained.saved import SavedModel, not_causal
 from boundlm.support.errors import InputError
+from boundlm.support.files import file_sha256
 
 MAX_BASE_WEIGHTS = 1 << 34
 _PROVENANCE_KEYS = ("transformers_version", "_name_or_path")
@@ -72,6 +73,5 @@ class ModelFiles(SavedModel):
         values = {key: value for key, value in self.config.items() if key not in _PROVENANCE_KEYS}
         digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode())
         for path in self.weights:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+            digest.update(bytes.fromhex(file_sha256(path)))
         return digest.hexdigest()

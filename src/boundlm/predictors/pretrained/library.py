@@ -1,6 +1,5 @@
 """The conditions under which transformers, peft and the quantisers are called."""
 
-import logging
 import os
 import warnings
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from unittest.mock import patch
 import torch
 
 from boundlm.support.errors import BoundlmError, InputError
+from boundlm.support.progress import unlogged
 
 
 def _refuse_kernel(name: str, *_: Any, **__: Any) -> None:
@@ -20,10 +20,9 @@ def _refuse_kernel(name: str, *_: Any, **__: Any) -> None:
 @contextmanager
 def guarded(failure: str) -> Iterator[None]:
     """No code from the Hub and no chatter. Whatever goes wrong is told after `failure`."""
-    muted = logging.root.manager.disable
-    logging.disable(logging.WARNING)
     try:
         with (
+            unlogged(),
             warnings.catch_warnings(action="ignore"),
             patch.dict(os.environ, USE_HUB_KERNELS="NO"),
             # Some layers ignore that switch, and bitsandbytes fetches a kernel as it is imported.
@@ -39,5 +38,3 @@ def guarded(failure: str) -> Iterator[None]:
     except Exception as error:  # These libraries raise many types.
         cause = " ".join(str(error).split())[:400] or type(error).__name__
         raise InputError(f"{failure}: {cause}") from error
-    finally:
-        logging.disable(muted)
