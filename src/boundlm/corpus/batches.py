@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from boundlm.bounds.checks import Floats
 from boundlm.corpus.store import RESTART, SCORED, Corpus, Ints
 from boundlm.support.errors import InputError
 
@@ -94,7 +95,7 @@ class Batch:
         inputs[self.starts] = self.end_of_text
         return inputs
 
-    def per_document(self, values: NDArray[np.generic]) -> NDArray[np.float64]:
+    def per_document(self, values: NDArray[np.generic]) -> Floats:
         """Sum per-token values over each document's scored tokens."""
         if self.scored is not None:
             values = np.where(self.scored.reshape(-1, *[1] * (values.ndim - 1)), values, 0)

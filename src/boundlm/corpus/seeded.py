@@ -8,8 +8,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from boundlm.bounds.betting import Floats
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 
 WEIGHTS, FACTORS, PROJECTION = (purpose << 32 for purpose in range(3))
 """Added to an index to name a stream."""
