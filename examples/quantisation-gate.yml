@@ -1,5 +1,5 @@
 # Fails a pull request unless its quantised model is proved close to the original.
-# Copy this to .github/workflows/, and set the four values under `env`. See docs/tutorial.md.
+# Copy this to .github/workflows/, and set the four values under `env`. See docs/evaluating.md.
 name: quantisation gate
 
 on:
