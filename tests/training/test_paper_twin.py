@@ -19,7 +19,7 @@ def test_the_twin_differs_from_the_papers_recipe_in_size_alone():
 
 
 def test_the_papers_commands_under_torchrun(tmp_path):
-    """As docs/performance.md gives them: a prepared store, one epoch, and no count of steps."""
+    """As docs/studies.md gives them: a prepared store, one epoch, and no count of steps."""
     store, out = tmp_path / "store", tmp_path / "run"
     boundlm.prepare(iter(sentences(3000)), store)
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
