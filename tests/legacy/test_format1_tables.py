@@ -1,15 +1,19 @@
 """Format 1's phrase tables, repeats and ranks against their definitions."""
 
+from itertools import product
+
 import numpy as np
 import pytest
-from brute_force import check_independence
-from handmade import all_documents, integers, random_phrases
+from brute_force import check_independence, check_next_token
+from handmade import integers, random_phrases
 from second_decoder import last_repeat, table_logits
 
 from boundlm import InputError
+from boundlm.codec.arithmetic import RangeDecoder
+from boundlm.codec.writing import RangeEncoder
 from boundlm.corpus.batches import Batch
-from boundlm.legacy.format1.phrase_table import PhraseTable
-from boundlm.legacy.format1.repeats import LONGEST_MATCH, Repeats
+from boundlm.legacy.format1.phrase_table import LONGEST_MATCH, PhraseTable, find_repeats
+from boundlm.legacy.format1.phrases import read_phrases
 from boundlm.predictors.predictor import Text
 
 VOCABULARY, END = 4, 3
@@ -37,10 +41,10 @@ def histories(texts):
 @pytest.mark.parametrize("seed", range(3))
 def test_repeats_are_the_latest_of_the_longest_matches_within_the_document(seed):
     texts = documents(seed)
-    found = Repeats.find(Batch.of(texts, END))
+    lengths, guesses = find_repeats(Batch.of(texts, END))
     expected = [last_repeat(history) for history in histories(texts)]
-    assert list(zip(found.lengths, found.guesses, strict=True)) == expected
-    assert set(found.lengths) == set(range(LONGEST_MATCH + 1))
+    assert list(zip(lengths, guesses, strict=True)) == expected
+    assert set(lengths) == set(range(LONGEST_MATCH + 1))
 
 
 @pytest.mark.parametrize("repeats", ["none", "tying", "any"])
@@ -70,17 +74,13 @@ def test_probabilities_ranks_and_rows_against_brute_force(seed, repeats):
 
 @pytest.mark.parametrize("largest", [10, 400])
 @pytest.mark.parametrize("seed", range(5))
-def test_next_tokens_never_sum_to_more_than_one_even_when_normalisers_cancel(seed, largest):
+def test_next_tokens_never_sum_to_more_than_one_even_with_large_weights(seed, largest):
     coefficients = integers(seed, 16, largest).reshape(8, 2)
     table = phrase_table_of(random_phrases(seed, VOCABULARY, 60, largest), VOCABULARY, coefficients)
-    text = Text(all_documents(VOCABULARY, 5))
-    states, repeats = table.contexts(text)
-    totals = sum(
-        np.exp(table.log_probs(states, repeats, np.full_like(states, token)))
-        for token in range(VOCABULARY)
-    )
+    prefixes = [past for length in range(5) for past in product(range(END), repeat=length)]
+    totals = [check_next_token(table, VOCABULARY, list(prefix)) for prefix in prefixes]
     # Adding and taking off a bonus of up to 24 nats rounds at 24 times float64's epsilon.
-    assert 0.999 < totals.max() <= 1 + 24 * np.finfo(float).eps
+    assert 0.999 < min(totals) <= max(totals) <= 1 + 24 * np.finfo(float).eps
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -90,7 +90,18 @@ def test_a_table_reads_nothing_but_its_own_documents_earlier_tokens(seed):
     check_independence(table, VOCABULARY, list(integers(seed, 30, 1) + 1), seed=seed)
 
 
+@pytest.mark.parametrize("offset", [-90, 40])
+def test_ranks_differ_up_to_the_cap_wherever_a_bonus_moves_the_guess(offset):
+    weights = {(token,): -(token // 3) for token in range(130)}
+    table = phrase_table_of(weights, 130, np.tile([offset, 0], (8, 1)))
+    for guess in (0, 99, 100, 101, 120):
+        check_next_token(table, 130, [5, guess, 5])
+
+
 def test_a_logit_that_could_overflow_is_refused():
-    table = phrase_table_of({(0,): 2000, (1, 0): 2000}, VOCABULARY)
+    encoder, context = RangeEncoder(), ("token", 7, False)
+    encoder.fixed(0, 4)
+    for weight in (0, 2049, 0, 0):
+        encoder.integer(weight, context, ("sign", context))
     with pytest.raises(InputError, match="beyond 256 nats"):
-        table.score(Text(all_documents(VOCABULARY, 1)), ranked=False)
+        read_phrases(RangeDecoder(encoder.finish()), None, VOCABULARY)

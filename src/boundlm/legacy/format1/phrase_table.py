@@ -1,142 +1,130 @@
-"""The phrase table: a log-linear model with one integer weight per phrase.
+"""The phrase table: a token's logit is the sum of the weights of the phrases that it completes.
 
-A token's logit is the sum of the weights of the phrases that it would complete. With single
-tokens only, that is a table of token frequencies.
+One token may also get a bonus: the *guess*, which followed when the document last said the same.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections import defaultdict
+from functools import lru_cache
 
 import numpy as np
 
 from boundlm.bounds.betting import Floats
-from boundlm.corpus.batches import Ints
-from boundlm.legacy.format1.repeats import Repeats
-from boundlm.legacy.format1.trie import ROOT, Phrase, Trie
-from boundlm.predictors.predictor import Predictor, Text
-from boundlm.support.errors import InputError
+from boundlm.corpus.batches import Batch, Ints
+from boundlm.predictors.predictor import RANK_CAP, Predictor, Text
+
+Phrase = tuple[int, ...]
 
 UNIT_NATS = 1 / 8
 """The logit that a weight of 1 stands for. Repeat coefficients use it too."""
-
-MAX_LOGIT_NATS = 256
+LONGEST_MATCH = 8
 _ROUNDING_ALLOWANCE = 2.0**-30
-_RANKED_AT_ONCE = 2048
 _SUREST = 1 - 2.0**-12
 
 
-def normalisers(trie: Trie, odds: Floats) -> Floats:
-    """The sum over next tokens of exp(logit) in each state, never below the exact sum.
+def find_repeats(batch: Batch) -> tuple[Ints, Ints]:
+    """For each token: the length of the longest run before it that recurs, and its guess."""
+    lengths, guesses = np.zeros((2, len(batch.tokens)), np.int64)
+    alphabet, places, groups = int(batch.inputs.max()) + 1, np.arange(len(lengths)), batch.owners
+    reach = places - batch.starts[groups] + 1
+    for length in range(1, LONGEST_MATCH + 1):
+        # End-of-text may recur inside a document, so only its start stops a run.
+        inside = reach[places] >= length
+        places, groups = places[inside], groups[inside]
+        keys = groups * alphabet + batch.inputs[places - (length - 1)]
+        order = np.argsort(keys, kind="stable")
+        places, again = places[order], np.diff(keys[order], prepend=-1) == 0
+        later = np.flatnonzero(again)
+        lengths[places[later]], guesses[places[later]] = length, batch.tokens[places[later - 1]]
+        shared = again | np.roll(again, -1)
+        places, groups = places[shared], np.cumsum(~again)[shared]
+    return lengths, guesses
 
-    A state differs from its suffix only in its children. The subtraction can cancel, so an
-    allowance far above any rounding error keeps the probabilities from summing to more than 1.
-    """
-    size = len(odds)
-    sums = np.empty(size)
-    sums[ROOT] = odds[trie.levels[0]].sum() * (1 + _ROUNDING_ALLOWANCE)
-    longer = slice(trie.levels[0].stop, None)
-    added = np.bincount(trie.parents[longer], odds[longer], size)
-    replaced = np.bincount(trie.parents[longer], odds[trie.suffixes[longer]], size)
-    for level in trie.levels:
-        inherited = sums[trie.suffixes[level]]
-        allowance = _ROUNDING_ALLOWANCE * (inherited + added[level])
-        sums[level] = inherited - replaced[level] + added[level] + allowance
-    return sums
+
+def _keys(logits: Floats, tokens: Ints) -> np.ndarray:
+    """They sort as tokens rank, since complex numbers go by their real part first."""
+    return -logits + 1j * tokens
 
 
-@dataclass(frozen=True, eq=False)
 class PhraseTable(Predictor):
-    weights: dict[Phrase, int]
-    """In units of `UNIT_NATS`, and in the order of a `Trie`."""
-    repeat_coefficients: Ints | None = None
-    """A row (offset, slope) per match length, for the bonus of the token that `Repeats` guesses."""
+    def __init__(self, weights: dict[Phrase, int], repeat_coefficients: Ints | None) -> None:
+        """`weights` hold every token, in order, and every prefix of a phrase.
 
-    @cached_property
-    def trie(self) -> Trie:
-        return Trie(list(self.weights))
+        `repeat_coefficients` have a row (offset, slope) for each length of a match.
+        """
+        self.weights, self.repeat_coefficients = weights, repeat_coefficients
+        followers = defaultdict(list)
+        for phrase, weight in weights.items():
+            followers[phrase[:-1]].append((phrase[-1], weight))
+        self._followers = {context: np.array(pairs).T for context, pairs in followers.items()}
+        self._summary = lru_cache(1 << 16)(self._summarised)
 
-    @cached_property
-    def node_logits(self) -> Floats:
-        """Each phrase's weight plus those of its suffixes: the logit of its last token."""
-        logits = np.array([0, *self.weights.values()]) * UNIT_NATS
-        for level in self.trie.levels[1:]:
-            logits[level] += logits[self.trie.suffixes[level]]
-        if np.abs(logits).max() > MAX_LOGIT_NATS:
-            raise InputError(f"A phrase table has a logit beyond {MAX_LOGIT_NATS} nats.")
+    def _contexts(self, batch: Batch) -> list[Phrase]:
+        """For each token, the longest run before it in its document that some phrase continues."""
+        contexts = []
+        for inputs in np.split(batch.inputs, batch.starts[1:]):
+            context: Phrase = ()
+            for token in inputs.tolist():
+                context += (token,)
+                while context not in self._followers:
+                    context = context[1:]
+                contexts.append(context)
+        return contexts
+
+    def _read(self, text: Text) -> tuple[list[Phrase], Ints, Ints]:
+        repeats = text.shared(find_repeats, lambda: find_repeats(text.batch))
+        return text.shared(self, lambda: self._contexts(text.batch)), *repeats
+
+    def _logits_after(self, context: Phrase) -> Floats:
+        logits = self._followers[()][1] * UNIT_NATS
+        for cut in range(len(context)):
+            if (found := self._followers.get(context[cut:])) is not None:
+                logits[found[0]] += found[1] * UNIT_NATS
         return logits
 
-    @cached_property
-    def _log_normalisers(self) -> Floats:
-        return np.log(normalisers(self.trie, np.exp(self.node_logits)))
+    def _summarised(self, context: Phrase) -> tuple[float, np.ndarray]:
+        """Its log-normaliser, never below the exact one, and the keys of the likeliest tokens."""
+        logits = self._logits_after(context)
+        count = min(RANK_CAP + 1, len(logits))  # One of them may be a guess that is lowered.
+        likeliest = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
+        leaders = np.sort(_keys(logits[likeliest], likeliest))[:count].copy()
+        return np.log(np.exp(logits).sum()) + _ROUNDING_ALLOWANCE, leaders
 
-    def contexts(self, text: Text) -> tuple[Ints, Repeats]:
-        states = text.shared(self, lambda: self.trie.states(text.batch))
-        return states, text.shared(Repeats, lambda: Repeats.find(text.batch))
+    def _bonuses(self, lengths: Ints, log_probs: Floats) -> Floats:
+        """What is added to each guess's logit, from its log-probability before that."""
+        if self.repeat_coefficients is None:
+            return np.zeros(len(lengths))
+        offsets, slopes = self.repeat_coefficients.T[:, lengths - 1] * UNIT_NATS
+        probs = np.minimum(np.exp(log_probs), _SUREST)
+        log_odds = np.log(probs) - np.log1p(-probs)
+        return np.clip(offsets + slopes * log_odds, -12, 24) * (lengths > 0)
 
     def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
-        (states, repeats), tokens = self.contexts(text), text.batch.tokens
-        ranks = np.zeros_like(tokens)
-        for start in range(0, len(tokens) if ranked else 0, _RANKED_AT_ONCE):
-            part = slice(start, start + _RANKED_AT_ONCE)
-            ranks[part] = self.ranks(states[part], repeats.at(part), tokens[part])
-        return self.log_probs(states, repeats, tokens), ranks
+        (contexts, lengths, guesses), tokens = self._read(text), text.batch.tokens
+        places_after = defaultdict(list)
+        for place, context in enumerate(contexts):
+            places_after[context].append(place)
+        own, guessed, log_normalisers = np.empty((3, len(tokens)))
+        for context, places in places_after.items():
+            logits, log_normalisers[places] = self._logits_after(context), self._summary(context)[0]
+            own[places], guessed[places] = logits[tokens[places]], logits[guesses[places]]
+        bonuses = self._bonuses(lengths, guessed - log_normalisers)
+        own += bonuses * (guesses == tokens)
+        log_normalisers += np.log1p(np.exp(guessed - log_normalisers) * np.expm1(bonuses))
+        # Rank among the logits without the bonus, and correct for where that moves the guess.
+        keys = _keys(own, tokens)
+        ranks = (_keys(guessed + bonuses, guesses) < keys) * 1 - (_keys(guessed, guesses) < keys)
+        for context, places in places_after.items() if ranked else ():
+            ranks[places] += np.searchsorted(self._summary(context)[1], keys[places])
+        return own - log_normalisers, ranks
 
     def logits(self, text: Text, places: Ints) -> np.ndarray:
-        states, repeats = self.contexts(text)
-        states, repeats, logits = states[places], repeats.at(places), self.node_logits
-        rows = np.tile(logits[self.trie.levels[0]].astype(np.float32), (len(states), 1))
-        # The longest phrase comes last, and its logit holds those of its suffixes.
-        for row, children in reversed(list(self.trie.continuations(states))):
-            rows[row, self.trie.tokens[children]] = logits[children]
-        rows[np.arange(len(rows)), repeats.guesses] += self.bonuses(states, repeats)[0]
+        contexts, lengths, guesses = self._read(text)
+        rows = np.empty((len(places), self._followers[()].shape[1]), np.float32)
+        log_normalisers, cells = np.empty(len(places)), (np.arange(len(places)), guesses[places])
+        for row, context in enumerate(contexts[place] for place in places):
+            rows[row], log_normalisers[row] = self._logits_after(context), self._summary(context)[0]
+        rows[cells] += self._bonuses(lengths[places], rows[cells] - log_normalisers)
         return rows
 
     def nominal_seconds(self, ranked: bool) -> float:
         return 3e-6 if ranked else 4e-7
-
-    def plain_log_probs(self, states: Ints, tokens: Ints) -> Floats:
-        """Natural log-probabilities before the repeat bonus."""
-        return self.node_logits[self.trie.advance(states, tokens)] - self._log_normalisers[states]
-
-    def bonuses(self, states: Ints, repeats: Repeats) -> tuple[Floats, Floats]:
-        """What is added to each guess's logit, and the guess's probability before that."""
-        bonuses, probs = np.zeros(len(states)), np.zeros(len(states))
-        if self.repeat_coefficients is not None:
-            some = np.flatnonzero(repeats.lengths)
-            probs[some] = np.exp(self.plain_log_probs(states[some], repeats.guesses[some]))
-            offsets, slopes = self.repeat_coefficients.T[:, repeats.lengths[some] - 1] * UNIT_NATS
-            capped = np.minimum(probs[some], _SUREST)
-            log_odds = np.log(capped) - np.log1p(-capped)
-            bonuses[some] = np.clip(offsets + slopes * log_odds, -12, 24)
-        return bonuses, probs
-
-    def log_probs(self, states: Ints, repeats: Repeats, tokens: Ints) -> Floats:
-        """The natural log-probability of each token."""
-        bonuses, probs = self.bonuses(states, repeats)
-        log_probs = self.plain_log_probs(states, tokens) + bonuses * (repeats.guesses == tokens)
-        return log_probs - np.log1p(probs * np.expm1(bonuses))
-
-    def ranks(self, states: Ints, repeats: Repeats, tokens: Ints) -> Ints:
-        """How many tokens come before each one, without forming the rows of logits.
-
-        Count under the single tokens' logits, then correct for each token whose logit a longer
-        phrase or the repeat bonus replaces. Ties go to the lower token id.
-        """
-        trie, node_logits, (bonuses, _) = self.trie, self.node_logits, self.bonuses(states, repeats)
-        own = node_logits[trie.advance(states, tokens)] + bonuses * (repeats.guesses == tokens)
-
-        def ahead(rows: Ints | slice, logits: Floats, others: Ints) -> Ints:
-            tied = (logits == own[rows]) & (others < tokens[rows])
-            return (((logits > own[rows]) | tied) & (others != tokens[rows])).astype(np.int64)
-
-        singles = node_logits[trie.levels[0]]
-        # Complex numbers sort by their real part, then by their imaginary part.
-        order = np.sort(-singles + 1j * np.arange(len(singles)))
-        ranks = np.searchsorted(order, -own + 1j * tokens) - (singles[tokens] > own)
-        for rows, children in trie.continuations(states):
-            others, replaced = trie.tokens[children], node_logits[trie.suffixes[children]]
-            change = ahead(rows, node_logits[children], others) - ahead(rows, replaced, others)
-            np.add.at(ranks, rows, change)
-        guessed, every = node_logits[trie.advance(states, repeats.guesses)], slice(None)
-        ranks += ahead(every, guessed + bonuses, repeats.guesses)
-        return ranks - ahead(every, guessed, repeats.guesses)

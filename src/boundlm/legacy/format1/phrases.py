@@ -6,13 +6,11 @@ from collections import defaultdict
 import numpy as np
 
 from boundlm.codec.arithmetic import RangeDecoder
-from boundlm.legacy.format1.phrase_table import PhraseTable
-from boundlm.legacy.format1.repeats import LONGEST_MATCH
-from boundlm.legacy.format1.trie import Phrase
+from boundlm.legacy.format1.phrase_table import LONGEST_MATCH, UNIT_NATS, Phrase, PhraseTable
 from boundlm.support.errors import InputError
 
 MAX_PHRASES, MAX_DEPTH = 1 << 21, 24
-_MAX_CHANGE = 1 << 12
+_MAX_CHANGE, _MAX_LOGIT_NATS = 1 << 12, 256
 _FREE_STEPS, _STEPS_PER_BYTE, _STEPS_PER_PHRASE = 1 << 21, 1 << 13, 1 << 7
 
 
@@ -46,6 +44,8 @@ class _Walk:
         suffixes = (phrase[cut:] for cut in range(1, len(phrase)))
         inherited = next((self.totals[x] for x in suffixes if x in self.totals), 0)
         self.totals[phrase] = weight + inherited
+        if abs(weight + inherited) * UNIT_NATS > _MAX_LOGIT_NATS:
+            raise InputError(f"a phrase table has a logit beyond {_MAX_LOGIT_NATS} nats")
 
     def rank_tokens(self) -> None:
         self.common = sorted(range(self.vocabulary), key=lambda token: -self.weights[token,])
