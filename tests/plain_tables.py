@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from boundlm.training.ngram import sweep as sizes
-from boundlm.training.ngram.search import least_mass
+from boundlm.training.ngram.tables import least_mass
 
 NATS = math.log(2) / 4
 

@@ -18,7 +18,7 @@ from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory
 from boundlm.predictors.cache.zipf import Zipf
 from boundlm.predictors.loading import build, read_sections
-from boundlm.predictors.ngram import table_code
+from boundlm.predictors.ngram import section as table_section
 from boundlm.predictors.ngram.alphabet import alphabet_of
 from boundlm.predictors.ngram.context_tree import bare_tree
 from boundlm.predictors.ngram.experts import Router
@@ -201,7 +201,7 @@ def test_altered_bytes_give_a_refusal_or_a_model():
 def test_a_few_bytes_that_spell_out_every_pair_of_tokens_are_refused(monkeypatch):
     pairs = {(first, second): 1 for first in range(256) for second in range(257)}
     with monkeypatch.context() as patch:
-        patch.setattr(table_code, "_FREE_ITEMS", 1 << 20)
+        patch.setattr(table_section, "_FREE_ITEMS", 1 << 20)
         heading = Heading(Style(1, 7, 0, True), BLANK, Zipf(257))
         _, section = encode_table(heading, tree_for(pairs, ALPHABET), BUILDER, ())
     assert len(section.coded) < 1000

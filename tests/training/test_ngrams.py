@@ -15,14 +15,12 @@ from boundlm.ingest.prepare import open_corpus
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.ngram.alphabet import alphabet_of
 from boundlm.predictors.ngram.experts import Router
-from boundlm.predictors.ngram.section import table_under
+from boundlm.predictors.ngram.section import code_table, table_under
 from boundlm.predictors.ngram.table import NgramTable
-from boundlm.predictors.ngram.table_code import code_table
 from boundlm.predictors.ngram.tree_code import Style
 from boundlm.training.ngram import counts as ngram_counts
 from boundlm.training.ngram.counted import CountedText
-from boundlm.training.ngram.search import NgramSearch, count_ngrams, naming_bits
-from boundlm.training.ngram.tables import encode_expert_rung
+from boundlm.training.ngram.tables import NgramSearch, count_ngrams, encode_expert_rung, naming_bits
 from boundlm.training.sampling import TrainingData
 
 NAMES = [*"abcdXY12. ", "end"]

@@ -1,12 +1,10 @@
 """`compress`: a checkpoint or a fine-tune that was trained elsewhere, as a model file."""
 
 import math
-from contextlib import suppress
 from pathlib import Path
 
 from boundlm.codec.container import ModelFile
 from boundlm.codec.message import REST, Section
-from boundlm.codec.writing import header_bits
 from boundlm.core.certificate.record import CorpusSummary
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer
@@ -24,7 +22,7 @@ from boundlm.predictors.pretrained.backbone import Pretrained, load_pretrained
 from boundlm.predictors.pretrained.families import cannot_tune
 from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.merging import merge_adapter
-from boundlm.predictors.pretrained.saved import ADAPTER_CONFIG, SavedModel
+from boundlm.predictors.pretrained.saved import ADAPTER_CONFIG, TOKENIZER_FILES, SavedModel
 from boundlm.predictors.writing import builder_of
 from boundlm.support.errors import InputError
 from boundlm.support.files import write_atomically
@@ -34,10 +32,10 @@ from boundlm.support.progress import progress_bar, remark
 
 _MOST_BITS = 12
 _USUAL_CONTEXT = 1024
+_HEADER_BITS = 24
 _HALVINGS = (8, 2, REST)
 """The rung under the top has a quarter of the weight. Its entry fee, which the top rung's gain
 must repay after the price of a large message, is then 2 bits a unit; the top rung's is 0.4."""
-_TOKENIZER_FILES = ("tokenizer.json", "vocab*", "*.model")
 
 
 def _saved_model(name: str) -> str:
@@ -53,14 +51,12 @@ def _saved_model(name: str) -> str:
 
 
 def _own_tokenizer(files: ModelFiles) -> Tokenizer:
-    is_step = (files.folder / "trainer_state.json").exists()
-    if Path(files.name).is_dir():
-        for folder in [files.folder, files.folder.resolve().parent][: 1 + is_step]:
-            if any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES):
-                return load_tokenizer(str(folder))
-    else:
-        with suppress(InputError):
-            return load_tokenizer(files.name, files.revision)
+    if files.fetch(*TOKENIZER_FILES):
+        return load_tokenizer(files.name, files.revision)
+    # A `Trainer` may keep it beside its checkpoints.
+    above, is_step = files.folder.resolve().parent, (files.folder / "trainer_state.json").exists()
+    if is_step and any((above / name).exists() for name in TOKENIZER_FILES):
+        return load_tokenizer(str(above))
     if files.config.get("vocab_size") != ByteTokenizer.size:
         raise InputError(f"{files.name} holds no tokenizer. Name its own with --tokenizer.")
     return ByteTokenizer()
@@ -80,11 +76,7 @@ def _sections(
 ) -> tuple[tuple[Section, ...], NetworkSpec, int]:
     """`files` are the base, or the checkpoint if there is none. Also counts the weights."""
     model, tokenizer, has_base = load_pretrained(files), builder.tokenizer, builder.given.base
-    if model.known_tokens < tokenizer.size:
-        raise InputError(
-            f"The tokenizer {tokenizer.name} has {tokenizer.size:,} tokens, more than "
-            f"{files.name} knows. Name the model's own with --tokenizer."
-        )
+    model.check_knows(tokenizer.size)
     if has_base and not model.is_enforced:
         raise cannot_tune(files.name)
     by_rule = opened_like(base_spec(model.longest_context), model, tokenizer)
@@ -111,7 +103,7 @@ def _sections(
     counted = coded if form.structure == "dense" else changes  # Padding is no weight.
     weights = sum(x.numel() for change in counted.values() for x in tensors_of(change))
     spec = opened_like(spec.changed(parameterisation=form), model, tokenizer)
-    spent_bits = header_bits(len(lower) + 1) + sum(section.size_bits for section in lower)
+    spent_bits = _HEADER_BITS + sum(section.size_bits for section in lower)
     top = coded_section(spec, model, coded, tokenizer, bits * weights - spent_bits)
     return (*lower, top), spec, weights
 

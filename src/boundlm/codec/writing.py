@@ -13,11 +13,6 @@ def default_halvings(rungs: int) -> tuple[int, ...]:
     return (*[6] * rungs, REST)
 
 
-def header_bits(rungs: int) -> int:
-    """Of a language model without experts."""
-    return -(-(10 + 4 * (rungs + 1)) // 8) * 8
-
-
 class RangeEncoder(Coder):
     def reserve(self, room_bytes: int) -> None:
         if (place := self.state.item(PLACE)) + room_bytes > len(self.data):

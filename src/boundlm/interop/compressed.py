@@ -77,10 +77,7 @@ def measured_size(model: Decoded, corpus: Corpus) -> SampleSize:
 
 
 def _about(count: int | None) -> str:
-    if count is None:
-        return "never"
-    unit = 10 ** max(0, len(str(count)) - 3)
-    return f"{math.ceil(count / unit) * unit:,}"
+    return "never" if count is None else f"{round(count, 3 - len(str(count))):,}"
 
 
 class Compressed(Record):

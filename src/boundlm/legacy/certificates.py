@@ -9,8 +9,7 @@ from boundlm.core.certificate.record import Claim
 from boundlm.core.certificate.verification import recheck
 from boundlm.core.comparing.verification import recheck_models
 from boundlm.legacy.format1.certificate import recheck_format_1
-from boundlm.legacy.format2.certificate import FormatTwoRules
-from boundlm.legacy.format2.comparison import compare_as_stated
+from boundlm.legacy.format2.certificate import FormatTwoRules, compare_as_stated
 
 
 def recheck_of(stated: Claim) -> Callable[..., Any]:

@@ -59,12 +59,17 @@ class Predictor(ABC):
     is_sparse = False
     """Whether `log_probs_of` and `count_ahead` are about as cheap as looking a number up."""
 
-    @abstractmethod
     def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
         """Each token's natural log-probability and, if `ranked`, how many tokens come before it.
 
         Ties go to the lower id. Tokens that the batch does not score may get any finite value.
+        A predictor that is not sparse has its own way.
         """
+        tokens = text.batch.tokens
+        places = np.arange(len(tokens))
+        log_probs = self.log_probs_of(text, places, tokens)
+        ranks = self.count_ahead(text, places, log_probs, tokens) if ranked else 0 * tokens
+        return log_probs, ranks
 
     @abstractmethod
     def logits(self, text: Text, places: Ints) -> np.ndarray:
@@ -74,7 +79,7 @@ class Predictor(ABC):
     def nominal_seconds(self, ranked: bool) -> float:
         """About how long a token takes to score on two CPU cores. It never reads the clock."""
 
-    # The rest is asked only of a predictor that memory sits on.
+    # The rest is asked only of a sparse predictor, or one that memory sits on.
 
     def log_probs_of(self, text: Text, places: Ints, tokens: Ints) -> Floats:
         """What `score` would give each token at its place. Places ascend, and may repeat."""

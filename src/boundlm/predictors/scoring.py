@@ -8,7 +8,6 @@ from boundlm.bounds.betting import SHIFTS, Floats, softened_sum
 from boundlm.bounds.ladder import gains, partial_losses
 from boundlm.core.certificate.sharing import Arrays
 from boundlm.core.certificate.subject import Cost, with_bytes
-from boundlm.core.claims.charges import Charges
 from boundlm.core.claims.gains import (
     byte_gains,
     document_losses,
@@ -35,10 +34,19 @@ def totals(batch: Batch, found: TokenScores) -> Scores:
     )
 
 
-def with_losses(charges: Charges, batch: Batch, found: TokenScores, unit: str) -> Scores:
-    scores, lengths, tokens = totals(batch, found), batch.scored_lengths, found.flat_log2_probs
+def score_text(mixture: Mixture, batch: Batch, unit: str) -> Scores:
+    found, charges = mixture.score(Text(batch), ranked=True), mixture.charges
+    tokens, lengths = found.flat_log2_probs, batch.scored_lengths
+    hits = batch.per_document(needed(found.ranks)[:, :, None] < TOP_K)
     smoothed = smoothed_log2_probs(tokens[:, -1], charges.alpha, charges.vocabulary)
-    scores = replace(scores, smoothed_losses=-batch.per_document(smoothed) / lengths)
+    scores = replace(
+        totals(batch, found),
+        smoothed_losses=-batch.per_document(smoothed) / lengths,
+        ranking_hits=hits,
+        hits=hits[:, -1],
+        end_markers=batch.per_document(batch.end_markers),
+        end_log2_probs=batch.per_document(batch.end_markers * tokens[:, -1]),
+    )
     if unit != "token":
         return replace(scores, losses=document_losses(charges, scores))
     weights = charges.flat().weights
@@ -49,19 +57,6 @@ def with_losses(charges: Charges, batch: Batch, found: TokenScores, unit: str) -
         losses=batch.per_document(partial_losses(tokens, 1, weights)[:, -1]) / lengths,
         token_gains=batch.per_document(each) / lengths[:, None],
         softened_gains=np.stack(softened, axis=2) / lengths[:, None, None],
-    )
-
-
-def score_text(mixture: Mixture, batch: Batch, unit: str) -> Scores:
-    found = mixture.score(Text(batch), ranked=True)
-    hits = batch.per_document(needed(found.ranks)[:, :, None] < TOP_K)
-    ends = batch.tokens == batch.tokens[-1]
-    return replace(
-        with_losses(mixture.charges, batch, found, unit),
-        ranking_hits=hits,
-        hits=hits[:, -1],
-        end_markers=batch.per_document(ends),
-        end_log2_probs=batch.per_document(ends * found.flat_log2_probs[:, -1]),
     )
 
 

@@ -2,9 +2,10 @@
 
 import textwrap
 from collections.abc import Sequence
-from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal, localcontext
 
-from boundlm.bounds.rounding import round_down, round_up
+from rich import filesize
+
 from boundlm.support.progress import printable
 
 WIDTH = 100
@@ -18,40 +19,35 @@ def title(line: str) -> str:
     return line.replace("exact_", "exact-").replace("_", " ").replace("top", "top-")
 
 
-def _perplexity(value: float, rounding: str) -> str:
-    """It may have hundreds of digits."""
-    exact, is_short = Decimal(repr(value)), value < _LONGEST_NUMBER
-    digits = max(4, (exact.adjusted() + 1) * is_short)
-    return format(Context(prec=digits, rounding=rounding).plus(exact), ",f" if is_short else "e")
-
-
-def _decimals(value: float) -> int:
-    """Three, or enough for two digits of a small figure."""
-    return min(max(3, 1 - Decimal(value).adjusted()), 6)
+def _rounded(value: float, line: str, rounding: str) -> str:
+    exact = Decimal(str(value))
+    if line.endswith("error"):
+        form = "z.2%"
+    elif line == "perplexity":  # It may have hundreds of digits.
+        form = f",.{max(0, 3 - exact.adjusted())}f" if value < _LONGEST_NUMBER else ".3e"
+    else:  # Three decimals, or enough for two digits of a small figure.
+        form = f"z.{min(max(3, 1 - exact.adjusted()), 6)}f"
+    with localcontext(rounding=rounding):
+        return format(exact, form)
 
 
 def measured(value: float | None, line: str = "bits_per_token") -> str:
     if value is None:
         return "-"
-    if line == "perplexity":
-        return _perplexity(value, ROUND_HALF_EVEN)
-    if line.endswith("error") and 0.9999 < value < 1:
-        value = 0.9999  # 100.00% would say that nothing is ever right.
-    return f"{100 * value:z.2f}%" if line.endswith("error") else f"{value:z.{_decimals(value)}f}"
+    is_nearly_all = line.endswith("error") and 0.9999 < value < 1  # 100.00% would mean always.
+    return _rounded(value, line, ROUND_FLOOR if is_nearly_all else ROUND_HALF_EVEN)
 
 
 def at_most(value: float, line: str = "bits_per_token") -> str:
-    if line == "perplexity":
-        return _perplexity(value, ROUND_CEILING)
-    return measured(round_up(value, 4 if line.endswith("error") else _decimals(value)), line)
+    return _rounded(value, line, ROUND_CEILING)
 
 
 def at_least(value: float) -> str:
-    return measured(round_down(value, _decimals(value)))
+    return _rounded(value, "bits_per_token", ROUND_FLOOR)
 
 
 def least_share(value: float) -> str:
-    return f"{100 * round_down(value, 4):z.2f}%"
+    return _rounded(value, "error", ROUND_FLOOR)
 
 
 def confidence(delta: float) -> str:
@@ -63,11 +59,7 @@ def confidence(delta: float) -> str:
 
 
 def size(bits: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if bits / 8 >= scale:
-            return f"{bits / 8 / scale:.1f} {unit}"
-    count = round(bits / 8)
-    return f"{count} bytes" if count > 1 else "1 byte" if count else "under a byte"
+    return filesize.decimal(round(bits / 8))
 
 
 def one_line(text: str) -> str:

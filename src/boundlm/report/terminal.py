@@ -6,7 +6,7 @@ from typing import Any
 from boundlm.core.certificate.assumptions import Warned
 from boundlm.core.certificate.comparison import Ranking
 from boundlm.core.certificate.record import Certificate, CorpusSummary
-from boundlm.report.comparison import comparison_summary, ranking_summary
+from boundlm.report.differences import comparison_summary, ranking_summary
 from boundlm.report.explanation import Explanation
 from boundlm.report.figures import Table, aligned, size, wrapped
 from boundlm.report.next_steps import provable_with

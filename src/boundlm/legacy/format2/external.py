@@ -1,10 +1,10 @@
 """A model of no bits as format 2 scored it: by boundlm's own attention, opening and softmax."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from boundlm.core.certificate.precision import PRETRAINED_BITS
 from boundlm.core.certificate.record import ModelSummary
@@ -29,52 +29,42 @@ from boundlm.predictors.pretrained.files import ModelFiles
 from boundlm.predictors.pretrained.merging import merge_adapter
 from boundlm.predictors.pretrained.saved import TOKENIZER_FILES
 from boundlm.support.errors import InputError, VerificationError
-from boundlm.support.local_copies import is_local, named
+from boundlm.support.local_copies import named
 
 
-@dataclass(frozen=True)
-class External:
-    network: Network
-    tokenizer: Tokenizer
-    name: str
-    """The hub name, or the absolute path of a local folder."""
+class External(NamedTuple):
+    files: ModelFiles
     sha256: str
     """Of its configuration and weights. An adapter's leaves out its base."""
-    revision: str | None
-    made_for: str | None = None
-    """The base that an adapter's own configuration names."""
+    network: Network
+    tokenizer: Tokenizer
+
+    @property
+    def shared_name(self) -> str:
+        return named(self.files.name, self.sha256) if self.files.is_local else self.files.name
 
 
 def _opened(
-    name: str,
-    revision: str | None,
-    stated: ModelSummary,
-    device: torch.device,
-    base: External | None,
+    place: tuple[str, str | None], stated: ModelSummary, device: str | None, base: External | None
 ) -> External:
-    if not (files := ModelFiles(name, revision)).is_adapter:
-        files, base, made_for = ModelFiles.find(name, revision), None, None
+    if not (files := ModelFiles(*place)).is_adapter:
+        files, base = ModelFiles.find(*place), None
         model = load_pretrained(files, is_new=False)
     elif base is None:
-        raise VerificationError(f"{name} is an adapter, and the certificate pins no base for it.")
+        raise VerificationError(f"{place[0]} is an adapter, and the certificate pins no base.")
     else:
-        under = load_pretrained(ModelFiles.find(base.name, base.revision), is_new=False)
+        under = load_pretrained(base.files, is_new=False)
         model = merge_adapter(files, under, mends_patterns=False)
-        made_for = files.config.get("base_model_name_or_path") or None
     if base is None or files.fetch(*TOKENIZER_FILES):
         tokenizer = load_tokenizer(files.name, files.revision, sha256=stated.tokenizer_sha256)
     else:
         tokenizer = base.tokenizer
-    if model.known_tokens < tokenizer.size:
-        raise InputError(
-            f"The tokenizer of {name} has {tokenizer.size:,} tokens, but the model knows only "
-            f"{model.known_tokens:,}. Save it with the tokenizer that it was trained with."
-        )
+    model.check_knows(tokenizer.size)
     opening = opening_token(model, tokenizer.size, tokenizer.end_of_text)
     with within_memory():
-        model.to(device)
+        model.to(pick_device(device))
     network = Network(base_spec(model.longest_context), model, {}, tokenizer.size, opening)
-    return External(network, tokenizer, files.name, files.sha256(), files.revision, made_for)
+    return External(files, files.sha256(), network, tokenizer)
 
 
 def open_external(
@@ -85,12 +75,8 @@ def open_external(
     is_compared: bool,
 ) -> "ExternalSubject":
     """`model` and `base` are where each lies, and its revision."""
-    under = base and _opened(*base, stated, pick_device(device), None)
-    return ExternalSubject(_opened(*model, stated, pick_device(device), under), under, is_compared)
-
-
-def _shared(model: External) -> str:
-    return named(model.name, model.sha256) if is_local(model.name) else model.name
+    under = base and _opened(base, stated, device, None)
+    return ExternalSubject(_opened(model, stated, device, under), under, is_compared)
 
 
 def _misread(model: External) -> Iterator[str]:
@@ -123,19 +109,20 @@ class ExternalSubject(NetworkSubject):
         if base and not is_compared and base.tokenizer.numbering() == model.tokenizer.numbering():
             self.base = base.network
         self.is_enforced = model.network.is_enforced and (not base or base.network.is_enforced)
+        made_for = model.files.is_adapter and model.files.config.get("base_model_name_or_path")
         self.pins = {
-            "name": _shared(model),
+            "name": model.shared_name,
             "sha256": model.sha256,
-            "revision": model.revision,
+            "revision": model.files.revision,
             "bits": 0,
-            "made_for": model.made_for,
+            "made_for": made_for or None,
             "tokenizer": self.tokenizer.name,
             "tokenizer_sha256": self.tokenizer.sha256,
             "tokenizer_revision": model.tokenizer.revision,
             "windows": windows_of(model.network),
-            "base": base and _shared(base),
+            "base": base and base.shared_name,
             "base_sha256": base and base.sha256,
-            "base_revision": base and base.revision,
+            "base_revision": base and base.files.revision,
         }
 
     def check_fit(self, corpus: Corpus, asked: Asked) -> None:

@@ -45,12 +45,6 @@ class Zipf(Predictor):
         # Complex numbers sort by their real part, then by their imaginary part.
         return np.sort(-self.log_probs + 1j * np.arange(self.vocabulary))
 
-    def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
-        tokens = text.batch.tokens
-        if not ranked:
-            return self.log_probs[tokens], np.zeros_like(tokens)
-        return self.log_probs[tokens], np.argsort(self._ranking.imag)[tokens]
-
     def log_probs_of(self, text: Text, places: Ints, tokens: Ints) -> Floats:
         return self.log_probs[tokens]
 

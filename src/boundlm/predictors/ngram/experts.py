@@ -106,7 +106,5 @@ class Tier(Predictor):
         odds = self._gathered(out, lambda *asked: NgramTable.tilts(*asked).odds, text, places)
         return Tilts(alphabet.shape_of[alphabet.symbol_of], odds)
 
-    score = NgramTable.score
-
     def nominal_seconds(self, ranked: bool) -> float:
         return 1.5 * self.tables[0].nominal_seconds(ranked)

@@ -176,13 +176,6 @@ class NgramTable(Predictor):
     def tilts(self, text: Text, places: Ints) -> Tilts:
         return Tilts(self._tilts.groups, self._tilts.odds.take(self.nodes(text, places), axis=0))
 
-    def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
-        tokens = text.batch.tokens
-        places = np.arange(len(tokens))
-        log_probs = self.log_probs_of(text, places, tokens)
-        ranks = self.count_ahead(text, places, log_probs, tokens) if ranked else 0 * tokens
-        return log_probs, ranks
-
     def logits(self, text: Text, places: Ints) -> np.ndarray:
         return context_tree.rows_at(self._logits, self.nodes(text, places))
 

@@ -138,6 +138,13 @@ class Pretrained(Backbone):
         """How many ids it can both read and predict."""
         return min(self.sites[0].shape[0], self.head.shape[0])
 
+    def check_knows(self, vocabulary: int) -> None:
+        if self.known_tokens < vocabulary:
+            raise InputError(
+                f"The tokenizer has {vocabulary:,} tokens, more than the {self.known_tokens:,} "
+                "that the model knows. Name the model's own with --tokenizer."
+            )
+
     def probe(self) -> Tensor:
         """A short window of arbitrary tokens."""
         count = min(_PROBE_TOKENS, self.longest_context)

@@ -53,11 +53,7 @@ class Backbones:
             backbone = empty_checkpoint(spec.config)
         else:
             backbone = load_pretrained(self._base(), self._is_new)
-        if backbone.known_tokens < vocabulary:
-            raise InputError(
-                f"The tokenizer has {vocabulary:,} tokens, more than the network knows. "
-                "Use the network's own tokenizer."
-            )
+        backbone.check_knows(vocabulary)
         if spec.start == "random":
             backbone.randomise(spec.seed)
         if self._given.labels:

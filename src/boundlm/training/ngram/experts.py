@@ -24,8 +24,7 @@ from boundlm.predictors.predictor import Experts, Predictor, Text
 from boundlm.predictors.threads import in_threads
 from boundlm.training.cache.fit import memory_changes
 from boundlm.training.ngram.counted import CountedText, linear_parts
-from boundlm.training.ngram.search import count_ngrams
-from boundlm.training.ngram.tables import STYLE, encode_router, fit_ladder
+from boundlm.training.ngram.tables import STYLE, count_ngrams, encode_router, fit_ladder
 from boundlm.training.objective import Objective
 
 MOST_RUNGS = 3
