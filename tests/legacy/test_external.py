@@ -32,7 +32,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 def load_external(name, device, base=None, revision=None):
     stated = SimpleNamespace(tokenizer_sha256=None)
-    return external._opened(name, revision, stated, device, base and load_external(base, device))
+    return external._opened((name, revision), stated, device, base and load_external(base, device))
 
 
 def gap(network, model, opening=END_OF_TEXT):

@@ -6,10 +6,9 @@ Probabilities come from + - * / alone, which round alike on every machine.
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.codec.arithmetic import RANGE, Bytes, narrow
 from boundlm.codec.jit import compiled
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.support.errors import InputError
 
 LENGTHS = 22

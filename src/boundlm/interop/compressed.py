@@ -6,11 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.codec.container import ModelFile
 from boundlm.core.certificate.record import CorpusSummary
 from boundlm.core.forecast import draws_needed
-from boundlm.corpus.batches import Batch, Ints, chunks, lengths_of
+from boundlm.corpus.batches import Batch, Floats, Ints, chunks, lengths_of
 from boundlm.corpus.store import Corpus
 from boundlm.predictors.loading import Decoded
 from boundlm.predictors.predictor import Text

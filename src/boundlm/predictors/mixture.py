@@ -7,10 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
 from boundlm.core.claims.charges import Charges
-from boundlm.corpus.batches import Batch, Ints
+from boundlm.corpus.batches import Batch, Floats, Ints
 from boundlm.predictors.predictor import Experts, Predictor, Text
 from boundlm.support.errors import InputError
 

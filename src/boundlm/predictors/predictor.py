@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.core.claims.scores import TOP_K
-from boundlm.corpus.batches import Batch, Ints
+from boundlm.corpus.batches import Batch, Floats, Ints
 
 RANK_CAP = max(TOP_K)
 """No claim looks further down a ranking, so any rank from here on may stand for another."""

@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
-from boundlm.corpus.batches import Batch, Ints, Windows, lengths_of, ranges
+from boundlm.corpus.batches import Batch, Floats, Ints, Windows, lengths_of, ranges
 from boundlm.corpus.store import RESTART, SCORED, Corpus
 
 _POOL_BATCHES = 8

@@ -8,8 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
-from boundlm.corpus.batches import Batch, Ints
+from boundlm.corpus.batches import Batch, Floats, Ints
 from boundlm.predictors.predictor import RANK_CAP, Predictor, Text
 
 Phrase = tuple[int, ...]

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
-from boundlm.corpus.batches import Ints, chunks, ranges
+from boundlm.corpus.batches import Floats, Ints, chunks, ranges
 from boundlm.predictors.cache.counts import EXPLAINED, FIRST, PassageCounts, kind_of
 from boundlm.predictors.predictor import RANK_CAP, Tilts, no_leaders
 from boundlm.predictors.threads import in_parallel

@@ -14,9 +14,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.predictors.cache.counts import (
     EXPLAINED,
     FIRST,

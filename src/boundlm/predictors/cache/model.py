@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.predictors.cache.candidates import all_candidates, list_candidates, raised_all
 from boundlm.predictors.cache.counts import FIRST, PassageCounts, kind_of, passage_counts
 from boundlm.predictors.cache.gate import classes_of

@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.predictors.predictor import RANK_CAP, Predictor, Text
 
 UNIT_NATS = 1 / 64

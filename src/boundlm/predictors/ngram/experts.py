@@ -8,8 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.predictors.ngram.alphabet import Alphabet
 from boundlm.predictors.ngram.context_tree import UNITS_PER_BIT, Symbols, masses_of
 from boundlm.predictors.ngram.table import NgramTable, input_symbols

@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.predictors.ngram import context_tree
 from boundlm.predictors.ngram.alphabet import Alphabet
 from boundlm.predictors.ngram.context_tree import UNIT_NATS, Logits, Symbols, Tree, Unigrams

@@ -6,9 +6,8 @@ from itertools import product
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.codec.message import Section
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory, memory_under
 from boundlm.predictors.cache.section import code_memory, code_zipf

@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.predictors.cache.counts import EXPLAINED, FIRST, REPEAT, STAGE_FEATURES, passage_counts
 from boundlm.predictors.cache.interpolation import (
     COLUMNS,

@@ -5,8 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.predictors.cache.section import COARSEST_STEP, code_changes
 from boundlm.training.objective import BitMeter
 

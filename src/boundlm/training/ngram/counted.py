@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from boundlm.bounds.betting import Floats
-from boundlm.corpus.batches import Ints, chunks
+from boundlm.corpus.batches import Floats, Ints, chunks
 from boundlm.predictors.cache.model import WithMemory, plain
 from boundlm.predictors.ngram.alphabet import Alphabet
 from boundlm.predictors.ngram.context_tree import Symbols

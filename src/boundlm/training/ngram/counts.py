@@ -6,9 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
-from boundlm.corpus.batches import Ints, ranges
+from boundlm.corpus.batches import Floats, Ints, ranges
 from boundlm.predictors.ngram.context_tree import UNIT_NATS, Symbols, Tree, nearest_entry
 from boundlm.predictors.ngram.table import NgramTable
 from boundlm.predictors.threads import in_parallel, in_threads

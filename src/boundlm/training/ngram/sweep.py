@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.codec.jit import compiled
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.predictors.ngram.context_tree import UNIT_NATS, Tree
 
 LARGEST_WEIGHT = 120

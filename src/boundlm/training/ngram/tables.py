@@ -6,10 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.codec.message import Section
 from boundlm.codec.writing import RangeEncoder
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import plain
@@ -58,7 +57,7 @@ def naming_bits(counts: NgramCounts, tempered: Floats, size: int) -> Floats:
 
 
 class NgramSearch:
-    """Prices are in nats of weighted loss per bit."""
+    """Coordinate descent in integers. Prices are in nats of weighted loss per bit."""
 
     def __init__(self, counts: NgramCounts, below: NgramTable, style: Style) -> None:
         tree, alphabet, unigrams = counts.tree, below.alphabet, below.unigrams
