@@ -70,7 +70,7 @@ def edit_settings(path, **settings):
 def test_a_base_opens_with_its_own_token(stated, opening, tmp_path):
     edit_settings(tiny_base(tmp_path, "llama") / "config.json", bos_token_id=stated)
     model = load_external(str(tmp_path), CPU)
-    builder = Builder(given_by(model.tokenizer, ModelFiles.find(model.name)), CPU)
+    builder = Builder(given_by(model.tokenizer, model.files), CPU)
     for network in (model.network, *text_rungs(builder, [encode_network(base_spec(32))])):
         assert gap(network, tiny_model("llama"), opening) < 1e-5
         assert network.is_plain_base and not network.handicaps

@@ -126,4 +126,4 @@ class PhraseTable(Predictor):
         return rows
 
     def nominal_seconds(self, ranked: bool) -> float:
-        return 3e-6 if ranked else 4e-7
+        return 3e-6 if ranked else 2e-6
