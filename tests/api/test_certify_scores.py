@@ -1,9 +1,13 @@
 """`certify_scores`: exact values, and coverage by simulation."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 from boundlm import InputError, VerificationError, certify_scores
+from boundlm.bounds import mean_lower_bound
 
 RANDOM = np.random.default_rng(0)
 
@@ -79,3 +83,48 @@ def test_the_forecast_of_examples_needed_is_about_right():
 def test_bad_scores_are_refused(arguments, cause):
     with pytest.raises(InputError, match=cause):
         certify_scores(*arguments)
+
+
+def test_bits_divide_delta_in_every_line():
+    first, second = np.random.default_rng(1).random((2, 400)) < [[0.9], [0.4]]
+    assert certify_scores(first, bits=10).mean == certify_scores(first, delta=0.05 / 1024).mean
+    found = certify_scores(first, second, bits=9.5)
+    assert found.bits == 10 and found.typical is None
+    assert sum(found.shares.values()) == pytest.approx(0.05)
+
+    def alone(values, line, **range_):
+        return certify_scores(values, delta=2 * found.shares[line] / 1024, **range_).mean
+
+    gap = alone(1.0 * first - second, "shortfall_a", low=-1)
+    proved = found.difference.lower, found.difference.upper, *(x.lower for x in found.wins.values())
+    wins = alone(first > second, "no_win_a").lower, alone(first < second, "no_win_b").lower
+    assert proved == pytest.approx((gap.lower, gap.upper, *wins), abs=2e-6)
+
+
+@pytest.mark.parametrize("bits", [8, 3000, 100_000, 10**12])
+def test_a_charged_bound_is_no_looser_than_the_betting_bound(bits):
+    graded = np.random.default_rng(2).beta(5, 2, 20_000)
+    for values in graded, graded > 0.5:
+        found = certify_scores(values, bits=bits).mean
+        assert mean_lower_bound(values, bits, 0.025) - 1e-6 <= found.lower < values.mean()
+
+
+def test_with_bits_the_examples_need_not_be_unseen():
+    plain, charged = (" ".join(certify_scores([1, 0], bits=x).assumptions) for x in (0, 1200))
+    assert "no system saw them" in plain and "no system saw them" not in charged
+    assert "1,200 bits" in charged and "seed" in charged
+
+
+@pytest.mark.parametrize(
+    "bits", [-1, float("nan"), float("inf"), 10**400, "8", b"data", True, None]
+)
+def test_bad_bits_are_refused(bits):
+    with pytest.raises(InputError, match="`bits`"):
+        certify_scores([1, 0], bits=bits)
+
+
+def test_it_loads_no_torch():
+    script = (
+        "import sys, boundlm; boundlm.certify_scores([1], bits=8); exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

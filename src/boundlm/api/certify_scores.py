@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,15 @@ from boundlm.support.records import Record
 
 FILL_IN = "Give a failure the worst score: to leave it out would bias the rest."
 _ASSUMPTIONS = (
-    "Assumes that the {} are independent draws from one source, and that their number and the "
-    "range of the scores were fixed in advance.",
+    "Assumes that the {things} are independent draws from one source, and that their number and "
+    "the range of the scores were fixed in advance.",
     "Assumes that no system saw them or was chosen on them, unless delta was divided among those.",
     "Assumes that the scores are right: boundlm cannot recompute them, so `verify` does not apply.",
+)
+_IF_CHARGED = (
+    "Assumes that all that was learned from them is in {bits:,} bits of a prefix-free code, and "
+    "that what was scored was decoded from those. The module, its starting weights or their seed, "
+    "and the way of scoring must have been fixed without these {things}."
 )
 
 
@@ -39,6 +45,8 @@ class ScoreBounds(Record):
     shares: dict[str, float]
     examples: int
     """The independent ones: where examples are grouped, the groups."""
+    bits: int
+    """Charged in every line, for having been trained on these examples."""
     low: float
     high: float
     means: tuple[float, ...]
@@ -60,38 +68,51 @@ class ScoreBounds(Record):
 
 
 def bounds_of(
-    systems: Sequence[Floats], low: float, high: float, is_gain: bool, delta: float, terms: Terms
+    systems: Sequence[Floats],
+    low: float,
+    high: float,
+    is_gain: bool,
+    delta: float,
+    terms: Terms,
+    bits: float = 0,
 ) -> ScoreBounds:
     """From one or two arrays of scores in the range. With `is_gain`, higher is better."""
     check_delta(delta)
     if not (math.isfinite(high - low) and low < high):
         raise InputError("`low` and `high` must be finite numbers, with `low` the smaller.")
-    first, means = systems[0], tuple(float(x.mean()) for x in systems)
+    if isinstance(bits, bool) or not (isinstance(bits, Real) and 0 <= bits < 2**53):
+        raise InputError("`bits` must be a number from 0 up, such as 8 * len(data).")
+    first, means, bits = systems[0], tuple(float(x.mean()) for x in systems), math.ceil(bits)
     here = f"{len(first):,} (measured: {' against '.join(map(measured, means))})"
     terms = terms._replace(where=f"fresh {terms.things} like these {here}")
     if len(systems) == 1:
         shares = {"lower": delta / 2, "upper": delta / 2}
-        lower = round_down(gaffke_lower_bound(first, low, delta / 2))
-        upper = round_up(gaffke_upper_bound(first, high, delta / 2))
+        lower = round_down(gaffke_lower_bound(first, low, delta / 2, bits))
+        upper = round_up(gaffke_upper_bound(first, high, delta / 2, bits))
         mean = Interval(lower=lower, upper=upper, empirical=means[0], deviation=first.std())
         found, summary = dict[str, Any](mean=mean), mean_summary(mean, delta, terms)
     else:
-        pair, shares = np.column_stack(systems), paired_shares("scores", delta)
+        pair, shares = (
+            np.column_stack(systems),
+            paired_shares("charged" if bits else "scores", delta),
+        )
         losses = high - pair if is_gain else pair - low
-        outcome = outcome_of(losses, high - low, "points", delta)
+        outcome = outcome_of(losses, high - low, "points", delta, bits)
         # Of right or wrong answers, the most extreme may be all that differ.
         shown = outcome.changed(typical=None) if np.isin(pair, (low, high)).all() else outcome
         found, summary = dict(outcome), paired_summary(shown, delta, terms, np.diff(losses)[:, 0])
-    assumptions = tuple(x.format(terms.things) for x in _ASSUMPTIONS)
+    stated = (_ASSUMPTIONS[0], _IF_CHARGED, _ASSUMPTIONS[2]) if bits else _ASSUMPTIONS
+    assumptions = tuple(x.format(things=terms.things, bits=bits) for x in stated)
     found |= {"assumptions": assumptions, "summary": summary._replace(conditions=assumptions)}
-    return ScoreBounds(
-        delta=delta, shares=shares, examples=len(first), low=low, high=high, means=means, **found
-    )
+    found |= {"examples": len(first), "bits": bits, "means": means}
+    return ScoreBounds(delta=delta, shares=shares, low=low, high=high, **found)
 
 
 def _checked(name: str, scores: ArrayLike, low: float, high: float) -> Floats:
     if np.ma.is_masked(scores):
         raise InputError(f"`{name}` has masked entries. {FILL_IN}")
+    if hasattr(scores, "detach"):  # A tensor, on any device and of any type.
+        scores = scores.tolist()  # type: ignore[union-attr]
     try:
         values = np.asarray(scores, dtype=np.float64)
     except (TypeError, ValueError):
@@ -116,10 +137,12 @@ def certify_scores(
     high: float = 1.0,
     higher_is_better: bool = True,
     delta: float = 0.05,
+    bits: float = 0,
 ) -> ScoreBounds:
     """Bound a system's mean score from both sides; with `other`, compare two on the same examples.
 
-    Every score that an example could get must lie from `low` to `high`.
+    Every score that an example could get must lie from `low` to `high`. A system that was
+    trained on these examples needs its `bits`: 8 for each byte of `encode`, summed over a pair.
     """
     systems = [_checked("scores", scores, low, high)]
     systems += [] if other is None else [_checked("other", other, low, high)]
@@ -129,4 +152,4 @@ def certify_scores(
             "Give both systems' scores on the same examples, in the same order."
         )
     terms = Terms(("", ""), "mean score", things="examples")
-    return bounds_of(systems, low, high, higher_is_better, delta, terms)
+    return bounds_of(systems, low, high, higher_is_better, delta, terms, bits)
