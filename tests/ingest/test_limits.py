@@ -14,6 +14,7 @@ import pytest
 from boundlm.corpus.reading import Reading
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest import unpacking
+from boundlm.ingest.intake import BadRow
 from boundlm.ingest.prepare import open_corpus
 from boundlm.ingest.rows import json_values
 from boundlm.support.errors import InputError
@@ -78,7 +79,7 @@ def test_a_streamed_list_parses_as_the_library_does(monkeypatch):
         try:
             expected = json.loads(text, strict=False)
         except ValueError:
-            with pytest.raises(json_values.BadJson):
+            with pytest.raises(BadRow):
                 list(json_values.items(io.StringIO(text)))
         else:
             assert list(json_values.items(io.StringIO(text))) == expected

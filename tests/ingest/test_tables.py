@@ -170,7 +170,7 @@ def test_labels_are_required_and_read_alike_in_every_format(save, read):
     assert as_text.info.sha256 == read([("a", 1), ("b", 0)]).info.sha256
     with pytest.raises(InputError, match="line 3: column 'label' is empty"):
         read(save("a.csv", "text,label\na,1\nb,\n"), label="label")
-    with pytest.raises(InputError, match="different labels, which is the limit"):
+    with pytest.raises(InputError, match="limit of 4,096 classes"):
         read([("a", index) for index in range(5000)])
 
 

@@ -100,7 +100,8 @@ def check_content(corpus: Corpus, tokenizer: Tokenizer | None, is_thorough: bool
             ends = corpus.offsets[1:][documents] - tokens.start
             if ids.max() >= info.vocabulary:
                 raise _altered(f"the id {ids.max()} is outside the vocabulary")
-            check_spans(ids, marks, ends, corpus.end_marker, info.end_of_text)
+            if fault := span_fault(ids, marks, ends, corpus.end_marker, info.end_of_text):
+                raise _altered(fault)
             if tokenizer and measured is not None:
                 scored = ids if marks is None else ids[marks == SCORED]
                 _check_bytes(corpus, documents, scored, tokenizer)
@@ -113,24 +114,23 @@ def check_content(corpus: Corpus, tokenizer: Tokenizer | None, is_thorough: bool
             raise _altered(f"its content gives {name} = {value}, not {getattr(info, name)}")
 
 
-def check_spans(
+def span_fault(
     ids: np.ndarray, marks: np.ndarray | None, ends: np.ndarray, marker: int, end_of_text: int
-) -> None:
+) -> str | None:
     """Each scored span ends in the marker. Were its end not scored, its length would be free."""
     is_marker = ids == marker
     if marks is None:
-        if not np.array_equal(np.flatnonzero(is_marker) + 1, ends):
-            raise _altered("end-of-text does not come exactly at the documents' ends")
-        return
+        is_sound = np.array_equal(np.flatnonzero(is_marker) + 1, ends)
+        return None if is_sound else "end-of-text does not come exactly at the documents' ends"
     if marks.max() > RESTART:
-        raise _altered("a mark is unknown")
+        return "a mark is unknown"
     is_scored = marks == SCORED
     is_last = is_scored & ~np.append(is_scored[1:], False)
     is_last[ends - 1] = True
     if not np.array_equal(is_scored & is_marker, is_last):
-        raise _altered("a scored end marker does not come exactly at the scored spans' ends")
-    if (is_scored & ~is_marker & (ids == end_of_text)).any():
-        raise _altered("end-of-text comes within a scored span")
+        return "a scored end marker does not come exactly at the scored spans' ends"
+    has_inner_end = (is_scored & ~is_marker & (ids == end_of_text)).any()
+    return "end-of-text comes within a scored span" if has_inner_end else None
 
 
 def _check_bytes(corpus: Corpus, documents: slice, ids: np.ndarray, tokenizer: Tokenizer) -> None:

@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from boundlm.ingest.intake import Document, Intake, Part, too_long
+from boundlm.ingest.intake import TOO_LONG, Document, Intake, Part
 from boundlm.ingest.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.support.errors import InputError
 
@@ -30,7 +30,7 @@ def joined(parts: Iterable[Part], intake: Intake) -> Iterator[Part]:
                 intake.origins.forget_last()
             characters[part.group] += len(part.text)
             if characters[part.group] > MAX_DOCUMENT_CHARACTERS:
-                raise too_long(f"Group {part.group!r}")
+                raise InputError(f"Group {part.group!r}: {TOO_LONG}")
             positions[part.group].append(file.tell())
             file.write(json.dumps(part).encode() + b"\n")
         for group in positions.values():

@@ -1,32 +1,35 @@
-"""What all readers share: the options, the record of what was chosen, and open files."""
+"""What all readers share: the options, the source at hand, and the record of what was read."""
 
 import codecs
 import io
 import lzma
 import zlib
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self, TextIO
+from typing import BinaryIO, NamedTuple, TextIO
 
 import numpy as np
 
 from boundlm.corpus.reading import Reading
-from boundlm.corpus.tokenizer import Tokenizer
+from boundlm.corpus.store import PLACE_TYPE, Origins
+from boundlm.corpus.tokenizer import Conventions, Tokenizer
 from boundlm.ingest.limits import MAX_DEPTH, MAX_DOCUMENT_CHARACTERS, MAX_LINE_CHARACTERS
-from boundlm.ingest.origins import OriginLog
 from boundlm.ingest.tokenizing.sandbox import Sandbox
 from boundlm.ingest.unpacking import unpacked
+from boundlm.legacy.format2 import tokenizing as format2
 from boundlm.support.errors import InputError
 
 Piece = tuple[str | int, bool]
 """Text that is tokenised by itself, or one token's id; and whether it is scored."""
 
-_MAX_NOTES = 50
-_TOO_LONG = (
+_ID_CHARACTERS = 200
+TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels."
+TOO_LONG = (
     f"a document is longer than the limit of {MAX_DOCUMENT_CHARACTERS:,} characters. "
     "Save it as plain text and choose smaller documents with --split."
 )
@@ -42,28 +45,54 @@ class Document(NamedTuple):
     """With `pieces`: what is given and what answers it, spelled alike for every tokenizer."""
 
 
-class MarkedIds(NamedTuple):
-    """One document, of which only some ids are scored."""
-
+class TokenBatch(NamedTuple):
     ids: np.ndarray
-    marks: np.ndarray
+    labels: Sequence[str] = ()
+    measured_bytes: np.ndarray | None = None
+    marks: np.ndarray | None = None
+    ends: np.ndarray | None = None
+    """The position after each document, if end-of-text does not tell."""
 
 
-Part = Document | MarkedIds | np.ndarray
-"""What a reader yields: a document, or a stretch of ids in which end-of-text ends documents.
-The reader also notes in `Intake.origins` where each document came from."""
+Part = Document | TokenBatch | np.ndarray
+"""What a reader yields: a document, one as ids with marks, or a stretch of ids in which end-of-text
+ends documents. The reader also notes in `Intake.origins` where each document came from."""
 
 
 class BadRow(ValueError):
-    """Why one row cannot be read. Whoever knows the row's place passes it to `Intake.reject`."""
+    """Why a row cannot be read. Unless `Intake.reject` may skip it, it stops its whole file."""
 
-    @classmethod
-    def too_long(cls) -> Self:
-        return cls(_TOO_LONG)
 
-    @classmethod
-    def too_deep(cls) -> Self:
-        return cls(f"is nested deeper than the limit of {MAX_DEPTH} levels.")
+class OriginLog:
+    """Each document's file, row and id, in the order in which readers yield them."""
+
+    def __init__(self) -> None:
+        self._places, self._names = array("q"), bytearray(1)
+        self._files, self._namesakes = dict[object, int](), Counter[str]()
+        self.cuts = [np.empty(0, np.int64)]
+        """For each cut of `--split sequence`, the text that it fell in."""
+
+    def _stored(self, name: str) -> int:
+        place = len(self._names)
+        self._names += name.replace("\0", " ").encode(errors="replace") + b"\0"
+        return place
+
+    def add(self, source: object, row: int, id: object = None) -> None:
+        """A file goes by its name alone. Those that share one are numbered as they come."""
+        if source not in self._files and isinstance(source, Path):
+            self._namesakes[source.name] += 1
+            count = self._namesakes[source.name]
+            self._files[source] = self._stored(source.name + f" ({count})" * (count > 1))
+        name = 0 if id is None else self._stored(str(id)[:_ID_CHARACTERS])
+        self._places.extend((self._files.get(source, 0), row, name))
+
+    def forget_last(self) -> None:
+        del self._places[-3:]
+
+    def finished(self) -> Origins | None:
+        places = np.frombuffer(self._places, PLACE_TYPE)
+        places = places.repeat(1 + np.bincount(np.concatenate(self.cuts), minlength=len(places)))
+        return Origins(places, np.frombuffer(self._names, np.uint8)) if len(places) else None
 
 
 @dataclass
@@ -79,10 +108,14 @@ class Intake:
     format: int = 3
     """Of the certificate that the reading is for. Each is read as its release read it."""
     name: str | None = None
+    source: object = None
+    """The file, dataset or iterable at hand."""
+    unit: str = "row"
+    """What is numbered in it."""
+    fills_nulls: bool = False
+    """Whether it is a typed table, which gives every object every key."""
     columns: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     """The names that were read, in order, by role."""
-    fills_nulls: bool = False
-    """Whether the rows at hand come from a typed table, which gives every object every key."""
     origins: OriginLog = field(default_factory=OriginLog)
     sketches: list[np.ndarray] = field(default_factory=list)
     empty_rows: int = 0
@@ -91,23 +124,31 @@ class Intake:
     unscored_documents: int = 0
     unread: Counter[str] = field(default_factory=Counter)
     """Characters of text, by column or field."""
-    notes: list[str] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
     warnings: dict[str, str] = field(default_factory=dict)
     """By their codes."""
     unapplied: set[str] = field(default_factory=set)
     mended: set[str] = field(default_factory=set)
     first_skipped: str | None = None
-    _finished_bytes: dict[Path, int] = field(default_factory=dict)
-    _current: BinaryIO | None = None
+    _bytes_read: dict[object, int] = field(default_factory=dict)
+    _file: BinaryIO | None = None
 
     @cached_property
     def sandbox(self) -> Sandbox:
         return Sandbox()
 
+    @property
+    def conventions(self) -> Conventions:
+        tokenizer = self.tokenizer
+        return tokenizer.conventions if self.format >= 3 else format2.conventions(tokenizer)
+
+    @property
+    def opening_token(self) -> int:
+        return (*self.conventions.opening, self.tokenizer.end_of_text)[0]
+
     def note(self, text: str) -> None:
         """Notes and warnings go into shared files, so they quote no cell and name no path."""
-        if text not in self.notes and len(self.notes) < _MAX_NOTES:
-            self.notes.append(text)
+        self.notes[text] = None
 
     def warn(self, code: str, text: str) -> None:
         self.warnings.setdefault(code, text)
@@ -131,15 +172,17 @@ class Intake:
             self.unapplied.add(option)
         return self.is_recheck
 
-    def reject(self, reason: str) -> None:
+    def reject(self, number: int, cause: object) -> None:
         """Stop at a malformed row, unless such rows are to be skipped."""
+        reason = f"{self.source}, {self.unit} {number}: {cause}"
         if not self.reading.skip_bad_rows:
             raise InputError(f"{reason} To leave such rows out, add --skip-bad-rows.")
         self.malformed_rows += 1
         self.first_skipped = self.first_skipped or reason
 
     def bytes_read(self) -> int:
-        return sum(self._finished_bytes.values()) + (self._current.tell() if self._current else 0)
+        within = self._file.tell() if self._file and not self._file.closed else 0
+        return sum(self._bytes_read.values()) + within
 
     def without_columns(self, source: object) -> None:
         """Refuse the options that only a table can honour."""
@@ -167,21 +210,21 @@ class Intake:
             self.drops("separator" if self.reading.separator else "split")
 
     @contextmanager
-    def open_bytes(self, path: Path) -> Iterator[BinaryIO]:
-        """Open and decompress a file."""
+    def open_bytes(self, path: Path, unit: str = "row") -> Iterator[BinaryIO]:
+        """Open and decompress a file, which becomes the source at hand."""
+        self.source, self.unit, self._bytes_read[path] = path, unit, 0
         try:
-            self._finished_bytes[path] = 0
-            with path.open("rb") as self._current:
-                yield unpacked(self._current, path)
-            self._finished_bytes[path] = path.stat().st_size
+            with path.open("rb") as self._file:
+                yield unpacked(self._file, path)
+            self._bytes_read[path] = path.stat().st_size
+        except BadRow as error:
+            raise InputError(f"{path}: {error}") from None
         except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or f"{error}. Is it damaged or cut short?"
             raise InputError(f"Cannot read {path}: {reason}") from None
-        finally:
-            self._current = None
 
     @contextmanager
-    def open_text(self, path: Path, *, has_rows: bool = True) -> Iterator[TextIO]:
+    def open_text(self, path: Path, unit: str = "line", has_rows: bool = True) -> Iterator[TextIO]:
         """Open a file as text without a byte-order mark, in which every line ends in "\\n".
 
         Where bad rows are skipped, a byte of another encoding is left for `check_text` to find.
@@ -190,8 +233,8 @@ class Intake:
         errors = "surrogateescape" if self.reading.skip_bad_rows and has_rows else "strict"
         unmarked = "utf-8-sig" if encoding == "utf-8" else encoding
         try:
-            with self.open_bytes(path) as file, io.TextIOWrapper(file, unmarked, errors) as text:
-                yield text
+            with self.open_bytes(path, unit) as raw, io.TextIOWrapper(raw, unmarked, errors) as out:
+                yield out
         except UnicodeError as error:
             raise InputError(
                 f"{path} is not {encoding} text ({error}). Name its encoding with --encoding: "
@@ -201,7 +244,7 @@ class Intake:
 
 def check_text(text: str) -> None:
     if len(text) > MAX_DOCUMENT_CHARACTERS:
-        raise BadRow.too_long()
+        raise BadRow(TOO_LONG)
     try:
         codecs.readbuffer_encode(text)  # Unlike `encode`, it caches the UTF-8 for later calls.
     except UnicodeEncodeError as error:
@@ -211,13 +254,9 @@ def check_text(text: str) -> None:
         ) from None
 
 
-def lines_of(file: TextIO, path: Path) -> Iterator[str]:
+def lines_of(file: TextIO) -> Iterator[str]:
     """Like iterating over the file, but one endless line cannot fill the memory."""
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
         if len(line) == MAX_LINE_CHARACTERS:
-            raise too_long(f"{path}, line {number}")
+            raise BadRow(f"line {number}: {TOO_LONG}")
         yield line
-
-
-def too_long(place: str) -> InputError:
-    return InputError(f"{place}: {_TOO_LONG}")

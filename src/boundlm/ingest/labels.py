@@ -2,12 +2,10 @@
 
 import math
 import re
-from array import array
-from collections.abc import Iterable
+from collections import Counter
 
 import numpy as np
 
-from boundlm.corpus.reading import MAX_LABELS
 from boundlm.corpus.store import LABEL_TYPE
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.rows.cells import listed
@@ -27,37 +25,17 @@ def looks_missing(label: str) -> bool:
     return bool(_MISSING.fullmatch(label.casefold())) or label == "None"
 
 
-class Classes:
-    """Numbers labels as they come, since the sorted order is known only at the end."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
-        self._labels = array("i")
-
-    def add(self, labels: Iterable[str]) -> None:
-        self._labels.extend(self._numbers.setdefault(name, len(self._numbers)) for name in labels)
-        if len(self._numbers) > MAX_LABELS:
-            raise InputError(
-                f"There are more than {MAX_LABELS:,} different labels, which is the limit. "
-                "Check that --label names the column of classes."
-            )
-
-    def sorted(self, documents: int, intake: Intake) -> tuple[tuple[str, ...], np.ndarray | None]:
-        """The names, and each document's place among them."""
-        if not self._numbers:
-            return (), None
-        if len(self._labels) != documents:
-            raise InputError("Only some of the documents have a label. Give one to each.")
-        names = tuple(sorted(self._numbers))
-        ranks = np.argsort([self._numbers[name] for name in names]).astype(LABEL_TYPE)
-        labels = ranks[np.frombuffer(self._labels, np.intc)]
-        counts = zip(names[:_SHOWN], np.bincount(labels).tolist(), strict=False)
-        classes = ", ".join(f"{name[:40]!r} ({count:,})" for name, count in counts)
-        classes += f" and {len(names) - _SHOWN:,} more" * (len(names) > _SHOWN)
-        if intake.reading.doubtful_labels != "keep" and not intake.is_recheck:
-            _ask_if_doubtful(names, documents, classes)
-        remark(f"The classes are {classes}.")
-        return names, labels
+def ranked(labels: list[str], intake: Intake) -> tuple[tuple[str, ...], np.ndarray]:
+    """The sorted names, and each label's place among them."""
+    counts = Counter(labels)
+    names = tuple(sorted(counts))
+    classes = ", ".join(f"{name[:40]!r} ({counts[name]:,})" for name in names[:_SHOWN])
+    classes += f" and {len(names) - _SHOWN:,} more" * (len(names) > _SHOWN)
+    if intake.reading.doubtful_labels != "keep" and not intake.is_recheck:
+        _ask_if_doubtful(names, len(labels), classes)
+    remark(f"The classes are {classes}.")
+    places = {name: place for place, name in enumerate(names)}
+    return names, np.array([places[label] for label in labels], LABEL_TYPE)
 
 
 def _ask_if_doubtful(names: tuple[str, ...], documents: int, classes: str) -> None:

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
+from importlib import import_module
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -168,15 +169,17 @@ def display_name(names: Sequence[Name], origins: Sequence[Origin]) -> str:
 
 
 def read_origins(origins: Iterable[Origin], intake: Intake) -> Iterator[Part]:
-    def format_of(origin: Origin) -> str | None:
-        return (formats.format_of(origin) or "text") if isinstance(origin, Path) else None
+    def module_of(origin: Origin) -> str:
+        if isinstance(origin, Path):
+            return formats.format_of(origin) or "text"
+        return DEMO if origin == DEMO else "hub"
 
-    for format, run in groupby(origins, format_of):
-        if format:
-            yield from formats.read(format, [*map(Path, run)], intake)
-            continue
-        for name in map(str, run):
-            yield from _read_bundled(intake) if name == DEMO else hub.read(name, intake)
+    for module, run in groupby(origins, module_of):
+        intake.fills_nulls = module in ("columnar", "hub")
+        if module == DEMO:
+            yield from _read_bundled(intake)
+        else:
+            yield from import_module(f"{formats.__name__}.{module}").read(list(run), intake)
 
 
 def _read_bundled(intake: Intake) -> Iterator[Document]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
 from typing import Any
@@ -11,15 +11,17 @@ import numpy as np
 
 from boundlm.corpus.reading import MAX_DOCUMENT_TOKENS
 from boundlm.ingest import sketches
-from boundlm.ingest.intake import Document, Intake, MarkedIds, Part
-from boundlm.ingest.tokenizing.encoding import DocumentEncoder, TokenBatch
+from boundlm.ingest.intake import Document, Intake, Part, TokenBatch
+from boundlm.ingest.tokenizing.encoding import DocumentEncoder
 from boundlm.support.errors import InputError
 
 _BATCH_CHARACTERS = 2**19
 _BATCH_DOCUMENTS = 2**13
 
 
-def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[TokenBatch]:
+def whole_documents(
+    parts: Iterable[Part], intake: Intake, advance: Callable[[float], None]
+) -> Iterator[TokenBatch]:
     """Tokenise, cut into sequences if asked, and end every batch at a document's end."""
     end_of_text, piece_length = intake.tokenizer.end_of_text, intake.reading.piece_length
     if piece_length:
@@ -45,6 +47,7 @@ def whole_documents(parts: Iterable[Part], intake: Intake) -> Iterator[TokenBatc
             )
         finished = ends[-1] if len(ends) else 0
         unfinished = ids[finished:]
+        advance(intake.bytes_read())
         if finished:
             yield batch._replace(ids=ids[:finished], ends=ends)
     assert not len(unfinished), "a reader ends its last document"
@@ -83,10 +86,10 @@ def _tokenised(parts: Iterable[Part], intake: Intake) -> Iterator[TokenBatch]:
 
 
 def _as_batch(parts: list[Any]) -> TokenBatch:
-    if not isinstance(parts[0], MarkedIds):
+    if isinstance(parts[0], np.ndarray):
         return TokenBatch(np.concatenate(parts))
-    ids, marks = map(np.concatenate, zip(*parts, strict=True))
-    return TokenBatch(ids, marks=marks, ends=np.cumsum([len(part.ids) for part in parts]))
+    ids, marks = np.concatenate([x.ids for x in parts]), np.concatenate([x.marks for x in parts])
+    return TokenBatch(ids, marks=marks, ends=np.cumsum([len(x.ids) for x in parts]))
 
 
 def _gathered(parts: Iterable[Part]) -> Iterator[list[Any]]:

@@ -9,17 +9,18 @@ import numpy as np
 
 from boundlm.corpus import store
 from boundlm.corpus.checking import counted
+from boundlm.corpus.reading import MAX_LABELS
 from boundlm.corpus.store import SCORED, Corpus
-from boundlm.ingest.intake import Intake
-from boundlm.ingest.labels import Classes
-from boundlm.ingest.tokenizing.encoding import TokenBatch
+from boundlm.ingest.intake import Intake, TokenBatch
+from boundlm.ingest.labels import ranked
 from boundlm.support.errors import InputError
 from boundlm.support.files import write_atomically
 
 
 def collected(batches: Iterable[TokenBatch], intake: Intake) -> Corpus:
     """Batches of whole documents as a corpus, whose tokens lie in temporary files."""
-    tokenizer, classes, dtype = intake.tokenizer, Classes(), store.id_type(intake.tokenizer.size)
+    tokenizer, dtype = intake.tokenizer, store.id_type(intake.tokenizer.size)
+    labels, classes = list[str](), dict[str, str]()
     offsets, measures = [np.zeros(1, np.int64)], [np.empty(0, store.BYTES_TYPE)]
     with tempfile.TemporaryFile() as ids, tempfile.TemporaryFile() as marks:
         for batch in batches:
@@ -31,7 +32,9 @@ def collected(batches: Iterable[TokenBatch], intake: Intake) -> Corpus:
             # Marks are kept from the first token that is not scored.
             if batch.marks is not None and (batch.marks != SCORED).any():
                 marks.write(b"\1" * (before - marks.tell()) + batch.marks.tobytes())
-            classes.add(batch.labels)
+            labels += [classes.setdefault(label, label) for label in batch.labels]  # One copy each.
+            if len(classes) > MAX_LABELS:
+                raise InputError(f"--label names more than the limit of {MAX_LABELS:,} classes.")
             if batch.measured_bytes is not None:
                 measures.append(batch.measured_bytes)
         documents, measured = sum(map(len, offsets)) - 1, np.concatenate(measures)
@@ -40,7 +43,9 @@ def collected(batches: Iterable[TokenBatch], intake: Intake) -> Corpus:
             marks.write(b"\1" * (int(offsets[-1][-1]) - marks.tell()))
         tokens = np.memmap(ids, dtype, "r")
         scored = np.memmap(marks, store.MARK_TYPE, "r") if marks.tell() else None
-    names, labels = classes.sorted(documents, intake)
+    if 0 < len(labels) < documents:
+        raise InputError("Only some of the documents have a label. Give one to each.")
+    names, places = ranked(labels, intake) if labels else ((), None)
     is_measured = len(measured) == documents  # Token files come without their text.
     info = store.CorpusInfo(
         sha256="",
@@ -64,15 +69,8 @@ def collected(batches: Iterable[TokenBatch], intake: Intake) -> Corpus:
         unapplied=tuple(sorted(intake.unapplied)),
         mended=tuple(sorted(intake.mended)),
     )
-    corpus = Corpus(
-        tokens,
-        np.concatenate(offsets),
-        labels,
-        info,
-        scored,
-        measured if is_measured else None,
-        origins=intake.origins.finished(),
-    )
+    sizes, origins = measured if is_measured else None, intake.origins.finished()
+    corpus = Corpus(tokens, np.concatenate(offsets), places, info, scored, sizes, origins=origins)
     return replace(corpus, info=info.changed(**counted(corpus)))
 
 

@@ -1,10 +1,7 @@
 """The file formats. To add one, write a module with `read(paths, intake)` and list it here."""
 
-from collections.abc import Iterator, Sequence
-from importlib import import_module
 from pathlib import Path
 
-from boundlm.ingest.intake import Intake, Part
 from boundlm.ingest.unpacking import DECOMPRESSORS
 
 FORMATS = {
@@ -25,7 +22,3 @@ def suffix_of(path: Path) -> str:
 
 def format_of(path: Path) -> str | None:
     return next((name for name, suffixes in FORMATS.items() if suffix_of(path) in suffixes), None)
-
-
-def read(format: str, paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
-    yield from import_module(f"{__name__}.{format}").read(paths, intake)

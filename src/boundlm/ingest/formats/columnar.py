@@ -15,8 +15,8 @@ from boundlm.ingest.formats import hub
 from boundlm.ingest.intake import Intake, Part
 from boundlm.ingest.limits import MAX_LINE_CHARACTERS, MAX_VALUES
 from boundlm.ingest.rows import columns
-from boundlm.ingest.rows.cells import Row, is_within, text_sizes
-from boundlm.ingest.rows.table import Table
+from boundlm.ingest.rows.cells import is_within, text_sizes
+from boundlm.ingest.rows.table import Numbered, parts_of
 from boundlm.ingest.unpacking import DECOMPRESSORS, check_expansion
 from boundlm.support.errors import InputError
 
@@ -27,7 +27,6 @@ _UNREADABLE = (pyarrow.ArrowException, ValueError, OverflowError, KeyError)
 
 
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
-    intake.fills_nulls = True
     for path in paths:
         with intake.open_bytes(path) as file, ExitStack() as stack:
             if path.suffix.lower() in DECOMPRESSORS:  # Both formats need to seek.
@@ -35,14 +34,13 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
                 shutil.copyfileobj(packed, file)
             try:
                 if _magic(file) != b"PAR1":
-                    yield from _documents(_Arrow(file, path), path, intake)
+                    yield from _documents(_Arrow(file, path), intake)
                 elif parquet.read_metadata(file).num_rows:
-                    yield from _documents(_Parquet(file, path), path, intake)
+                    yield from _documents(_Parquet(file, path), intake)
             except InputError:
                 raise
             except _UNREADABLE as error:
                 raise InputError(f"{path} cannot be read as Parquet or Arrow: {error}") from None
-    intake.fills_nulls = False
 
 
 def _magic(file: BinaryIO) -> bytes:
@@ -128,19 +126,19 @@ def _check_size(path: Path, before_bytes: int, size_bytes: int, rows: int, value
         )
 
 
-def _documents(source: _Parquet | _Arrow, path: Path, intake: Intake) -> Iterator[Part]:
+def _documents(source: _Parquet | _Arrow, intake: Intake) -> Iterator[Part]:
     fields = {field.name: field for field in source.schema}
     samples = zip_longest(*(_sample(source, field) for field in fields.values()))
     sample = [dict(zip(fields, cells, strict=True)) for cells in samples]
-    chosen = columns.choose(list(fields), sample, path, intake, is_whole=True)
+    chosen = columns.choose(list(fields), sample, intake, is_whole=True)
     wanted = [name for name in fields if any(is_within(read, [name]) for read in chosen.read)]
     others = text_sizes(sample, wanted)
     intake.unread.update(others)
     if chosen.is_guessed:  # The guess is weighed against all the other text.
         wanted += [name for name in fields if any(is_within(other, [name]) for other in others)]
-    rows = _rows(source.batches(wanted, _BATCH_ROWS), 0, path, intake)
+    rows = _rows(source.batches(wanted, _BATCH_ROWS), 0, intake)
     rows = hub.with_class_names(rows, hub.features_in(source.schema), chosen.label, intake)
-    return Table(chosen, path, "row", intake).parts(rows)
+    return parts_of(rows, chosen, intake)
 
 
 def _sample(source: _Parquet | _Arrow, field: Any) -> list[Any]:
@@ -160,14 +158,14 @@ def _sample(source: _Parquet | _Arrow, field: Any) -> list[Any]:
     return cells
 
 
-def _rows(batches: Any, before: int, path: Path, intake: Intake) -> Iterator[tuple[int, Row]]:
+def _rows(batches: Any, before: int, intake: Intake) -> Iterator[Numbered]:
     for batch in batches:
         try:
             yield from enumerate(batch.to_pylist(), before + 1)
         except UnicodeError:
             if len(batch) > 1:
                 singles = (batch.slice(index, 1) for index in range(len(batch)))
-                yield from _rows(singles, before, path, intake)
+                yield from _rows(singles, before, intake)
             else:
-                intake.reject(f"{path}, row {before + 1}: its text is not UTF-8. Repair it.")
+                intake.reject(before + 1, "its text is not UTF-8. Repair it.")
         before += len(batch)

@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import TextIO
 
 from boundlm.ingest.formats.table_layout import TableLayout, find_layout
-from boundlm.ingest.intake import Intake, Part, lines_of
+from boundlm.ingest.intake import BadRow, Intake, Part, lines_of
 from boundlm.ingest.limits import MAX_LINE_CHARACTERS, MAX_VALUES
-from boundlm.ingest.rows.cells import Row
-from boundlm.ingest.rows.table import documents_of
-from boundlm.support.errors import InputError
+from boundlm.ingest.rows.table import Numbered, documents_of
 
 _PREVIEW_CHARACTERS = 2**18
 _QUOTED_START = re.compile(r'"(?:[^"]++|"")*+"')
@@ -31,12 +29,11 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
         is_escaped = _escapes_quotes(head, layout) and intake.mends(3, 'misread \\" in a table')
         is_quoted = is_escaped or layout.delimiter != "\t" or _uses_quotes(path, layout, intake)
         with intake.open_text(path) as file:
-            lines = _lines(file, path, layout.delimiter)
+            lines = _lines(file, layout.delimiter)
             if is_escaped:
                 intake.note("a backslash escapes a quote or a backslash")
                 lines = map(_unescaped, lines)
-            rows = _rows(lines, path, layout, is_quoted, intake)
-            yield from documents_of(rows, path, "line", intake, is_whole=True)
+            yield from documents_of(_rows(lines, layout, is_quoted, intake), intake, is_whole=True)
 
 
 def _unescaped(line: str) -> str:
@@ -65,7 +62,7 @@ def _uses_quotes(path: Path, layout: TableLayout, intake: Intake) -> bool:
     is_row_per_line = True
     unclosed = bare = doubled = False
     with intake.open_text(path) as file:
-        for number, line in enumerate(_lines(file, path, layout.delimiter), 1):
+        for number, line in enumerate(_lines(file, layout.delimiter), 1):
             if number <= layout.skipped_lines or line.isspace():
                 continue
             if line.count("\t") + 1 != layout.width:
@@ -85,16 +82,16 @@ def _uses_quotes(path: Path, layout: TableLayout, intake: Intake) -> bool:
     return True
 
 
-def _lines(file: TextIO, path: Path, delimiter: str) -> Iterator[str]:
-    for line in lines_of(file, path):
+def _lines(file: TextIO, delimiter: str) -> Iterator[str]:
+    for line in lines_of(file):
         if len(line) > MAX_VALUES and line.count(delimiter) > MAX_VALUES:
-            raise InputError(f"{path} has a line with more than the limit of {MAX_VALUES:,} cells.")
+            raise BadRow(f"it has a line with more than the limit of {MAX_VALUES:,} cells.")
         yield line
 
 
 def _rows(
-    lines: Iterator[str], path: Path, layout: TableLayout, is_quoted: bool, intake: Intake
-) -> Iterator[tuple[int, Row]]:
+    lines: Iterator[str], layout: TableLayout, is_quoted: bool, intake: Intake
+) -> Iterator[Numbered]:
     is_spaced = layout.is_spaced and intake.mends(2, "kept the space after each delimiter")
     last_line = ""
     reader = csv.reader(
@@ -116,18 +113,15 @@ def _rows(
             return
         except csv.Error as error:
             if '\\"' in last_line and intake.mends(3, 'left out rows that hold \\"'):
-                raise InputError(
-                    f"{path}, line {number}: a backslash stands before a quote, but the file's "
+                raise BadRow(
+                    f"line {number}: a backslash stands before a quote, but the file's "
                     'start does not escape quotes so. Write each quote within a cell as "".'
                 ) from None
-            reason = (
-                f"{path}, line {number}: a quoted cell does not end properly ({error}). "
-                'Close the quote, and write a quote within a cell as "".'
-            )
+            cause = f'a quoted cell does not end ({error}). Close it, and write its quotes as "".'
             # An open quote has swallowed the rows after it, and nobody can count those.
             if layout.skipped_lines + reader.line_num > number:
-                raise InputError(reason) from None
-            intake.reject(reason)
+                raise BadRow(f"line {number}: {cause}") from None
+            intake.reject(number, cause)
             continue
         # Files that were joined end to end keep their byte-order marks.
         is_marked = bool(cells) and cells[0].startswith("\ufeff")
@@ -140,9 +134,7 @@ def _rows(
         elif is_header:
             intake.note("repeats of the header are not documents")
         elif len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
-            intake.reject(
-                f"{path}, line {number}: expected {len(names)} cells but found {len(cells)}. "
-                f"Repair the row; a cell that holds {layout.delimiter!r} needs double quotes."
-            )
+            advice = f"Repair the row; a cell that holds {layout.delimiter!r} needs double quotes."
+            intake.reject(number, f"expected {len(names)} cells but found {len(cells)}. {advice}")
         else:
             yield number, dict(zip(names, cells, strict=False))

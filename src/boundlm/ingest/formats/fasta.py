@@ -5,9 +5,8 @@ from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
-from boundlm.ingest.intake import Document, Intake, lines_of, too_long
+from boundlm.ingest.intake import TOO_LONG, BadRow, Document, Intake, lines_of
 from boundlm.ingest.limits import MAX_DOCUMENT_CHARACTERS
-from boundlm.support.errors import InputError
 
 
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:
@@ -15,7 +14,7 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:
     intake.one_document_per("FASTA sequence")
     for path in paths:
         with intake.open_text(path, has_rows=False) as file:
-            for number, name, sequence in _sequences(file, path):
+            for number, name, sequence in _sequences(file):
                 if sequence:
                     intake.origins.add(path, number, name)
                     yield Document(sequence)
@@ -23,20 +22,17 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Document]:
                     intake.empty_rows += 1
 
 
-def _sequences(file: TextIO, path: Path) -> Iterator[tuple[int, str, str]]:
+def _sequences(file: TextIO) -> Iterator[tuple[int, str, str]]:
     """Each record's line, name and sequence."""
     start, name, length, residues = 0, "", 0, list[str]()
-    for number, line in enumerate(map(str.strip, chain(lines_of(file, path), ">")), 1):
+    for number, line in enumerate(map(str.strip, chain(lines_of(file), ">")), 1):
         if line.startswith(">"):
             if start:
                 yield start, name, "".join(residues)
             start, name, length, residues = number, line[1:].strip().partition(" ")[0], 0, []
         elif line and not line.startswith(";"):
             if not start:
-                raise InputError(
-                    f"{path}, line {number}: a FASTA record must start with a '>' line. "
-                    "For one sequence per line, name the file .txt."
-                )
+                raise BadRow(f"line {number}: a record must start with '>'. Else name it .txt.")
             residues += line.split()
             if (length := length + len(line)) > MAX_DOCUMENT_CHARACTERS:
-                raise too_long(f"{path}, line {number}")
+                raise BadRow(f"line {number}: {TOO_LONG}")

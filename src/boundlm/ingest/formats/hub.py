@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from boundlm.ingest.intake import Intake, Part
-from boundlm.ingest.rows.cells import Row, folded
-from boundlm.ingest.rows.table import documents_of
+from boundlm.ingest.rows.cells import folded
+from boundlm.ingest.rows.table import Numbered, documents_of
 from boundlm.support.errors import InputError
 
 PREFIX = "hf:"
 
 
-def read(name: str, intake: Intake) -> Iterator[Part]:
-    intake.fills_nulls = True
-    yield from documents_of(_rows(name, intake), name, "row", intake)
-    intake.fills_nulls = False
+def read(names: list[str], intake: Intake) -> Iterator[Part]:
+    for name in names:
+        intake.source, intake.unit = name, "row"
+        yield from documents_of(_rows(name, intake), intake)
 
 
 def shared_name(name: str) -> str:
@@ -26,7 +26,7 @@ def shared_name(name: str) -> str:
     return PREFIX + folder.name if name.startswith(PREFIX) and folder.exists() else name
 
 
-def _rows(name: str, intake: Intake) -> Iterator[tuple[int, Row]]:
+def _rows(name: str, intake: Intake) -> Iterator[Numbered]:
     try:
         import datasets
     except ImportError:
@@ -59,8 +59,8 @@ def features_in(schema: Any) -> dict[str, Any]:
 
 
 def with_class_names(
-    rows: Iterator[tuple[int, Row]], features: dict[str, Any], label: str | None, intake: Intake
-) -> Iterator[tuple[int, Row]]:
+    rows: Iterator[Numbered], features: dict[str, Any], label: str | None, intake: Intake
+) -> Iterator[Numbered]:
     column = next((name for name in features if label and folded(name) == folded(label)), "")
     feature = features.get(column)
     if not isinstance(feature, dict) or feature.get("_type") != "ClassLabel":

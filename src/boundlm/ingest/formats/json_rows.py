@@ -6,15 +6,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from boundlm.ingest.intake import Intake, Part, lines_of
+from boundlm.ingest.intake import BadRow, Intake, Part, lines_of
 from boundlm.ingest.limits import MAX_JSON_CHARACTERS
 from boundlm.ingest.rows import json_values
-from boundlm.ingest.rows.cells import Row, folded, listed, text_sizes
+from boundlm.ingest.rows.cells import folded, listed, text_sizes
 from boundlm.ingest.rows.columns import TEXT_NAMES
-from boundlm.ingest.rows.json_values import BadJson
-from boundlm.ingest.rows.table import documents_of
+from boundlm.ingest.rows.table import Numbered, documents_of
 from boundlm.ingest.tokenizing import chat
-from boundlm.support.errors import InputError
 
 _PREVIEW_CHARACTERS = 5 * 2**22
 
@@ -22,17 +20,12 @@ _PREVIEW_CHARACTERS = 5 * 2**22
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
     for path in paths:
         is_lines, is_list = _layout(path, intake)
-        unit = "line" if is_lines else "row"
-        with intake.open_text(path) as file:
-            try:
-                if is_lines:
-                    values = _lines(file, path, intake)
-                else:
-                    items = json_values.items(file) if is_list else _within(file, path, intake)
-                    values = enumerate(items, 1)
-                yield from documents_of(_rows(values, path, unit, intake), path, unit, intake)
-            except BadJson as error:
-                raise InputError(f"{path}, line {error.line}: {error}") from None
+        with intake.open_text(path, "line" if is_lines else "row") as file:
+            if is_lines:
+                values = _lines(file, intake)
+            else:
+                values = enumerate(json_values.items(file) if is_list else _within(file, intake), 1)
+            yield from documents_of(_rows(values, intake), intake)
 
 
 def _layout(path: Path, intake: Intake) -> tuple[bool, bool]:
@@ -43,29 +36,29 @@ def _layout(path: Path, intake: Intake) -> tuple[bool, bool]:
         lines = iter(lambda: file.readline(_PREVIEW_CHARACTERS), "")
         first, *following = [*islice(filter(str.strip, lines), 2)] or [""]
     if following and first.endswith("\n"):
-        with suppress(BadJson):
+        with suppress(BadRow):
             json_values.parse(first)
             return True, False
     return not first, first.lstrip().startswith("[")
 
 
-def _lines(file: TextIO, path: Path, intake: Intake) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(lines_of(file, path), 1):
+def _lines(file: TextIO, intake: Intake) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(lines_of(file), 1):
         try:
             # Files that were joined end to end keep their byte-order marks.
             value = None if line.isspace() else json_values.parse(line.lstrip("\ufeff"))
-        except BadJson as error:
+        except BadRow as error:
             hint = " If the file is one JSON value, name it .json." if number == 1 else ""
-            intake.reject(f"{path}, line {number}: {error}{hint}")
+            intake.reject(number, f"{error}{hint}")
         else:
             yield number, value
 
 
-def _within(file: TextIO, path: Path, intake: Intake) -> Iterable[Any]:
+def _within(file: TextIO, intake: Intake) -> Iterable[Any]:
     """An object is one row, a table by columns, or a wrapper such as {"data": [...]}."""
     if len(text := file.read(MAX_JSON_CHARACTERS + 1)) > MAX_JSON_CHARACTERS:
-        raise InputError(
-            f"{path} is longer than the limit of {MAX_JSON_CHARACTERS:,} characters for one JSON "
+        raise BadRow(
+            f"it is longer than the limit of {MAX_JSON_CHARACTERS:,} characters for one JSON "
             "object. Save its rows as a list or as JSON Lines, which have no such limit."
         )
     value = json_values.parse(text)
@@ -83,17 +76,15 @@ def _within(file: TextIO, path: Path, intake: Intake) -> Iterable[Any]:
     if texts and len({len(column) for column in lists.values()}) == 1:
         return (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
     if len(lists) != 1:
-        raise InputError(
-            f"{path} holds an object with the keys {listed(list(value))}, and no one list of rows. "
+        raise BadRow(
+            f"it holds an object with the keys {listed(list(value))}, and no one list of rows. "
             "Save the rows as a JSON list or as JSON Lines."
         )
     intake.note("the rows are the one list in the file's object")
     return next(iter(lists.values()))
 
 
-def _rows(
-    values: Iterable[tuple[int, Any]], path: Path, unit: str, intake: Intake
-) -> Iterator[tuple[int, Row]]:
+def _rows(values: Iterable[tuple[int, Any]], intake: Intake) -> Iterator[Numbered]:
     for number, value in values:
         if type(value) is dict:
             yield number, value
@@ -102,7 +93,4 @@ def _rows(
         elif isinstance(value, str) or chat.is_conversation(value):
             yield number, {"text": value}
         else:
-            intake.reject(
-                f'{path}, {unit} {number}: expected an object such as {{"text": "..."}}, a string '
-                "or a conversation. Repair or remove it."
-            )
+            intake.reject(number, 'expected {"text": "..."}, a string or a conversation.')

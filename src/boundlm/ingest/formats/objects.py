@@ -7,14 +7,13 @@ from typing import Any
 from boundlm.ingest.intake import Intake, Part
 from boundlm.ingest.rows.cells import Row
 from boundlm.ingest.rows.columns import Columns
-from boundlm.ingest.rows.table import Table, documents_of
+from boundlm.ingest.rows.table import documents_of, parts_of
 from boundlm.ingest.tokenizing import chat
 from boundlm.support.errors import InputError
 
-_SOURCE = "The iterable"
-
 
 def read(items: Any, intake: Intake) -> Iterator[Part]:
+    intake.source, intake.unit = "The iterable", "item"
     if hasattr(items, "iloc"):  # pandas
         items = (items if hasattr(items, "columns") else items.to_frame("text")).to_dict("records")
     elif hasattr(items, "to_arrow") or hasattr(items, "to_pylist"):  # Polars, Arrow
@@ -25,7 +24,7 @@ def read(items: Any, intake: Intake) -> Iterator[Part]:
     has_pairs = any(map(_is_pair, head))
     rows = ((n, _row(item, n, has_pairs)) for n, item in enumerate(chain(head, items), 1))
     if any(isinstance(item, Mapping) or _is_chat(item) for item in head):
-        return documents_of(rows, _SOURCE, "item", intake)
+        return documents_of(rows, intake)
     if not has_pairs:
         intake.without_columns("An iterable of strings")
     elif intake.reading.has_marks:
@@ -33,8 +32,7 @@ def read(items: Any, intake: Intake) -> Iterator[Part]:
     elif intake.reading.split == "sequence" or (intake.reading.group and not intake.drops("group")):
         raise InputError("(text, label) pairs can be neither grouped nor cut into sequences.")
     intake.one_document_per("item")
-    chosen = Columns(("text",), "label" if has_pairs else None)
-    return Table(chosen, _SOURCE, "item", intake).parts(rows)
+    return parts_of(rows, Columns(("text",), "label" if has_pairs else None), intake)
 
 
 def _is_pair(item: Any) -> bool:
@@ -55,6 +53,6 @@ def _row(item: Any, number: int, has_pairs: bool) -> Row:
         return {"text": item}
     expected = "a (text, label) pair" if has_pairs else "a string"
     raise InputError(
-        f"{_SOURCE}, item {number}: expected {expected}, not a {type(item).__name__}. "
+        f"The iterable, item {number}: expected {expected}, not a {type(item).__name__}. "
         "Pass strings, (text, label) pairs or dictionaries, and pass paths in a list."
     )

@@ -10,7 +10,7 @@ from typing import TextIO
 import numpy as np
 
 from boundlm.corpus.tokenizer_base import END_NAME
-from boundlm.ingest.intake import BadRow, Document, Intake, Part, check_text, lines_of, too_long
+from boundlm.ingest.intake import TOO_LONG, BadRow, Document, Intake, Part, check_text, lines_of
 from boundlm.ingest.limits import MAX_DOCUMENT_CHARACTERS
 from boundlm.support.errors import InputError
 
@@ -24,7 +24,9 @@ _ESCAPES = {r"\n": "\n", r"\t": "\t", r"\f": "\f"}
 def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
     intake.without_columns(paths[0])
     reading = intake.reading
-    head = _head(paths[0], intake)
+    with intake.open_text(paths[0]) as file:
+        if "\0" in (head := file.read(_BLOCK_CHARACTERS)):
+            raise BadRow("it holds NUL bytes, unlike text. If UTF-16, say --encoding utf-16-le.")
     split = "separator" if reading.separator else reading.split or _evident_split(paths, head)
     separator = reading.separator or END_NAME
     if split != "sequence":
@@ -34,48 +36,38 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
             intake.warn_of_cuts(f"Each {unit} of a plain text file is a document")
     for escape, character in _ESCAPES.items():
         separator = separator.replace(escape, character)
+    numbered = "line" if split == "line" else "text"
     for path in paths:
-        with intake.open_text(path, has_rows=split != "sequence") as file:
+        with intake.open_text(path, numbered, has_rows=split != "sequence") as file:
             if split == "sequence":
-                yield from _ids(file, path, intake)
+                yield from _ids(file, intake)
                 continue
-            for number, text in enumerate(_texts(file, path, split, separator, intake), 1):
+            for number, text in enumerate(_texts(file, split, separator, intake), 1):
                 if not text or text.isspace():
                     intake.empty_rows += 1
                     continue
                 try:
                     check_text(text)
                 except BadRow as error:
-                    unit = "line" if split == "line" else "text"
-                    intake.reject(f"{path}, {unit} {number}: {error}")
+                    intake.reject(number, error)
                 else:
                     intake.origins.add(path, number)
                     yield Document(text)
 
 
-def _head(path: Path, intake: Intake) -> list[str]:
-    with intake.open_text(path) as file:
-        head = file.read(_BLOCK_CHARACTERS)
-    if "\0" in head:
-        raise InputError(
-            f"{path} holds NUL bytes, so it is not plain text. "
-            "If it is UTF-16, say --encoding utf-16-le."
-        )
-    return _trimmed(head).split("\n")
-
-
-def _evident_split(paths: Sequence[Path], lines: list[str]) -> str:
+def _evident_split(paths: Sequence[Path], head: str) -> str:
     def unclear(reason: str) -> InputError:
         return InputError(
             f"What is one document in {paths[0]}? {reason}. Choose with --split line, paragraph, "
             "file, separator (with --separator TEXT) or sequence."
         )
 
+    lines = _trimmed(head).split("\n")
     if any(line.strip() == END_NAME for line in lines):
         return "separator"
     if _WIKITEXT_TITLE.fullmatch(lines[0]):
         return "article"
-    if any(END_NAME in line for line in lines):
+    if END_NAME in head:
         raise unclear(f"It has {END_NAME} within lines, which may or may not separate documents")
     if len(paths) >= _MANY_FILES:
         return "file"
@@ -91,18 +83,18 @@ def _evident_split(paths: Sequence[Path], lines: list[str]) -> str:
     raise unclear("It has paragraphs of several lines")
 
 
-def _texts(file: TextIO, path: Path, split: str, separator: str, intake: Intake) -> Iterable[str]:
+def _texts(file: TextIO, split: str, separator: str, intake: Intake) -> Iterable[str]:
     if split == "file":
         content = file.read(MAX_DOCUMENT_CHARACTERS + 1)
         return [content if len(content) > MAX_DOCUMENT_CHARACTERS else _trimmed(content)]
     if split == "separator":
-        return _between(file, path, separator)
-    lines = lines_of(file, path)
+        return _between(file, separator)
+    lines = lines_of(file)
     if split == "line":
         return (line.removesuffix("\n") for line in lines)
     if split == "paragraph":
-        return _sections(((line, line.isspace()) for line in lines), path)
-    return _sections(_with_titles(lines, intake), path)
+        return _sections((line, line.isspace()) for line in lines)
+    return _sections(_with_titles(lines, intake))
 
 
 def _with_titles(lines: Iterable[str], intake: Intake) -> Iterator[tuple[str, bool]]:
@@ -120,7 +112,7 @@ def _with_titles(lines: Iterable[str], intake: Intake) -> Iterator[tuple[str, bo
         before = line
 
 
-def _sections(lines: Iterable[tuple[str, bool]], path: Path) -> Iterator[str]:
+def _sections(lines: Iterable[tuple[str, bool]]) -> Iterator[str]:
     """From lines, each with whether it starts a section."""
     section = io.StringIO()
     for line, is_start in chain(lines, [("", True)]):
@@ -130,10 +122,10 @@ def _sections(lines: Iterable[tuple[str, bool]], path: Path) -> Iterator[str]:
             section = io.StringIO()
         section.write(line)
         if section.tell() > MAX_DOCUMENT_CHARACTERS:
-            raise too_long(str(path))
+            raise BadRow(TOO_LONG)
 
 
-def _between(file: TextIO, path: Path, separator: str) -> Iterator[str]:
+def _between(file: TextIO, separator: str) -> Iterator[str]:
     rest, is_first = "", True
     while block := file.read(_BLOCK_CHARACTERS):
         *finished, rest = (rest + block).split(separator)
@@ -143,19 +135,19 @@ def _between(file: TextIO, path: Path, separator: str) -> Iterator[str]:
                 yield text
             is_first = False
         if len(rest) > MAX_DOCUMENT_CHARACTERS:
-            raise too_long(str(path))
+            raise BadRow(TOO_LONG)
     if text := _trimmed(rest):
         yield text
 
 
-def _ids(file: TextIO, path: Path, intake: Intake) -> Iterator[np.ndarray]:
+def _ids(file: TextIO, intake: Intake) -> Iterator[np.ndarray]:
     """One text of any length, tokenised a block at a time; blocks end at line ends."""
     blocks = iter(lambda: file.read(_BLOCK_CHARACTERS) + file.readline(_BLOCK_CHARACTERS), "")
     block = next(blocks, "")
     if not block.strip() and len(block) < _BLOCK_CHARACTERS:
         intake.empty_rows += 1
         return
-    intake.origins.add(path, 1)
+    intake.origins.add(intake.source, 1)
     block = block.lstrip("\n")
     for following in blocks:
         yield intake.tokenizer.encode_documents([block])[:-1]

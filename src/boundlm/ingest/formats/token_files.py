@@ -17,7 +17,6 @@ from boundlm.corpus.reading import MAX_DOCUMENT_TOKENS
 from boundlm.corpus.store import id_type
 from boundlm.ingest.intake import Intake
 from boundlm.ingest.rows.id_rows import warn_of_padding
-from boundlm.ingest.tokenizing.encoding import opening_token
 from boundlm.support.errors import InputError
 
 _BLOCK_BYTES = _HEAD_BYTES = 2**21
@@ -95,7 +94,7 @@ def _documents(paths: Sequence[Path], intake: Intake) -> Iterator[np.ndarray]:
 
 def _dividing_opening(head: np.ndarray, intake: Intake) -> int | None:
     """The opening token, if it stands where end-of-text would, as in llm.c's Llama 3 shards."""
-    tokenizer, candidates = intake.tokenizer, [opening_token(intake)]
+    tokenizer, candidates = intake.tokenizer, [intake.opening_token]
     if intake.format >= 3:  # Qwen's chat models pad with the token that divides their text.
         names, known = tokenizer.conventions.roles, tokenizer.special_tokens
         candidates += [known[names[role]]["id"] for role in _DIVIDING if names.get(role) in known]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from boundlm.ingest.intake import BadRow, Intake
+from boundlm.ingest.intake import TOO_DEEP, BadRow, Intake
 from boundlm.ingest.limits import MAX_DEPTH
 from boundlm.ingest.rows.json_values import SpelledFloat
 from boundlm.ingest.tokenizing import chat
@@ -48,7 +48,7 @@ def cell_at(value: Any, path: str, depth: int = 0) -> Any:
     if type(value) is dict and type(cell := value.get(path)) is str:
         return cell
     if depth > MAX_DEPTH:
-        raise BadRow.too_deep()
+        raise BadRow(TOO_DEEP)
     value = _listed(value)
     if isinstance(value, list):
         found = (cell_at(item, path, depth + 1) for item in value)
@@ -93,7 +93,7 @@ def spelled(value: Any, intake: Intake, column: str, depth: int = 0) -> str:
     if isinstance(value, str) or not isinstance(value, Iterable):
         return str(value)
     if depth > MAX_DEPTH:
-        raise BadRow.too_deep()
+        raise BadRow(TOO_DEEP)
     if isinstance(value, list) and not any(isinstance(item, int | float) for item in value):
         intake.note("the items of a list are joined by line breaks")
         return "\n".join([spelled(item, intake, column, depth + 1) for item in value])

@@ -40,11 +40,9 @@ class Columns(NamedTuple):
         return [name for name in names if name]
 
 
-def choose(
-    names: Sequence[str], sample: Sequence[Row], source: object, intake: Intake, *, is_whole: bool
-) -> Columns:
+def choose(names: Sequence[str], sample: Sequence[Row], intake: Intake, is_whole: bool) -> Columns:
     """`is_whole` says that `names` are all the columns, so that no later row can bring another."""
-    reading = intake.reading
+    reading, source = intake.reading, intake.source
     known = {folded(name): name for name in reversed(names)}
     if known.keys() >= _QQP:
         known.setdefault("label", known["is_duplicate"])

@@ -5,17 +5,16 @@ from typing import Any
 import numpy as np
 
 from boundlm.corpus.store import GIVEN, MARK_TYPE, RESTART, SCORED, id_type
-from boundlm.ingest.intake import BadRow, Intake, MarkedIds
+from boundlm.ingest.intake import BadRow, Intake, TokenBatch
 from boundlm.ingest.rows import json_values
 from boundlm.ingest.rows.cells import Row, cell_at
-from boundlm.ingest.tokenizing.encoding import opening_token
 
 MASKS = ("attention_mask", "completion_mask", "assistant_masks", "labels")
 _IGNORED_LABEL = -100
 _PADDING_TOKENS = 8
 
 
-def read(cell: list[Any], row: Row, intake: Intake) -> np.ndarray | MarkedIds | None:
+def read(cell: list[Any], row: Row, intake: Intake) -> np.ndarray | TokenBatch | None:
     """None if the row is left out, and counted."""
     tokenizer = intake.tokenizer
     if not all(type(each) is int and 0 <= each < tokenizer.size for each in cell):
@@ -28,7 +27,7 @@ def read(cell: list[Any], row: Row, intake: Intake) -> np.ndarray | MarkedIds | 
     ids, is_scored = ids[is_real], np.logical_and.reduce(others)[is_real]
     is_end = ids == tokenizer.end_of_text
     # The model supplies the opening token, and end-of-text may have served as padding.
-    is_end[:1] |= ids[:1] == opening_token(intake)
+    is_end[:1] |= ids[:1] == intake.opening_token
     if is_end.all():
         intake.empty_rows += 1
         return None
@@ -63,7 +62,7 @@ def _mask(row: Row, name: str, ids: list[int], intake: Intake) -> np.ndarray:
     return np.ones(len(ids), bool)
 
 
-def _marked(ids: np.ndarray, is_scored: np.ndarray, intake: Intake) -> MarkedIds | None:
+def _marked(ids: np.ndarray, is_scored: np.ndarray, intake: Intake) -> TokenBatch | None:
     """Each scored stretch must end in end-of-text, or its length would be told for free."""
     end, opening = intake.tokenizer.end_of_text, intake.tokenizer.opening
     if intake.reading.piece_length:
@@ -87,7 +86,7 @@ def _marked(ids: np.ndarray, is_scored: np.ndarray, intake: Intake) -> MarkedIds
         marks[start : close + 1] = SCORED
     if marks[0] == GIVEN and not is_opened:
         marks[0] = RESTART
-    return MarkedIds(ids[: close + 1], marks[: close + 1])
+    return TokenBatch(ids[: close + 1], marks=marks[: close + 1])
 
 
 def warn_of_padding(ids: np.ndarray, intake: Intake) -> None:

@@ -25,12 +25,6 @@ class SpelledFloat(float):
         self.spelling = spelling
 
 
-class BadJson(BadRow):
-    def __init__(self, reason: str, line: int = 1) -> None:
-        super().__init__(reason)
-        self.line = line
-
-
 _DECODER = json.JSONDecoder(parse_float=SpelledFloat, strict=False)
 
 
@@ -55,12 +49,12 @@ def items(file: TextIO) -> Iterator[Any]:
             unparsed = len(text) - position
             size = min(max(_BLOCK_CHARACTERS, unparsed), MAX_LINE_CHARACTERS - unparsed)
             if not size:
-                raise BadJson(_LONG_ITEM, lines_before + 1) from None
+                raise BadRow(f"line {lines_before + 1}: {_LONG_ITEM}") from None
             if not (_may_be_cut(error) and (block := file.read(size))):
                 raise _bad(error, lines_before) from None
             lines_before += text.count("\n", 0, position)
             text, position = text[position:] + block, 0
-            _check_size(text, lines_before + 1)
+            _check_size(text)
         else:
             yield value
     if any(map(str.strip, chain([text[position + 1 :]], iter(lambda: file.read(2**20), "")))):
@@ -82,7 +76,7 @@ def _may_be_cut(error: Exception) -> bool:
     )
 
 
-def _check_size(text: str, line: int = 1) -> None:
+def _check_size(text: str) -> None:
     """Count the values without building them: `[],` takes 3 characters and 64 bytes."""
     if len(text) <= MAX_VALUES or sum(map(text.count, "[{,")) <= MAX_VALUES:
         return
@@ -91,16 +85,15 @@ def _check_size(text: str, line: int = 1) -> None:
         if not (step := _UP_TO_A_VALUE.match(text, position)):
             return
         position = step.end()
-    raise BadJson(
+    raise BadRow(
         f"one JSON value holds more than the limit of {MAX_VALUES:,} others. "
-        "Save the rows as JSON Lines, with only the columns that are needed.",
-        line,
+        "Save the rows as JSON Lines, with only the columns that are needed."
     )
 
 
-def _bad(error: Exception, lines_before: int = 0) -> BadJson:
-    if isinstance(error, json.JSONDecodeError):
-        reason = f"not valid JSON ({error.msg}: column {error.colno}). Repair or remove the line."
-        return BadJson(reason, lines_before + error.lineno)
-    cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-    return BadJson(f"not usable JSON ({cause}).", lines_before + 1)
+def _bad(error: Exception, lines_before: int = 0) -> BadRow:
+    if not isinstance(error, json.JSONDecodeError):
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        return BadRow(f"not usable JSON ({cause}).")
+    line = f"line {lines_before + error.lineno}: " * bool(lines_before or "\n" in error.doc.strip())
+    return BadRow(f"{line}not valid JSON ({error.msg}: column {error.colno}). Repair or remove it.")

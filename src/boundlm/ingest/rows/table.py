@@ -2,18 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, islice
 
 import numpy as np
 
 from boundlm.corpus.store import FOOTER
 from boundlm.ingest import labels
-from boundlm.ingest.intake import BadRow, Document, Intake, Part
+from boundlm.ingest.intake import BadRow, Intake, Part
 from boundlm.ingest.rows import columns
 from boundlm.ingest.rows.cells import ABSENT, Row, cell_at, is_within, listed, text_sizes
 from boundlm.ingest.rows.columns import Columns
 from boundlm.ingest.rows.row_reader import RowReader
+
+Numbered = tuple[int, Row]
 
 _SAMPLE_CHARACTERS = 2**24
 _PATIENCE_ROWS = 100_000
@@ -24,14 +26,9 @@ _TOTALS = re.compile(r"(?i)\W*((grand |sub)?totals?|sum|summe|gesamt\w*|count|\d
 
 
 def documents_of(
-    rows: Iterable[tuple[int, Row]],
-    source: object,
-    unit: str,
-    intake: Intake,
-    *,
-    is_whole: bool = False,
+    rows: Iterable[Numbered], intake: Intake, is_whole: bool = False
 ) -> Iterator[Part]:
-    """Read numbered rows. `unit` names what is numbered; `is_whole`, that all have every column."""
+    """Choose the columns, and read them. `is_whole` says that every row has all of them."""
     rows = iter(rows)
     for first in rows:
         if first[1]:
@@ -45,18 +42,15 @@ def documents_of(
         size += sum(len(cell) for cell in row.values() if isinstance(cell, str | list))
         if size > _SAMPLE_CHARACTERS:
             break
-    sample = _below_the_headers(sample, source, unit, intake, is_whole)
+    sample = _below_the_headers(sample, intake, is_whole)
     names = list(dict.fromkeys(name for _, row in sample for name in row))
-    chosen = columns.choose(names, [row for _, row in sample], source, intake, is_whole=is_whole)
-    table = Table(chosen, source, unit, intake)
-    yield from table.parts(chain(sample, rows))
-    if is_whole and _TOTALS.fullmatch(next(filter(None, table.last_read.values()), "")[:100]):
+    chosen = columns.choose(names, [row for _, row in sample], intake, is_whole)
+    last_read = yield from parts_of(chain(sample, rows), chosen, intake)
+    if is_whole and _TOTALS.fullmatch(next(filter(None, last_read.values()), "")[:100]):
         intake.warn("footer", FOOTER)
 
 
-def _below_the_headers(
-    sample: list[tuple[int, Row]], source: object, unit: str, intake: Intake, is_whole: bool
-) -> list[tuple[int, Row]]:
+def _below_the_headers(sample: list[Numbered], intake: Intake, is_whole: bool) -> list[Numbered]:
     """Surveys and instruments put questions, keys or units in further rows under the header."""
     for index, (_, row) in enumerate(sample[:2]):
         is_keys = any(isinstance(cell, str) and _QUALTRICS.match(cell) for cell in row.values())
@@ -71,66 +65,54 @@ def _below_the_headers(
     is_odd = not any(re.match(r"\W*\d", cell) or labels.looks_missing(cell) for cell in cells)
     is_header = is_odd and (any(cells) or len(cells) > 2)
     if is_header and intake.mends(3, "read a second header as a row"):
-        intake.reject(
-            f"{source}, {unit} {number}: this looks like a second header row, as it has no number "
-            f"or date in {listed(typed)}, where the rows below have one. Remove or repair it."
-        )
+        cause = f"it has no number or date in {listed(typed)}, where the rows below have one"
+        intake.reject(number, f"this looks like a second header row, as {cause}. Remove it.")
         return others
     return sample
 
 
-class Table:
-    """Reads the chosen columns of one source."""
+def parts_of(
+    rows: Iterable[Numbered], chosen: Columns, intake: Intake
+) -> Generator[Part, None, Row]:
+    """Read the chosen columns of one source. Returns the last row that gave a document."""
+    reader, read, unseen = RowReader(chosen, intake), set(chosen.read), set(chosen.text)
+    names = list[str]()
+    last_read: Row = {}
+    others = Counter[str]()  # Characters of text in each field outside the chosen columns.
+    for count, (number, row) in enumerate(rows):
+        try:
+            cells = [cell_at(row, name) for name in chosen.text]
+            if unseen:
+                unseen = {name for name in unseen if cell_at(row, name) is ABSENT}
+                names = names or list(row)
+                if unseen and count >= _PATIENCE_ROWS:
+                    break
+            # An absent column is an empty one, unless the row has its text under another name.
+            is_absent = cells[0] is ABSENT and all(cell is ABSENT for cell in cells)
+            if is_absent and (fields := text_sizes([row], read)).keys() - others.keys():
+                has = listed(list(fields))
+                raise BadRow(f"column {chosen.text[0]!r} is missing. This row has {has}.")
+            part = reader.part(cells, row)
+        except BadRow as error:
+            intake.reject(number, error)
+            continue
+        text_sizes([row], read, into=others)
+        if part is not None:
+            last_read = row
+            _trace(part, number, row.get(chosen.id) if chosen.id else None, intake)
+            yield part
+    if unseen and names:
+        raise columns.no_such_column(intake.source, min(unseen), "text", names)
+    # The guard behind all special cases: the text that was read, against the text held.
+    unread = {field: size for field, size in others.items() if not is_within(field, read)}
+    if chosen.is_guessed and sum(unread.values()) > reader.characters:
+        raise columns.which_text(intake.source, [*chosen.text, *unread])
+    intake.unread.update(unread)
+    return last_read
 
-    def __init__(self, chosen: Columns, source: object, unit: str, intake: Intake) -> None:
-        self._chosen, self._source, self._unit, self._intake = chosen, source, unit, intake
-        self._reader = RowReader(chosen, intake)
-        self._read = set(chosen.read)
-        self.last_read: Row = {}
-        self._others = Counter[str]()
-        """Characters of text in each field outside the chosen columns."""
 
-    def parts(self, rows: Iterable[tuple[int, Row]]) -> Iterator[Part]:
-        chosen, unseen, names = self._chosen, set(self._chosen.text), dict[str, None]()
-        for count, (number, row) in enumerate(rows):
-            try:
-                cells = [cell_at(row, name) for name in chosen.text]
-                if unseen:
-                    unseen = {name for name in unseen if cell_at(row, name) is ABSENT}
-                    names.update(dict.fromkeys(row if len(names) < 100 else ()))
-                    if unseen and count >= _PATIENCE_ROWS:
-                        break
-                if cells[0] is ABSENT and all(cell is ABSENT for cell in cells):
-                    self._check_has_no_other_text(row)
-                part = self._reader.part(cells, row)
-            except BadRow as error:
-                self._intake.reject(f"{self._source}, {self._unit} {number}: {error}")
-                continue
-            text_sizes([row], self._read, into=self._others)
-            if part is not None:
-                self.last_read = row
-                self._trace(part, number, row.get(chosen.id) if chosen.id else None)
-                yield part
-        if unseen and names:
-            raise columns.no_such_column(self._source, min(unseen), "text", list(names))
-        # The guard behind all special cases: the text that was read, against the text held.
-        unread = {k: v for k, v in self._others.items() if not is_within(k, self._read)}
-        if chosen.is_guessed and sum(unread.values()) > self._reader.characters:
-            raise columns.which_text(self._source, [*chosen.text, *unread])
-        self._intake.unread.update(unread)
-
-    def _trace(self, part: Part, number: int, id: object) -> None:
-        documents = 1
-        if isinstance(part, Document):
-            id = part.group or id
-        elif isinstance(part, np.ndarray):
-            documents = int(np.count_nonzero(part == self._intake.tokenizer.end_of_text))
-        for _ in range(documents):
-            self._intake.origins.add(self._source, number, id)
-
-    def _check_has_no_other_text(self, row: Row) -> None:
-        """An absent column is an empty one, unless the row has its text under another name."""
-        fields = text_sizes([row], self._read)
-        if fields.keys() - self._others.keys():
-            missing = self._chosen.text[0]
-            raise BadRow(f"column {missing!r} is missing. This row has {listed(list(fields))}.")
+def _trace(part: Part, number: int, id: object, intake: Intake) -> None:
+    """A row of ids may hold several documents."""
+    ends = np.count_nonzero(part == intake.tokenizer.end_of_text) if type(part) is np.ndarray else 1
+    for _ in range(ends):
+        intake.origins.add(intake.source, number, getattr(part, "group", None) or id)

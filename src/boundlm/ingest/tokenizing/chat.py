@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from boundlm.ingest.intake import BadRow, Intake
+from boundlm.ingest.intake import TOO_DEEP, BadRow, Intake
 from boundlm.ingest.limits import MAX_DEPTH, MAX_DOCUMENT_CHARACTERS
 from boundlm.ingest.rows import json_values
 
@@ -95,7 +95,7 @@ def as_data(value: Any, intake: Intake, is_parsed: bool) -> Any:
 
 def _plain(value: Any, exact_keys: tuple[str, ...], is_exact: bool, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
-        raise BadRow.too_deep()
+        raise BadRow(TOO_DEEP)
     if isinstance(value, Mapping):
         return {
             str(key): _plain(item, exact_keys, is_exact or key in exact_keys, depth + 1)

@@ -5,11 +5,10 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from boundlm.ingest.intake import BadRow, Intake, Piece
+from boundlm.ingest.intake import TOO_LONG, BadRow, Intake, Piece
 from boundlm.ingest.limits import MAX_DOCUMENT_CHARACTERS, MAX_TURNS
 from boundlm.ingest.tokenizing import messages as forms
 from boundlm.ingest.tokenizing.chat import Turn
-from boundlm.ingest.tokenizing.encoding import conventions_of
 from boundlm.ingest.tokenizing.messages import Message
 from boundlm.ingest.tokenizing.sandbox import ALTERNATIVE
 from boundlm.ingest.tokenizing.special_tokens import AFRESH, SpecialTokens
@@ -22,7 +21,7 @@ _ANSWER = {"role": "assistant", "content": "Quite so."}
 
 class ChatTemplate:
     def __init__(self, intake: Intake) -> None:
-        tokenizer, (self._sources, roles, _) = intake.tokenizer, conventions_of(intake)
+        tokenizer, (self._sources, roles, _) = intake.tokenizer, intake.conventions
         self._intake, self._specials = intake, SpecialTokens(tokenizer)
         self._name = f"The chat template of {tokenizer.name}"
         self._tried_fields = {"role", "content", "weight"}
@@ -52,7 +51,7 @@ class ChatTemplate:
         if len(turns) > MAX_TURNS:
             raise BadRow(f"the conversation has more than the limit of {MAX_TURNS:,} turns.")
         if sum(len(turn.content) for turn in turns) > MAX_DOCUMENT_CHARACTERS:
-            raise BadRow.too_long()
+            raise BadRow(TOO_LONG)
         intake, hidden = self._intake, self._specials.hidden
         messages = [forms.message_of(turn) for turn in turns]
         tools, parsed = hidden(forms.tools_of(tools, intake)), forms.with_parsed_arguments(messages)
@@ -80,7 +79,7 @@ class ChatTemplate:
                 pieces, written = [*pieces, AFRESH], ""
             characters += len(prompt + answer) - len(written)
             if characters > MAX_DOCUMENT_CHARACTERS:
-                raise BadRow.too_long()
+                raise BadRow(TOO_LONG)
             if not forms.is_spelled_by(message, answer, self._spaces):
                 intake.warn(
                     "altered-answers",
@@ -133,7 +132,7 @@ class ChatTemplate:
         except TemplateError as error:
             raise BadRow(f"the chat template refuses it ({error}).") from None
         if len(text) > MAX_DOCUMENT_CHARACTERS:
-            raise BadRow.too_long()
+            raise BadRow(TOO_LONG)
         return text
 
     def _name_what_is_left_out(self, messages: list[Message], tools: Any, written: str) -> None:

@@ -1,41 +1,21 @@
 """Documents to token ids, with their marks and their lengths in bytes."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
-from boundlm.corpus.checking import check_spans
+from boundlm.corpus.checking import span_fault
 from boundlm.corpus.store import BYTES_TYPE, SCORED
-from boundlm.corpus.tokenizer import ByteTokenizer, Conventions
-from boundlm.ingest.intake import Document, Intake, Piece
+from boundlm.corpus.tokenizer import ByteTokenizer
+from boundlm.ingest.intake import Document, Intake, Piece, TokenBatch
 from boundlm.ingest.tokenizing.byte_level import token_bytes
 from boundlm.ingest.tokenizing.pieces import marked
 from boundlm.ingest.tokenizing.special_tokens import SpecialTokens
 from boundlm.legacy.format2 import tokenizing as format2
-from boundlm.support.errors import InputError, VerificationError
+from boundlm.support.errors import InputError
 
 _NOT_UTF8 = b"\xff"
-
-
-class TokenBatch(NamedTuple):
-    ids: np.ndarray
-    labels: Sequence[str] = ()
-    measured_bytes: np.ndarray | None = None
-    marks: np.ndarray | None = None
-    ends: np.ndarray | None = None
-    """The position after each document, if end-of-text does not tell."""
-
-
-def conventions_of(intake: Intake) -> Conventions:
-    tokenizer = intake.tokenizer
-    return tokenizer.conventions if intake.format >= 3 else format2.conventions(tokenizer)
-
-
-def opening_token(intake: Intake) -> int:
-    return (*conventions_of(intake).opening, intake.tokenizer.end_of_text)[0]
 
 
 class DocumentEncoder:
@@ -62,7 +42,7 @@ class DocumentEncoder:
     def _pieces(self, document: Document) -> list[Piece]:
         pieces = document.pieces or [(document.text, True), (self._tokenizer.end_of_text, True)]
         if self._intake.reading.special_tokens:
-            return self.specials.read_in(pieces, conventions_of(self._intake).opening)
+            return self.specials.read_in(pieces, self._intake.conventions.opening)
         return pieces
 
     def _marked(self, documents: list[list[Piece]]) -> TokenBatch:
@@ -78,12 +58,7 @@ class DocumentEncoder:
         starts = np.append(0, ends[:-1])
         texts, scored = self._scored_texts(documents, marker), ids[marks == SCORED]
         spans = np.add.reduceat((ids == marker) & (marks == SCORED), starts)
-        try:
-            check_spans(ids, marks, ends, marker, tokenizer.end_of_text)
-            is_regular = spans.sum() == len(texts)
-        except VerificationError:
-            is_regular = False
-        if not is_regular:
+        if span_fault(ids, marks, ends, marker, tokenizer.end_of_text) or spans.sum() != len(texts):
             raise InputError(
                 f"With the tokenizer {tokenizer.name}, an answer holds an end marker, or follows "
                 "another with no token between them. Choose another --tokenizer."
