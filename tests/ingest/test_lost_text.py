@@ -193,6 +193,12 @@ def test_bad_rows_are_skipped_only_on_request_and_counted(name, content, save, r
     assert (texts_of(corpus), corpus.info.bad_rows) == (["a", "b", "c"], 2)
 
 
+def test_a_stray_byte_in_a_columns_name_does_not_stop_the_store(save, tmp_path):
+    path = save("a.jsonl", '{"réponse": "ebb"}'.encode("cp1252"))
+    corpus = open_corpus(path, None, Reading(skip_bad_rows=True), out=tmp_path / "store")
+    assert corpus.info.columns == {"text": ("r?ponse",)}
+
+
 def test_skipping_never_hides_a_misread_file(save, read):
     with pytest.raises(InputError, match="too many to skip"):
         read(save("a.txt", "é\nè\ne\n".encode("cp1252")), skip_bad_rows=True)

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from boundlm.corpus import store
-from boundlm.corpus.reading import Reading
+from boundlm.corpus.reading import Paths, Reading
 from boundlm.ingest import stream
-from boundlm.ingest.prepare import Paths, open_corpus
+from boundlm.ingest.prepare import open_corpus
 from boundlm.support.errors import InputError, VerificationError
 
 PAIRS = [("ab", "y"), ("c", "x"), ("ab", "y")]

@@ -10,7 +10,7 @@ import numpy as np
 
 from boundlm.corpus import store
 from boundlm.corpus.checking import open_prepared, store_named
-from boundlm.corpus.reading import Paths, Reading, Source
+from boundlm.corpus.reading import Reading, Source
 from boundlm.corpus.store import SCORED, Corpus
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
 from boundlm.ingest import copies, groups, sources
@@ -21,8 +21,6 @@ from boundlm.ingest.stream import whole_documents
 from boundlm.ingest.writer import collected, copy_store
 from boundlm.support.output import output_folder
 from boundlm.support.progress import progress_bar, remark
-
-__all__ = ["Paths", "Source", "open_corpus"]
 
 _SHOWN_TOKENS = 2000
 _SHOWN_CHARACTERS = 200

@@ -32,7 +32,8 @@ def _sequences(file: TextIO) -> Iterator[tuple[int, str, str]]:
             start, name, length, residues = number, line[1:].strip().partition(" ")[0], 0, []
         elif line and not line.startswith(";"):
             if not start:
-                raise BadRow(f"line {number}: a record must start with '>'. Else name it .txt.")
+                advice = "For one sequence per line, name the file .txt."
+                raise BadRow(f"line {number}: a FASTA record must start with a '>' line. {advice}")
             residues += line.split()
             if (length := length + len(line)) > MAX_DOCUMENT_CHARACTERS:
                 raise BadRow(f"line {number}: {TOO_LONG}")

@@ -26,7 +26,7 @@ def read(paths: Sequence[Path], intake: Intake) -> Iterator[Part]:
     reading = intake.reading
     with intake.open_text(paths[0]) as file:
         if "\0" in (head := file.read(_BLOCK_CHARACTERS)):
-            raise BadRow("it holds NUL bytes, unlike text. If UTF-16, say --encoding utf-16-le.")
+            raise BadRow("it holds NUL bytes. If it is text in UTF-16, say --encoding utf-16-le.")
     split = "separator" if reading.separator else reading.split or _evident_split(paths, head)
     separator = reading.separator or END_NAME
     if split != "sequence":

@@ -89,8 +89,8 @@ def choose(names: Sequence[str], sample: Sequence[Row], intake: Intake, is_whole
         )
     intake.one_document_per("row")
     for role, read in ("prompt", prompt), ("text", text), ("label", [label]), ("group", [group]):
-        for name in filter(None, read):
-            intake.columns[role][name] = None
+        for name in filter(None, read):  # Where bad rows are skipped, it may hold a stray byte.
+            intake.columns[role][str(name).encode(errors="replace").decode()] = None
     has_ids = any(is_ids(row.get(text[0])) for row in sample) or folded(text[0]) == "input_ids"
     masks = MASKS if has_ids else MASKS[:1]
     wanted = ("system", "tools") if reading.score == "assistant" else masks

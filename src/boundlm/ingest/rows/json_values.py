@@ -95,5 +95,6 @@ def _bad(error: Exception, lines_before: int = 0) -> BadRow:
     if not isinstance(error, json.JSONDecodeError):
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         return BadRow(f"not usable JSON ({cause}).")
-    line = f"line {lines_before + error.lineno}: " * bool(lines_before or "\n" in error.doc.strip())
+    has_lines = lines_before or "\n" in error.doc.removesuffix("\n")
+    line = f"line {lines_before + error.lineno}: " if has_lines else ""
     return BadRow(f"{line}not valid JSON ({error.msg}: column {error.colno}). Repair or remove it.")
