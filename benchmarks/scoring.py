@@ -1,4 +1,4 @@
-"""Scoring speed beside two baselines, and beside the machine's matrix-multiply rate."""
+"""Scoring speed beside two baselines."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +19,7 @@ from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.ingest.prepare import open_corpus
 from boundlm.predictors.builder import Builder
-from boundlm.predictors.devices import pick_device, product
+from boundlm.predictors.devices import pick_device
 from boundlm.predictors.loading import Decoded, decode
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import base_spec
@@ -30,19 +30,21 @@ from boundlm.predictors.writing import given_by
 DOCUMENTS = 600
 SLOW_DOCUMENTS = 60
 PADDED_BATCH = 16
-SQUARE, PRODUCTS = 2048, 10
 
 Totals = tuple[float, int]
 """The summed loss in nats, and the top-1 hits."""
+
+
+def base_alone(builder: Builder, context: int) -> Decoded:
+    section = encode_network(base_spec(context))
+    return decode(ModelFile(builder.given, (section,), default_halvings(1)), builder)
 
 
 def opened(name: str, leads: Path, device: torch.device) -> tuple[Decoded, Corpus]:
     tokenizer, raw = load_tokenizer(name), load_tokenizer("bytes")
     whole = open_corpus(leads, raw)
     texts = (raw.decode(whole.document(index)) for index in range(len(whole)))
-    given = given_by(tokenizer, ModelFiles.find(name))
-    section = encode_network(base_spec(1024))
-    model = decode(ModelFile(given, (section,), default_halvings(1)), Builder(given, device))
+    model = base_alone(Builder(given_by(tokenizer, ModelFiles.find(name)), device), 1024)
     return model, open_corpus(islice(texts, DOCUMENTS), tokenizer)
 
 
@@ -69,13 +71,14 @@ def published(model: Any, corpus: Corpus, count: int) -> Totals:
 
 
 @torch.no_grad()
-def padded(model: Any, corpus: Corpus, count: int) -> Totals:
+def padded(model: Any, corpus: Corpus, count: int, batch: int = PADDED_BATCH) -> Totals:
     """Padded batches, full logits, and `topk`."""
     loss, hits = 0.0, np.zeros(len(TOP_K), int)
-    for start in range(0, count, PADDED_BATCH):
-        rows = [_opened_ids(corpus, i) for i in range(start, min(count, start + PADDED_BATCH))]
+    for start in range(0, count, batch):
+        rows = [_opened_ids(corpus, i) for i in range(start, min(count, start + batch))]
         ids = torch.nn.utils.rnn.pad_sequence(rows, True, -100).to(model.device)
-        logits = model(ids[:, :-1].clamp(min=0)).logits[..., : corpus.info.vocabulary]
+        logits = model(ids[:, :-1].clamp(min=0), use_cache=False).logits
+        logits = logits[..., : corpus.info.vocabulary]
         flat = logits.flatten(0, 1), ids[:, 1:].flatten()
         loss += float(torch.nn.functional.cross_entropy(*flat, reduction="sum"))
         found = logits.topk(max(TOP_K)).indices == ids[:, 1:, None]
@@ -101,33 +104,6 @@ def against_baselines(leads: Path, device: torch.device, repeats: int) -> None:
         print(f"  {key:<22}{rate:8,.0f} tokens/s   ours is {rates['boundlm'] / rate:.1f}x")
 
 
-def against_the_machine(leads: Path, device: torch.device, repeats: int) -> None:
-    name = "distilbert/distilgpt2"
-    model, corpus = opened(name, leads, device)
-    left, right = torch.randn(2, SQUARE, SQUARE, device=device)
-    kernels = {"torch.mm": torch.mm, "the kernel that we use": product}
-
-    def multiply(kernel: Callable[..., torch.Tensor]) -> None:
-        for _ in range(PRODUCTS):
-            float(kernel(left, right)[0, 0])
-
-    ours(model, corpus, 8)
-    contenders = {key: partial(multiply, kernel) for key, kernel in kernels.items()}
-    times = best_seconds(
-        {"ours": partial(ours, model, corpus, DOCUMENTS // 2), **contenders}, repeats
-    )
-    tokens = corpus.offsets[DOCUMENTS // 2]
-    achieved = 2 * model.rungs[0].backbone.size * tokens / times["ours"] / 1e9
-    print(name)
-    print(f"  {tokens / times['ours']:,.0f} tokens/s, {achieved:.0f} GFLOP/s in its weights")
-    for key in kernels:
-        peak = PRODUCTS * 2 * SQUARE**3 / times[key] / 1e9
-        print(
-            f"  float32 product by {key}: {peak:.0f} GFLOP/s   ours is {achieved / peak:.0%} of it"
-        )
-
-
 if __name__ == "__main__":
     given = arguments(__doc__, LEADS, repeats=2)
-    for benchmark in (against_baselines, against_the_machine):
-        benchmark(given.data_folder / LEADS, pick_device(given.device), given.repeats)
+    against_baselines(given.data_folder / LEADS, pick_device(given.device), given.repeats)
