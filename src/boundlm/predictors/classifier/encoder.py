@@ -5,7 +5,6 @@ file pins by hash. Nothing is read from sentence-transformers' own files, which 
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,8 @@ import torch
 from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Ints
 from boundlm.corpus.tokenizer import Tokenizer
-from boundlm.predictors.devices import on_all_cores, product
+from boundlm.predictors.devices import on_all_cores
+from boundlm.predictors.network.product import Product
 from boundlm.predictors.pretrained.backbone import load_model
 from boundlm.predictors.pretrained.families import freeze_rotary
 from boundlm.predictors.pretrained.files import ModelFiles
@@ -39,11 +39,7 @@ def unit(vectors: Floats) -> Floats:
     return vectors / np.maximum(np.sqrt((vectors * vectors).sum(-1, keepdims=True)), 1e-12)
 
 
-def _linear(layer: torch.nn.Linear, x: torch.Tensor) -> torch.Tensor:
-    return product(x, layer.weight, layer.bias)
-
-
-def _load(files: ModelFiles) -> Any:
+def _load(files: ModelFiles, device: torch.device) -> Any:
     from transformers import AutoModel
 
     if not files.is_encoder:
@@ -58,10 +54,11 @@ def _load(files: ModelFiles) -> Any:
     # transformers fills a missing weight at random. Only the pooler's, never used here, may be.
     if missing := [key for key in missing if not key.startswith("pooler.")]:
         raise InputError(f"{files.name} lacks the weight {missing[0]}.")
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            layer.forward = partial(_linear, layer)  # type: ignore[method-assign]
     freeze_rotary(model)
+    for layer in model.to(device).modules():
+        if type(layer) is torch.nn.Linear:  # Laid out once, or each short text would pay for that.
+            laid_out = Product(layer.weight, layer.bias, _CPU_PASS_TOKENS)
+            layer.forward = laid_out.forward  # type: ignore[method-assign, assignment]
     return model.requires_grad_(False).eval()
 
 
@@ -69,7 +66,7 @@ class SentenceEncoder:
     def __init__(
         self, files: ModelFiles, tokenizer: Tokenizer, first_token_pools: bool, device: torch.device
     ) -> None:
-        self._model, self.device = _load(files).to(device), device
+        self._model, self.device = _load(files, device), device
         self._first_token_pools, self.vocabulary = first_token_pools, tokenizer.size
         names = tokenizer.token_names()
         ids, self._closing = {name: id for id, name in names.items()}, tokenizer.end_of_text
