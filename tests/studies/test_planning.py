@@ -67,6 +67,12 @@ def test_a_sweep_replaces_the_presets_and_outranks_a_recipes_conditions():
     assert [trial.recipe.parameterisation.dimension for trial in trials] == [5, 6]
 
 
+@pytest.mark.parametrize("recipe", [{"extends": "default"}, {"extends": "default", "minutes": 1}])
+def test_the_default_recipe_on_a_base_is_a_compressed_fine_tune(recipe):
+    (trial,) = plan("data", grid={"rows": [{"name": "a", "recipe": recipe}]}, base="any").trials
+    assert trial.recipe.parameterisation.dimension and not trial.recipe.model_dump().get("replay")
+
+
 def test_a_grid_file_finds_a_recipe_beside_it(tmp_path):
     (tmp_path / "mine.toml").write_text("training.levels = 7")
     (tmp_path / "grid.toml").write_text('[[rows]]\nname = "../a"\nrecipe.extends = "mine.toml"')
@@ -83,6 +89,7 @@ def test_a_grid_file_finds_a_recipe_beside_it(tmp_path):
         ({"rows": [{"name": "a"}, {"name": "a"}]}, "same name"),
         ({"rows": [{"name": "a", "recipe": {"training": {"price": -1}}}]}, "row 'a'.*price"),
         ({"rows": [{"name": "a", "recipe": {"network": {"random_start": True}}}]}, "--base"),
+        ({"rows": [{"name": "a", "recipe": {"replay": {}}}]}, "replay"),
         ({"rows": [{"name": "a", "corpus": "labelled"}], "unit": "token"}, "--unit token"),
     ],
 )

@@ -53,10 +53,12 @@ class StudyPlan(Record):
 
 def _recipe(grid: Grid, row: GridRow, point: dict[str, Any], conditions: list[str]) -> Recipe:
     try:
-        shared = load_recipe(merged(grid.recipe, row.recipe), conditions)
+        shared = load_recipe(own := merged(grid.recipe, row.recipe), conditions)
+        if own.get("replay", False) is not False:
+            raise InputError("A study's fine-tunes are compressed. Leave out `replay`.")
         # The sweep comes after the recipe's [when.NAME] tables, which could otherwise undo it.
         steps = {} if grid.steps is None else {"training": {"steps": grid.steps}}
-        recipe = load_recipe(merged(merged(shared.model_dump(), steps), point))
+        recipe = load_recipe(merged(merged(shared.model_dump(exclude={"replay"}), steps), point))
     except InputError as error:
         raise InputError(f"In the row {row.name!r}: {error}") from None
     if recipe.network.random_start and not grid.base:

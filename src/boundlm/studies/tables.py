@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from boundlm.report.figures import Table, at_least, at_most, measured, title
 from boundlm.report.lines import tightest
 from boundlm.studies.results import Rows, TrialResult, grouped
@@ -60,15 +62,11 @@ def bits_to_reach(points: Sequence[tuple[int, float]], target: float) -> float |
 
     `points` are (bits, loss). If the shortest message meets it already, that is the answer.
     """
-    above = None
-    for bits, loss in sorted(points):
-        if loss <= target:
-            if above is None:
-                return bits
-            share = (above[1] - target) / (above[1] - loss)
-            return math.exp((1 - share) * math.log(above[0]) + share * math.log(bits))
-        above = bits, min(loss, above[1]) if above else loss
-    return None
+    bits, losses = np.transpose(sorted(points))
+    lowest = np.minimum.accumulate(losses)
+    end = 1 + np.count_nonzero(lowest > target)
+    log_bits = np.interp(-target, -lowest[:end], np.log(bits[:end]))
+    return math.exp(log_bits) if lowest[-1] <= target else None
 
 
 def over_seeds(rows: Rows) -> tuple[str, dict[str, tuple[list[float], list[float]]]]:
