@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from boundlm.api.prepare import prepare
     from boundlm.api.run import demo, run, train
     from boundlm.api.scores import scores
+    from boundlm.api.sublora.message import decode, encode
+    from boundlm.api.sublora.wrapper import sublora
     from boundlm.api.verify import verify
     from boundlm.core.certificate.comparison import Comparison, Ranking
     from boundlm.core.certificate.record import Certificate
@@ -34,6 +36,8 @@ _HOMES = {
     "compare": "api.compare",
     "evaluate": "api.evaluate",
     "compress": "api.compress",
+    "decode": "api.sublora.message",
+    "encode": "api.sublora.message",
     "demo": "api.run",
     "export": "api.export",
     "inspect": "api.load",
@@ -43,6 +47,7 @@ _HOMES = {
     "run": "api.run",
     "scores": "api.scores",
     "study": "studies.running",
+    "sublora": "api.sublora.wrapper",
     "train": "api.run",
     "verify": "api.verify",
 }

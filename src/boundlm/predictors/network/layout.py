@@ -40,7 +40,8 @@ class Projection:
     def __call__(self, numbers: Tensor) -> Tensor:
         rows, columns = self.left.shape[1], self.right.shape[1]
         square = functional.pad(numbers, (0, rows * columns - len(numbers))).view(rows, columns)
-        return (self.left @ square @ self.right.T).flatten().index_select(0, self.order)
+        left, right = self.left.to(numbers.dtype), self.right.to(numbers.dtype)
+        return (left @ square @ right.T).flatten().index_select(0, self.order)
 
 
 def _factors(sites: Sequence[Site], form: Parameterisation) -> list[tuple[Site, Shape, float]]:

@@ -1,0 +1,1 @@
+"""The paper's parameterisation and code, for any `torch.nn.Module`."""
