@@ -135,7 +135,10 @@ def read_description(coder):
     net = {"start": ("scratch", "base")[coder.fixed(2)]}
     if net["start"] == "scratch":
         net["rotary"] = coder.fixed(1)
-        net |= {key: coder.size() for key in ("layers", "width", "heads")}
+        net["layers"] = coder.size()
+        if net["rotary"] and net["layers"] == 128:
+            net |= {"copying": True, "layers": coder.size()}
+        net |= {key: coder.size() for key in ("width", "heads")}
     net |= {"depth": coder.natural(), "context": coder.size(), "stride": coder.size()}
     net |= {"seed": coder.natural(), "on_table": coder.flag(), "roles": [], "dimension": 0}
     if coder.flag():

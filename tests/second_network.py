@@ -118,9 +118,12 @@ def window(net, history):
 def features(net, weights, history):
     """What the head reads after a history, which starts with end-of-text."""
     ids, remaining = window(net, history), iter(weights)
-    x, length, quarter = next(remaining)[ids], len(ids), net["width"] // 4
-    if not net["rotary"]:
-        x = x + next(remaining)[:length]
+    x = next(remaining)[ids]
+    return blocks(net, x if net["rotary"] else x + next(remaining)[: len(ids)], remaining)[-1]
+
+
+def blocks(net, x, remaining):
+    length, quarter = len(x), net["width"] // 4
     for _ in range(net["layers"]):
         gain, *inward, outward, mlp_gain, expand, contract = (next(remaining) for _ in range(8))
         h = normed(x, gain)
@@ -134,4 +137,4 @@ def features(net, weights, history):
         mixed = odds / odds.sum(-1, keepdims=True) @ v
         x = x + mixed.swapaxes(0, 1).reshape(length, -1) @ outward.T
         x = x + gelu(normed(x, mlp_gain) @ expand.T) @ contract.T
-    return normed(x, next(remaining))[-1]
+    return normed(x, next(remaining))

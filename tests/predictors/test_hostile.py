@@ -103,6 +103,12 @@ def test_networks_from_scratch(style, on_table):
     check_mixes(Builder(Given(vocabulary=5), CPU), spec, below)
 
 
+def test_a_copying_network_on_another():
+    spec = scratch_spec("copying", width=16, context=36, stride=7)
+    builder = Builder(Given(vocabulary=5), CPU)
+    check_mixes(builder, spec, [hostile(builder, spec, [plain])])
+
+
 def test_long_windows_in_blocks_of_the_real_size(monkeypatch):
     monkeypatch.undo()
     builder, spec = Builder(Given(vocabulary=5), CPU), scratch_spec(context=600, stride=300)

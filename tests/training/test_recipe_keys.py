@@ -40,11 +40,13 @@ CHANGES = {
     "training.weight_decay": (0.3, LEVELS),
     "training.learning_rate": (2, {}),
     "training.batch_tokens": (64, {}),
+    "training.clip": (0.1, {}),
     "training.steps": (7, {}),
     "training.price": (50, {}),
     "training.first_step": (0.1, {}),
 }
-TESTED_APART = {"minutes", "experts"}  # In test_planner.py.
+# In test_planner.py and test_transformer_recipe.py.
+TESTED_APART = {"minutes", "experts", "draws_per_minute", "small_tune.surcharges"}
 SMALL_TUNE = {"dimension": 16, "share": 0.25, "price": 0.3, "first_step": 1.5, "growth": 2}
 
 

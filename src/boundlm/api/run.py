@@ -49,7 +49,7 @@ Aim = Annotated[Question, Only("unit", "inequality")]
 
 class Training(Record):
     recipe: str | Path | Mapping[str, Any] = "default"
-    """default, sublora, lora, subspace, original, paper-124m, paper-cpu, or a TOML file."""
+    """default, transformer, sublora, lora, subspace, original, paper-124m, paper-cpu, or a file."""
     minutes: float | None = Field(default=None, ge=1e-5, le=1e7)
     """The time for the whole run (default: 3, or 9 with --base)."""
     steps: int | None = Field(default=None, ge=0)
@@ -106,7 +106,11 @@ class _Job:
         if corpus.info.labels and question.unit == "token":
             raise InputError("A classifier labels whole documents. Leave out --unit token.")
         self.recipe = _recipe(training, question, bool(corpus.info.labels))
-        holdout = default_holdout(len(corpus)) if training.holdout is None else training.holdout
+        usual = default_holdout(len(corpus))
+        if draws := math.ceil(self.recipe.draws_per_minute * self.recipe.minutes):
+            self.question = question.changed(samples=question.samples or draws)
+            usual = min(usual, draws // 8)
+        holdout = usual if training.holdout is None else training.holdout
         self.holdout, self.held_out = open_holdout(holdout, corpus, tokenizer, unseen=True)
         certified, _ = split_by_content(corpus, self.holdout.documents)
         self.data = TrainingData(corpus, certified, question.unit == "token", training.seed)

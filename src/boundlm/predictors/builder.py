@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from boundlm.codec.message import Given
 from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
 from boundlm.predictors.limits import Demand
+from boundlm.predictors.ngram.alphabet import Alphabet, alphabet_of
 from boundlm.support.errors import InputError
 from boundlm.support.local_copies import is_local, locate
 
@@ -78,6 +79,14 @@ class Builder:
         return tokenizer
 
     @cached_property
+    def alphabet(self) -> Alphabet:
+        size = self.given.vocabulary
+        if not self.given.tokenizer_sha256:
+            return alphabet_of([chr(min(byte, 255)) for byte in range(size)], size - 1)
+        names, end = self.tokenizer.token_names(), self.tokenizer.end_of_text
+        return alphabet_of([names.get(token, "") for token in range(size)], end)
+
+    @cached_property
     def base(self) -> "ModelFiles":
         from boundlm.predictors.pretrained.files import ModelFiles
 
@@ -99,4 +108,6 @@ class Builder:
     def backbones(self) -> "Backbones":
         from boundlm.predictors.pretrained.backbones import Backbones
 
-        return Backbones(self.given, self.device, lambda: self.base, self.is_new)
+        return Backbones(
+            self.given, self.device, lambda: self.base, self.is_new, lambda: self.alphabet
+        )

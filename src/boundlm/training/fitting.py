@@ -23,7 +23,7 @@ from boundlm.training.recipe import TrainingSettings
 
 _PROBE_MULTIPLICATIONS, _PROBE_TOKENS = 8e10, (2048, 100_000)
 _LEAST_SPARE = 0.3
-"""The share of the minutes that must be left for training, if a third network is to be scored."""
+"""The share of the minutes that must be left for training, if a small network is to be scored."""
 
 
 class Fitting(TrainingJob):
@@ -36,10 +36,8 @@ class Fitting(TrainingJob):
             file = self._with_tables(spec)
         elif given.labels:
             file = self._classifier(spec)
-        elif spec.start == "base":
-            file = self._done(self._fine_tune(spec))
         else:
-            file = self._done(self._with_network(self._scored(spec), spec, self.recipe.training))
+            file = self._done(self._networks(spec))
         return ModelFile.from_bytes(self.checkpoint.processes.from_leader(file.to_bytes()))
 
     def _done(self, model: Objective) -> ModelFile:
@@ -122,45 +120,53 @@ class Fitting(TrainingJob):
             remark("The bound has stopped improving, so more time would not help.")
         return file
 
-    def _with_small_tune(self, base: str, spec: NetworkSpec, settings: TrainingSettings) -> str:
-        """The saved base with a small fine-tune on it, if there is time for one and it pays."""
-        small, checkpoint = self.recipe.small_tune, self.checkpoint
-        if "small_tune" in checkpoint.notes:
-            return checkpoint.notes["small_tune"]
+    def _with_small_tune(
+        self, saved: str | None, spec: NetworkSpec, settings: TrainingSettings, above: int
+    ) -> str | None:
+        """The saved file with a small network on it, if that pays and `above` more still fit."""
+        small, checkpoint, name = self.recipe.small_tune, self.checkpoint, f"small_tune_{above}"
+        if name in checkpoint.notes:
+            return checkpoint.notes[name]
         form = spec.parameterisation.changed(dimension=small.dimension)
-        task = TextTask(self._scored(spec, base), spec.changed(parameterisation=form))
+        task = TextTask(below := self._scored(spec, saved), spec.changed(parameterisation=form))
+        share = small.share / above
 
         def find_deadline() -> float | None:
             now = checkpoint.seconds
-            spare = self.seconds - now - self._network_seconds(task, passes=3)
-            return now + small.share * spare if spare > _LEAST_SPARE * self.seconds else None
+            spare = self.seconds - now - self._network_seconds(task, len(below.rungs) + 1 + above)
+            return now + share * spare if spare > _LEAST_SPARE * self.seconds else None
 
-        if (deadline := checkpoint.decide("small_deadline", find_deadline)) is None:
-            return base
+        if (deadline := checkpoint.decide(f"{name}_deadline", find_deadline)) is None:
+            return saved
         trainer = Trainer(task, settings, checkpoint, "small")
-        tuned = task.objective(trainer.run(math.ceil(small.share * trainer.most_steps), deadline))
+        tuned = task.objective(trainer.run(math.ceil(share * trainer.most_steps), deadline))
         trainer.forget()
-        pays = tuned.bound < task.below.bound - NETWORK_GAIN
-        return checkpoint.decide(
-            "small_tune", lambda: tuned.file.to_bytes().hex() if pays else base
-        )
+        pays = saved is None or tuned.bound < below.bound - NETWORK_GAIN
+        return checkpoint.decide(name, lambda: tuned.file.to_bytes().hex() if pays else saved)
 
-    def _fine_tune(self, spec: NetworkSpec) -> Objective:
+    def _networks(self, spec: NetworkSpec) -> Objective:
+        """Any base, then perhaps small networks, then the main one."""
         backbone, form = self.builder.backbones[spec], spec.parameterisation
-        small, settings = self.recipe.small_tune, self.recipe.training
-        section = encode_network(base_spec(backbone.longest_context).changed(opening=spec.opening))
-        saved = ModelFile(self.builder.given, (section,), default_halvings(1)).to_bytes().hex()
+        small, settings, base = self.recipe.small_tune, self.recipe.training, None
+        if spec.start == "base":
+            plain = base_spec(backbone.longest_context).changed(opening=spec.opening)
+            file = ModelFile(self.builder.given, (encode_network(plain),), default_halvings(1))
+            base = file.to_bytes().hex()
         in_two_sizes = settings.changed(price=small.price, first_step=small.first_step)
-        is_smaller = 0 < 2 * small.dimension <= form.dimension
+        is_smaller = 0 < 2 * small.dimension <= form.dimension or backbone.stacks
+        saved = base
         if is_smaller and self.is_timed and self.question.inequality == "ladder":
-            saved = self._with_small_tune(saved, spec, in_two_sizes)
+            for done, surcharge in enumerate(small.surcharges):
+                dearer = in_two_sizes.changed(price=surcharge * small.price)
+                saved = self._with_small_tune(saved, spec, dearer, len(small.surcharges) - done)
         below = self._scored(spec, saved)
-        if len(below.rungs) > 1:
+        if saved != base:
             form = form.changed(rank=round(small.growth * form.rank))
             dimension = min(round(small.growth * form.dimension), factor_count(backbone, form))
             spec = spec.changed(parameterisation=form.changed(dimension=dimension))
             settings = in_two_sizes
-        remembers = self.recipe.memory and with_memory(below, below.rungs[0]) is not below
+        remembers = bool(base and self.recipe.memory)
+        remembers = remembers and with_memory(below, below.rungs[0]) is not below
         remembers = self.checkpoint.processes.agree(remembers)
         tuned = self._with_network(below, spec, settings, len(below.rungs) + 1 + remembers)
         return with_memory(tuned, tuned.rungs[-1]) if remembers else tuned

@@ -51,18 +51,20 @@ class TrainingSettings(Record):
     steps: int | None = Field(default=None, ge=0)
     price: float = Field(default=1.0, ge=0)
     first_step: float = Field(default=0.6, gt=0)
+    clip: float = Field(default=0.0, ge=0)
     shortlist: int = Field(default=0, ge=0)
     levels: int = Field(default=11, ge=2, le=256)
     weight_decay: float = Field(default=0.0, ge=0)
 
 
 class SmallTune(Record):
-    """With --base: a far smaller fine-tune, as a rung between the base and the main one.
+    """Networks of far fewer bits, as rungs below the main one.
 
     The bound discounts a rung's gain by its bits, so the first of the gain is best had cheaply.
     """
 
     dimension: int = Field(default=0, ge=0)
+    surcharges: tuple[Price, ...] = Field(default=(1,), max_length=3)
     share: float = Field(default=0.2, gt=0, lt=1)
     price: float = Field(default=1.0, ge=0)
     first_step: float = Field(default=0.6, gt=0)
@@ -71,6 +73,7 @@ class SmallTune(Record):
 
 class Recipe(Record):
     minutes: float = Field(default=3.0, ge=1e-5, le=1e7)
+    draws_per_minute: int = Field(default=0, ge=0)
     memory: bool = False
     experts: bool = False
     tables: Tables = Tables()

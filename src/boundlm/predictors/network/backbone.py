@@ -26,6 +26,12 @@ class Site:
     """(outputs, inputs) for a linear layer, (entries, width) for an embedding, or (size,)."""
     transposed: bool = False
     """Whether the model stores it as (inputs, outputs)."""
+    corner: tuple[int, int] | None = None
+    """If given, a change is only to so many first rows and columns."""
+
+    @property
+    def open(self) -> tuple[int, ...]:
+        return self.corner or self.shape
 
 
 class LowRank(NamedTuple):
@@ -38,6 +44,14 @@ Changes = dict[Site, Tensor | LowRank]
 
 def dense(change: Tensor | LowRank) -> Tensor:
     return change.up @ change.down if isinstance(change, LowRank) else change
+
+
+def placed(site: Site, change: Tensor | LowRank) -> Tensor | LowRank:
+    """As a change of the whole site."""
+    if site.corner is None:
+        return change
+    up = nn.functional.pad(dense(change), (0, 0, 0, site.shape[0] - site.corner[0]))
+    return LowRank(up, torch.eye(site.corner[1], site.shape[1]).to(up))
 
 
 def tensors_of(change: Tensor | LowRank) -> list[Tensor]:
@@ -64,6 +78,8 @@ class Backbone(nn.Module):
     """The token that a published model expects before a document."""
     unused = 0
     """How many weights of its checkpoint it does not use."""
+    stacks = False
+    """Whether a rung's changes add to those of the rung below."""
     is_enforced = True
     """Whether its features depend on the tokens so far alone, whatever its weights are."""
 
@@ -122,5 +138,5 @@ def changed_weight(backbone: Backbone, changes: Changes, site: Site) -> Tensor:
         before = changed_weight(backbone, changes, backbone.tied_to)
     if site not in changes:
         return before
-    change = dense(changes[site])
+    change = dense(placed(site, changes[site]))
     return before + (change.T if site.transposed else change).view_as(before)

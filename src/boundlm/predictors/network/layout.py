@@ -47,7 +47,7 @@ class Projection:
 def _factors(sites: Sequence[Site], form: Parameterisation) -> list[tuple[Site, Shape, float]]:
     """Those of each chosen site, in the message's order."""
     chosen = [site for site in sites if set(site.roles) & set(form.roles)]
-    return [(x, *each) for x in chosen for each in factors_of(form.structure, x.shape, form.rank)]
+    return [(x, *each) for x in chosen for each in factors_of(form.structure, x.open, form.rank)]
 
 
 def factor_sizes(sites: Sequence[Site], form: Parameterisation) -> list[int]:
@@ -97,4 +97,4 @@ class Layout:
         for index, (site, shape, _) in enumerate(self._factors):
             offset, start = numbers[index].view(shape), self._starts.get(index)
             factors.setdefault(site, []).append(offset if start is None else start + offset)
-        return {site: composed(self._structure, own, site.shape) for site, own in factors.items()}
+        return {site: composed(self._structure, own, site.open) for site, own in factors.items()}

@@ -1,6 +1,6 @@
 """A network as a predictor. It may add its logits to those of a table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from threading import Lock
@@ -13,7 +13,7 @@ from boundlm.bounds.betting import Floats
 from boundlm.corpus.batches import Batch, Ints, Windows, chunks, ranges
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.predictors.devices import cores, exact_float32, on_all_cores
-from boundlm.predictors.network.backbone import Backbone, Changes, Site, changed_weight
+from boundlm.predictors.network.backbone import Backbone, Changes, Site, changed_weight, dense
 from boundlm.predictors.network.body import Body
 from boundlm.predictors.network.head import Head
 from boundlm.predictors.network.softmax import score_logits
@@ -45,6 +45,15 @@ def opened_like(spec: NetworkSpec, backbone: Backbone, tokenizer: Tokenizer) -> 
     """So that a pretrained network opens documents as its tokenizer does. Saying so costs bits."""
     usual = opening_of(spec, backbone, tokenizer.size, tokenizer.end_of_text)
     return spec if usual == tokenizer.opening[-1] else spec.changed(opening=tokenizer.opening[-1])
+
+
+def stacked(changes: Changes, backbone: Backbone, below: Sequence[Predictor]) -> Changes:
+    """A copying network goes on from a like one just below it, whose bits are then not wasted."""
+    under = below[-1] if below and backbone.stacks else None
+    if not isinstance(under, Network) or under.backbone is not backbone:
+        return changes
+    both = changes.keys() & under.changes.keys()
+    return under.changes | changes | {x: dense(under.changes[x]) + dense(changes[x]) for x in both}
 
 
 @dataclass(frozen=True, eq=False)

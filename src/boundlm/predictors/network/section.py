@@ -13,7 +13,7 @@ from boundlm.predictors.classifier.model import Labeller, NetworkClassifier
 from boundlm.predictors.devices import exact_float32
 from boundlm.predictors.limits import Demand
 from boundlm.predictors.network.layout import Layout, factor_sizes, tensor_sizes
-from boundlm.predictors.network.model import Network, opening_of
+from boundlm.predictors.network.model import Network, opening_of, stacked
 from boundlm.predictors.network.spec_code import code_spec
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.network.transformer import scratch_sites
@@ -81,7 +81,7 @@ class CodedNetwork(CodedRung):
             sites, width = builder.backbones[spec].sites, builder.backbones[spec].head.shape[1]
         else:
             sites = scratch_sites(spec.architecture, vocabulary, spec.context)
-            width = spec.architecture.width
+            width = next(x for x in sites if x.name == "head.weight").shape[1]
         sizes = tensor_sizes(sites, spec.parameterisation)
         head_sizes = [classes * width, classes] if classes else []
         weights = sum(math.prod(site.shape) for site in sites)
@@ -92,6 +92,7 @@ class CodedNetwork(CodedRung):
         with exact_float32(builder.device):
             layout = Layout(backbone, spec.parameterisation, spec.seed)
             changes = layout.changes([x.to(builder.device) for x in values[: len(sizes)]])
+            changes = stacked(changes, backbone, below)
         tables = [rung for rung in below if not isinstance(rung, Network)]
         opening = builder.tokenizer.end_of_text if self.given.tokenizer_sha256 else vocabulary - 1
         if self.reads_own_opening:

@@ -10,6 +10,8 @@ from boundlm.support.errors import InputError
 _STARTS = get_args(Start)
 _ESCAPE = MAX_DEPTH + 1
 _STYLES = ("gpt2", "rotary")
+_COPYING = {"style": "rotary", "layers": 128}
+"""More layers than a network may have. The real number follows."""
 
 
 class _FieldCoder:
@@ -43,9 +45,18 @@ def code_spec(coder: Coder, spec: NetworkSpec | None) -> NetworkSpec:
     start = top.choice("start", _STARTS, 2)
     if start == "scratch":
         shape = _FieldCoder(coder, top.values.get("architecture"))
-        shape.choice("style", _STYLES, 1)
-        for name in ("layers", "width", "heads"):
-            shape.size(name)
+        lead = _FieldCoder(
+            coder, _COPYING if shape.values.get("style") == "copying" else shape.values
+        )
+        lead.choice("style", _STYLES, 1)
+        lead.size("layers")
+        if lead.values == _COPYING:
+            shape.values["style"] = "copying"
+            shape.size("layers")
+        else:
+            shape.values |= lead.values
+        shape.size("width")
+        shape.size("heads")
         top.values["architecture"] = shape.values
     if start == "checkpoint":
         top.values["config"] = code_text(coder, top.values.get("config", ""))

@@ -25,20 +25,24 @@ Start = Literal["scratch", "base", "random", "checkpoint"]
 class Architecture(Record):
     """A transformer built from a seed."""
 
-    style: Literal["gpt2", "rotary"] = "rotary"
-    """`gpt2` is the paper's. `rotary` has rotary positions, shifted inputs and an untied head."""
+    style: Literal["gpt2", "rotary", "copying"] = "rotary"
+    """`gpt2` is the paper's. `rotary` has rotary positions, shifted inputs and an untied head.
+    `copying` has rotary's layers, and then attention that copies from the start."""
     layers: int = Field(ge=1, le=96)
     width: int = Field(ge=2, le=8192)
     heads: int = Field(ge=1, le=256)
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
-        if self.width % (self.heads * (2 if self.style == "rotary" else 1)):
-            raise ValueError("the width must be a multiple of heads (for rotary, of 2 x heads)")
+        if self.width % (self.heads * (1 if self.style == "gpt2" else 2)):
+            raise ValueError("the width must be a multiple of 2 x heads (for gpt2, of heads)")
+        if self.style == "copying" and self.width % 16:
+            raise ValueError("a copying network's width must be a multiple of 16")
         return self
 
     def weights(self, vocabulary: int, context: int) -> int:
         outer = vocabulary + (context if self.style == "gpt2" else vocabulary)
+        outer += (vocabulary + 3 * self.width + 27) * (self.style == "copying")
         return self.width * (12 * self.layers * self.width + outer)
 
 

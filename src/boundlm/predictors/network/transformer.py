@@ -1,15 +1,17 @@
-"""The from-scratch transformer, with every weight drawn from a seed."""
+"""Transformers from scratch: their weights follow from a seed and, if they copy, the tokenizer."""
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from boundlm.corpus.seeded import WEIGHTS, Stream
 from boundlm.predictors.network.backbone import Backbone, Site
 from boundlm.predictors.network.blocks import Block
+from boundlm.predictors.network.layers import COPIER_START, Copier, Layer, earlier
 from boundlm.predictors.network.specs import MAX_WEIGHTS, Architecture, Role
+from boundlm.predictors.ngram.alphabet import Alphabet
 from boundlm.support.errors import InputError
 
 _ROLES: dict[str, Role] = {
@@ -19,89 +21,48 @@ _ROLES: dict[str, Role] = {
     "key": "key",
     "value": "value",
     "attended": "attention",
+    "controls": "attention",
     "expand": "mlp",
     "contract": "mlp",
+    "readout": "head",
     "head": "head",
 }
-
-
-def _shift(x: Tensor, block: Block | None) -> Tensor:
-    """Take a quarter of the channels from one token back and a quarter from two back."""
-    quarter, length = x.shape[-1] // 4, x.shape[1]
-    one, two = x[..., :quarter], x[..., quarter : 2 * quarter]
-    if block is None:
-        parts = [functional.pad(y, (0, 0, n, 0))[:, :length] for y, n in ((one, 1), (two, 2))]
-    else:
-        parts = [block.looking_back(y[0], n)[None] for y, n in ((one, 1), (two, 2))]
-    return torch.cat([*parts, x[..., 2 * quarter :]], dim=-1)
-
-
-def _rotate(x: Tensor, turns: Tensor) -> Tensor:
-    cosines, sines = turns
-    return x * cosines + x.roll(x.shape[-1] // 2, -1) * sines
-
-
-class _Layer(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.attention_norm = nn.LayerNorm(width, bias=False)
-        self.query = nn.Linear(width, width, bias=False)
-        self.key = nn.Linear(width, width, bias=False)
-        self.value = nn.Linear(width, width, bias=False)
-        self.attended = nn.Linear(width, width, bias=False)
-        self.mlp_norm = nn.LayerNorm(width, bias=False)
-        self.expand = nn.Linear(width, 4 * width, bias=False)
-        self.contract = nn.Linear(4 * width, width, bias=False)
-
-    def forward(self, x: Tensor, turns: Tensor | None, block: Block | None) -> Tensor:
-        normed = self.attention_norm(x)
-        if turns is not None:
-            normed = _shift(normed, block)
-        query, key, value = (
-            layer(normed).unflatten(-1, (self.heads, -1))
-            for layer in (self.query, self.key, self.value)
-        )  # [windows, length, heads, head width]
-        if turns is not None:
-            query, key = _rotate(query, turns).to(value), _rotate(key, turns).to(value)
-        if block is None:
-            query, key, value = (y.transpose(1, 2) for y in (query, key, value))
-            attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-            attended = attended.transpose(1, 2)
-        else:
-            attended = block.attend(query[0], key[0], value[0], None, None)[None]
-        x = x + self.attended(attended.flatten(2))
-        return x + self.contract(functional.gelu(self.expand(self.mlp_norm(x))))
+_COMMON = 4096
+"""A copying network learns embeddings for so many first ids. Few later ones would repay theirs."""
+_ZIPF_OFFSET = 16
 
 
 class _Layers(nn.Module):
     def __init__(self, shape: Architecture, vocabulary: int, context: int) -> None:
         super().__init__()
-        self.tokens = nn.Embedding(vocabulary, shape.width)
+        width, copies = shape.width, shape.style == "copying"
+        size = (min(vocabulary, _COMMON), width // 2) if copies else (vocabulary, width)
+        self.tokens = nn.Embedding(*size)
         if shape.style == "gpt2":
-            self.positions = nn.Embedding(context, shape.width)
-        self.blocks = nn.ModuleList(_Layer(shape.width, shape.heads) for _ in range(shape.layers))
-        self.norm = nn.LayerNorm(shape.width, bias=False)
-        self.head = nn.Linear(shape.width, vocabulary, bias=False)
+            self.positions = nn.Embedding(context, width)
+        self.blocks = nn.ModuleList(Layer(width, shape.heads) for _ in range(shape.layers))
+        self.norm = nn.LayerNorm(width, bias=False)
+        if copies:
+            self.copier, self.readout = Copier(width), nn.Linear(width, width // 2)
+        self.head = nn.Linear(width * (1 + copies), vocabulary, bias=copies)
 
 
-def _empty_layers(shape: Architecture, vocabulary: int, context: int) -> _Layers:
+def _empty_layers(shape: Architecture, vocabulary: int, context: int) -> tuple[_Layers, list[Site]]:
     if shape.weights(vocabulary, context) > MAX_WEIGHTS:
         raise InputError(f"The network would have more than {MAX_WEIGHTS:,} weights.")
     with torch.device("meta"):
-        return _Layers(shape, vocabulary, context)
-
-
-def _sites(layers: _Layers) -> list[Site]:
-    return [
-        Site(name, (_ROLES.get(name.split(".")[-2], "vector"),), tuple(weight.shape))
-        for name, weight in layers.named_parameters()
-    ]
+        layers, sites = _Layers(shape, vocabulary, context), []
+    for name, weight in layers.named_parameters():
+        role = _ROLES[name.split(".")[-2]] if weight.ndim > 1 else "vector"
+        has_corner = shape.style == "copying" and name == "head.weight"
+        corner = tuple(layers.tokens.weight.shape) if has_corner else None
+        sites.append(Site(name, (role,), tuple(weight.shape), corner=corner))
+    return layers, sites
 
 
 def scratch_sites(shape: Architecture, vocabulary: int, context: int) -> list[Site]:
     """A `Transformer`'s sites, without the work of drawing its weights."""
-    return _sites(_empty_layers(shape, vocabulary, context))
+    return _empty_layers(shape, vocabulary, context)[1]
 
 
 class Transformer(Backbone):
@@ -111,9 +72,8 @@ class Transformer(Backbone):
     def __init__(self, shape: Architecture, vocabulary: int, context: int, seed: int) -> None:
         super().__init__()
         self.shape, self.longest_context = shape, context
-        self.model = _empty_layers(shape, vocabulary, context)
-        self.sites = _sites(self.model)
-        self.head = self.sites[-1]
+        self.model, self.sites = _empty_layers(shape, vocabulary, context)
+        self.head = next(site for site in self.sites if site.name == "head.weight")
         self.tied_to = self.sites[0] if shape.style == "gpt2" else None
         weights = {
             site.name: self._draw(site, Stream(seed, WEIGHTS + index))
@@ -128,9 +88,9 @@ class Transformer(Backbone):
     def _draw(self, site: Site, stream: Stream) -> Tensor:
         if site.roles == ("vector",):
             return torch.ones(site.shape, dtype=torch.float32)
-        if site.roles == ("head",):
+        if site == self.head and self.shape.style != "copying":
             return torch.zeros(site.shape, dtype=torch.float32)
-        if self.shape.style == "rotary":
+        if self.shape.style != "gpt2":
             scale = 1.0 if site.roles == ("embedding",) else site.shape[1] ** -0.5
         elif site.name.endswith(("attended.weight", "contract.weight")):
             scale = 0.02 / math.sqrt(2 * self.shape.layers)
@@ -146,9 +106,8 @@ class Transformer(Backbone):
         sines = torch.cat([-angles.sin(), angles.sin()], dim=1)
         return torch.stack([angles.cos().repeat(1, 2), sines]).float()
 
-    def forward(self, ids: Tensor, block: Block | None = None) -> Tensor:
-        x, turns = self.model.tokens(ids), None
-        positions = slice(ids.shape[1]) if block is None else block.positions[0]
+    def _layers(self, x: Tensor, block: Block | None) -> Tensor:
+        positions, turns = slice(x.shape[1]) if block is None else block.positions[0], None
         if self.turns is None:
             x = x + self.model.positions.weight[positions]
         else:
@@ -156,3 +115,48 @@ class Transformer(Backbone):
         for layer in self.model.blocks:
             x = layer(x, turns, block)
         return self.model.norm(x)
+
+    def forward(self, ids: Tensor, block: Block | None = None) -> Tensor:
+        return self._layers(self.model.tokens(ids), block)
+
+
+class CopyingTransformer(Transformer):
+    """It starts from Zipf's law over the ids, and lifts the tokens that its context suggests.
+
+    Its embeddings are the head's rows as they start: a token's rank, its shape, and a random code.
+    """
+
+    embeddings: Tensor
+    stacks = True
+
+    def __init__(
+        self, shape: Architecture, vocabulary: int, context: int, seed: int, alphabet: Alphabet
+    ) -> None:
+        super().__init__(shape, vocabulary, context, seed)
+        model, half = self.model, shape.width // 2
+        logs = torch.arange(vocabulary, dtype=torch.float64).add(_ZIPF_OFFSET).log()
+        traits, codes = model.head.weight.tensor_split([half], 1)
+        # A common token needs less of a lift, and is then less disturbed by other tokens' codes.
+        sizes = (logs / logs[-1] / codes.shape[1] ** 0.5)[:, None]
+        codes.copy_(torch.where(codes < 0, -sizes, sizes))
+        shapes = alphabet.shape_of[alphabet.symbol_of]
+        traits.zero_()[np.arange(vocabulary), 1 + shapes % (half - 1)] = 1
+        traits[:, 0] = 1 + (logs - logs[-1]) / 4
+        model.head.bias.copy_(logs[-1] - logs)
+        model.copier.controls.bias.copy_(torch.tensor(COPIER_START).flatten())
+        # The readout's other rows stay random: with the head's zeros too, neither could move.
+        model.readout.weight[: 1 + alphabet.shapes] = model.readout.bias[:] = 0
+        writers = [x for layer in model.blocks for x in (layer.attended, layer.contract)]
+        for silent in (*writers, model.tokens, model.copier.query, model.copier.controls):
+            silent.weight.zero_()
+        self.register_buffer("embeddings", model.head.weight.data)
+
+    def forward(self, ids: Tensor, block: Block | None = None) -> Tensor:
+        model, (common, half) = self.model, self.model.tokens.weight.shape
+        traits, codes = self.embeddings[ids].tensor_split([half], -1)
+        own = traits + model.tokens(ids % common) * (ids < common)[..., None]
+        x = self._layers(torch.cat([earlier(own, 1, block), own], -1), block)
+        places = (
+            torch.arange(ids.shape[1], device=ids.device) if block is None else block.positions[0]
+        )
+        return torch.cat([model.readout(x), model.copier(x, codes, places, block)], -1)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -11,14 +10,12 @@ from boundlm.codec.arithmetic import PLACE, Coder, RangeDecoder
 from boundlm.codec.message import CodedExperts, Given, Section
 from boundlm.codec.sets import running_sums
 from boundlm.corpus.batches import Ints
-from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.interpolation import Memory
 from boundlm.predictors.cache.model import WithMemory, memory_under, plain
 from boundlm.predictors.cache.section import CodedMemory, code_memory, code_zipf
 from boundlm.predictors.cache.zipf import Zipf
 from boundlm.predictors.limits import Demand
-from boundlm.predictors.ngram.alphabet import Alphabet, alphabet_of
 from boundlm.predictors.ngram.context_tree import UNIT_NATS, Tree, bare_tree, masses_of
 from boundlm.predictors.ngram.experts import Router, Tier
 from boundlm.predictors.ngram.table import NgramTable
@@ -87,21 +84,13 @@ def code_style(coder: Coder, style: Style | None) -> Style:
     return Style(step, sharpness, coder.fixed(shaped, 2 * contexts), contexts)
 
 
-@lru_cache(maxsize=4)
-def _alphabet(tokenizer: Tokenizer | None, vocabulary: int) -> Alphabet:
-    if tokenizer is None:
-        return alphabet_of([chr(min(byte, 255)) for byte in range(vocabulary)], vocabulary - 1)
-    names = tokenizer.token_names()
-    return alphabet_of([names.get(token, "") for token in range(vocabulary)], tokenizer.end_of_text)
-
-
 def table_under(builder: Builder, below: Sequence[Predictor]) -> NgramTable:
     """What the next table adds to: the last table, or else the last Zipf's law, or equal odds."""
     size, bases = builder.given.vocabulary, [plain(rung) for rung in reversed(below)]
     for base in bases:
         if isinstance(base, NgramTable):
             return base
-    alphabet = _alphabet(builder.tokenizer if builder.given.tokenizer_sha256 else None, size)
+    alphabet = builder.alphabet
     logits = next((base for base in bases if isinstance(base, Zipf)), Zipf(size)).log_probs
     units = np.rint((logits - logits.max())[alphabet.token_of] / UNIT_NATS).astype(np.int64)
     return NgramTable.of_unigrams(alphabet, units)

@@ -9,16 +9,22 @@ from boundlm.codec.message import Given
 from boundlm.predictors.devices import within_memory
 from boundlm.predictors.network.backbone import Backbone
 from boundlm.predictors.network.specs import NetworkSpec
-from boundlm.predictors.network.transformer import Transformer
+from boundlm.predictors.network.transformer import CopyingTransformer, Transformer
+from boundlm.predictors.ngram.alphabet import Alphabet
 from boundlm.support.errors import InputError
 
 
 class Backbones:
     def __init__(
-        self, given: Given, device: torch.device, base: Callable[[], Any], is_new: bool
+        self,
+        given: Given,
+        device: torch.device,
+        base: Callable[[], Any],
+        is_new: bool,
+        alphabet: Callable[[], Alphabet],
     ) -> None:
         """`base` finds the base's files. A network from scratch loads no pretrained code."""
-        self._given, self._device, self._base = given, device, base
+        self._given, self._device, self._base, self._alphabet = given, device, base, alphabet
         self._is_new = is_new and not given.labels  # A classifier has no use for a saved head.
         self._built: dict[tuple[object, ...], Backbone] = {}
 
@@ -45,7 +51,9 @@ class Backbones:
     def _new(self, spec: NetworkSpec) -> Backbone:
         vocabulary = self._given.vocabulary
         if spec.architecture is not None:
-            return Transformer(spec.architecture, vocabulary, spec.context, spec.seed)
+            given = spec.architecture, vocabulary, spec.context, spec.seed
+            copies = spec.architecture.style == "copying"
+            return CopyingTransformer(*given, self._alphabet()) if copies else Transformer(*given)
         from boundlm.predictors.pretrained.backbone import load_pretrained
         from boundlm.predictors.pretrained.checkpoint import empty_checkpoint
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from boundlm.predictors.devices import product
-from boundlm.predictors.network.backbone import Backbone, Changes, LowRank, changed_weight
+from boundlm.predictors.network.backbone import Backbone, Changes, LowRank, changed_weight, placed
 
 
 class _Linear(torch.autograd.Function):
@@ -52,9 +52,9 @@ class Adapted:
     def __init__(self, backbone: Backbone, changes: Changes) -> None:
         self.backbone = backbone
         self.low_rank = {
-            site: change
+            site: whole
             for site, change in changes.items()
-            if isinstance(change, LowRank) and "embedding" not in site.roles
+            if isinstance(whole := placed(site, change), LowRank) and "embedding" not in site.roles
         }
         merged = {site: change for site, change in changes.items() if site not in self.low_rank}
         self.weights = {site: changed_weight(backbone, merged, site) for site in merged}

@@ -35,6 +35,21 @@ def _finite(loss: Tensor) -> float:
     return value
 
 
+def _clip(numbers: RateAware, most: float) -> None:
+    """Hold each tensor's gradient to `most` times its usual size.
+
+    One odd batch would otherwise move all its integers off zero, and then zero is no longer cheap.
+    """
+    if (state := numbers.optimiser.state.get(numbers.latent)) and numbers.latent.grad is not None:
+        squares = state["exp_avg_sq"] / (
+            1 - numbers.optimiser.defaults["betas"][1] ** state["step"]
+        )
+        for now, usual in zip(
+            *(x.split(numbers.sizes) for x in (numbers.latent.grad, squares)), strict=True
+        ):
+            now.mul_((most * ((usual.mean() + 1e-10) / now.square().mean()).sqrt()).clamp(max=1))
+
+
 def _state(numbers: Levels | RateAware) -> dict[str, np.ndarray]:
     tensors = {f"numbers.{name}": value for name, value in numbers.state_dict().items()}
     for index, moments in numbers.optimiser.state_dict()["state"].items():
@@ -106,6 +121,8 @@ class Trainer:
             assert isinstance(processes, TorchProcesses)
             for summand in [*gradients, shared]:
                 summand.copy_(processes.total(summand))
+        if self.settings.clip and isinstance(numbers, RateAware):
+            _clip(numbers, self.settings.clip)
         for group in numbers.optimiser.param_groups:
             group["lr"] = group["peak"] * _learning_rate(progress)
         numbers.optimiser.step()

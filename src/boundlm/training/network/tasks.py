@@ -21,7 +21,7 @@ from boundlm.predictors.devices import has_onednn
 from boundlm.predictors.network.backbone import Changes, LowRank, Site, dense
 from boundlm.predictors.network.blocks import to_device
 from boundlm.predictors.network.layout import Layout
-from boundlm.predictors.network.model import Network, opening_of
+from boundlm.predictors.network.model import Network, opening_of, stacked
 from boundlm.predictors.network.section import encode_network
 from boundlm.predictors.network.specs import NetworkSpec
 from boundlm.predictors.predictor import Text
@@ -98,7 +98,7 @@ class Task(ABC):
 
     def rung(self, tensors: Sequence[Quantised]) -> Network:
         values = [tensor.values().to(self.device) for tensor in tensors[: len(self.layout.sizes)]]
-        changes = self.layout.changes(values)
+        changes = stacked(self.layout.changes(values), self.backbone, self.below.rungs)
         vocabulary, opening = self.data.vocabulary, self.opening_token
         return Network(self.spec, self.backbone, changes, vocabulary, opening, self.table)
 
@@ -170,7 +170,7 @@ class Task(ABC):
         extras = [cut(value) for value in values[count:]]
         total = torch.zeros((), device=self.device)
         for pieces in self._micro_batches(step, chosen):
-            adapted = Adapted(self.backbone, cut_changes)
+            adapted = Adapted(self.backbone, stacked(cut_changes, self.backbone, self.below.rungs))
             loss = self._loss(adapted, extras, pieces) * (scale / math.log(2))
             loss.backward()
             total += loss.detach()
