@@ -79,12 +79,12 @@ class OriginLog:
 
     def add(self, source: object, row: int, id: object = None) -> None:
         """A file goes by its name alone. Those that share one are numbered as they come."""
-        if source not in self._files and isinstance(source, Path):
+        if not (file := self._files.get(source, 0)) and isinstance(source, Path):
             self._namesakes[source.name] += 1
             count = self._namesakes[source.name]
-            self._files[source] = self._stored(source.name + f" ({count})" * (count > 1))
+            file = self._files[source] = self._stored(source.name + f" ({count})" * (count > 1))
         name = 0 if id is None else self._stored(str(id)[:_ID_CHARACTERS])
-        self._places.extend((self._files.get(source, 0), row, name))
+        self._places.extend((file, row, name))
 
     def forget_last(self) -> None:
         del self._places[-3:]

@@ -9,7 +9,7 @@ import numpy as np
 
 from boundlm.corpus.store import FOOTER
 from boundlm.ingest import labels
-from boundlm.ingest.intake import BadRow, Intake, Part
+from boundlm.ingest.intake import BadRow, Document, Intake, Part
 from boundlm.ingest.rows import columns
 from boundlm.ingest.rows.cells import ABSENT, Row, cell_at, is_within, listed, text_sizes
 from boundlm.ingest.rows.columns import Columns
@@ -112,7 +112,8 @@ def parts_of(
 
 
 def _trace(part: Part, number: int, id: object, intake: Intake) -> None:
-    """A row of ids may hold several documents."""
-    ends = np.count_nonzero(part == intake.tokenizer.end_of_text) if type(part) is np.ndarray else 1
-    for _ in range(ends):
-        intake.origins.add(intake.source, number, getattr(part, "group", None) or id)
+    if isinstance(part, Document):
+        return intake.origins.add(intake.source, number, part.group or id)
+    is_flat = isinstance(part, np.ndarray)  # Such a row of ids may hold several documents.
+    for _ in range(np.count_nonzero(part == intake.tokenizer.end_of_text) if is_flat else 1):
+        intake.origins.add(intake.source, number, id)
