@@ -12,8 +12,8 @@ from boundlm import InputError
 from boundlm.codec.arithmetic import RangeDecoder
 from boundlm.codec.writing import RangeEncoder
 from boundlm.corpus.batches import Batch
+from boundlm.legacy.format1.model_file import read_phrases
 from boundlm.legacy.format1.phrase_table import LONGEST_MATCH, PhraseTable, find_repeats
-from boundlm.legacy.format1.phrases import read_phrases
 from boundlm.predictors.predictor import Text
 
 VOCABULARY, END = 4, 3
