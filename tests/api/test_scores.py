@@ -149,3 +149,11 @@ def test_the_command_gates_and_forecasts_for_the_users_margin(capsys):
 def test_the_command_loads_no_torch():
     code = "import sys, boundlm.cli as c; exit(c.exit_code(sys.argv[1:]) or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "scores", CHOICE, "--metric", "acc"], check=True)
+
+
+def test_bits_are_charged_as_for_arrays(tmp_path, capsys):
+    table = saved(tmp_path, "right\n" + "1\n1\n1\n0\n" * 100)
+    assert exit_code(["scores", str(table), "--bits", "16", "--json"]) == 0
+    lower = json.loads(capsys.readouterr().out)["mean"]["lower"]
+    assert lower == certify_scores([1, 1, 1, 0] * 100, bits=16).mean.lower
+    assert lower < scores(table).mean.lower

@@ -89,6 +89,7 @@ def scores(
     high: float | None = None,
     higher_is_better: bool = True,
     delta: float = 0.05,
+    bits: int = 0,
 ) -> ScoreBounds:
     """Bound the mean score in a log or table; with two files, or two metrics, compare them."""
     paths = [Path(x) for x in (a, b) if x is not None]
@@ -122,4 +123,4 @@ def scores(
     names = [x.name for x in paths] if len(paths) == len(systems) else metrics
     terms = Terms(names, quantity, things=f"{group!r} groups" if group else "examples")
     is_gain = higher_is_better and _LOSS not in metrics
-    return bounds_of([*columns.clip(low, most)], low, most, is_gain, delta, terms)
+    return bounds_of([*columns.clip(low, most)], low, most, is_gain, delta, terms, bits)

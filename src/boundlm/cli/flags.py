@@ -31,6 +31,7 @@ _HELP = {
     "scores high": "The greatest (default: 1, or 8 for bits_per_byte).",
     "scores higher_is_better": "Which way is better.",
     "scores delta": "The chance that the claim may be false.",
+    "scores bits": "If trained on these examples: 8 x the bytes of `encode`, summed over both.",
     "prepare tokenizer": "bytes (the default), a Hugging Face name or a path.",
     "verify run": "The folder that holds certificate.json.",
     "verify fresh": "Also issue new bounds, on the system's entropy, and exit 1 if they refute it.",
