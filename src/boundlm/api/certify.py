@@ -7,6 +7,7 @@ from pathlib import Path
 from boundlm.api import run_folder
 from boundlm.api.options import Copies, Execution
 from boundlm.api.run_folder import LOG, REPORT, RUN_FILES, SCORES, TRAINING
+from boundlm.api.verifying.model_file import open_subject
 from boundlm.codec.container import MODEL, ModelFile
 from boundlm.core.certificate.issuing import Issued, issue
 from boundlm.core.certificate.question import Question
@@ -18,9 +19,10 @@ from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.interop.provenance import refuse_trained_on
-from boundlm.legacy.model_files import decode_model, read_model, subject_of
+from boundlm.legacy.model_files import read_model
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.processes import join_processes
+from boundlm.predictors.replay.file import ReplayFile
 from boundlm.report.page import render_page
 from boundlm.support.errors import InputError
 from boundlm.support.files import file_sha256
@@ -55,10 +57,10 @@ def open_holdout(
     return Holdout(unseen=True, file=named(path, sha256), sha256=sha256), other
 
 
-def certified_files(file: ModelFile, issued: Issued, command: str) -> dict[str, bytes | str]:
+def certified_files(model: bytes, issued: Issued, command: str) -> dict[str, bytes | str]:
     """`command` is named on the page."""
     return {
-        MODEL: file.to_bytes(),
+        MODEL: model,
         SCORES: pack(issued.arrays, small=True),
         REPORT: render_page(issued.certificate, command),
         CERTIFICATE: issued.certificate.to_json(),
@@ -67,7 +69,7 @@ def certified_files(file: ModelFile, issued: Issued, command: str) -> dict[str, 
 
 def _output(
     out: str | Path | None,
-    file: ModelFile,
+    file: ModelFile | ReplayFile,
     execution: Execution,
     inputs: list[object],
     processes: Processes,
@@ -83,7 +85,7 @@ def _output(
     return run_folder.writing(out, names, execution, inputs, processes, finished)
 
 
-def _recorded(home: Path, file: ModelFile) -> tuple[Reading, str | None]:
+def _recorded(home: Path, file: ModelFile | ReplayFile) -> tuple[Reading, str | None]:
     """How the run beside this model read its corpus, and that corpus's hash."""
     if (record := run_folder.training_record(home, file.sha256)) and record.reading is not None:
         return record.reading, record.corpus_sha256
@@ -95,7 +97,7 @@ def _recorded(home: Path, file: ModelFile) -> tuple[Reading, str | None]:
 
 
 def _open_as_recorded(
-    source: Source, tokenizer: Tokenizer, asked: Reading, home: Path, file: ModelFile
+    source: Source, tokenizer: Tokenizer, asked: Reading, home: Path, file: ModelFile | ReplayFile
 ) -> Corpus:
     """Recorded options fill in those left out: on the run's own corpus, or where none else do."""
     recorded, sha256 = _recorded(home, file)
@@ -135,6 +137,7 @@ def certify(
 ) -> Certificate:
     """Certify any model file on any corpus; with `out`, write a folder that `verify` accepts.
 
+    An adapter that is proved by replay is first trained again, and needs its own corpus.
     `base` and `tokenizer` point to local copies of those that the file pins.
     """
     path, device = ModelFile.locate(model), execution.device
@@ -152,7 +155,9 @@ def certify(
         )
         held = open_holdout(holdout, documents, builder.tokenizer, unseen)
         work = SharedWork(processes, folder.unfinished if folder else None)
-        issued = issue(subject_of(decode_model(file, builder)), work, documents, question, *held)
+        subject = open_subject(file, builder)
+        subject.bits += subject.rebuild(documents, work)
+        issued = issue(subject, work, documents, question, *held)
         if folder is not None and processes.leads:
-            folder.publish(certified_files(file, issued, "certify"))
+            folder.publish(certified_files(file.to_bytes(), issued, "certify"))
     return issued.certificate

@@ -36,14 +36,15 @@ def compare(
     """Prove which of two models is better on fresh documents, and by how much.
 
     Each is a model that `evaluate` takes and that never saw the corpus, or a boundlm model file or
-    run, which may have and is charged its bits. `b` is the reference for the KL divergence. The
-    result's `by_document` is a table of each document's losses.
+    run, which may have and is charged its bits. On its own corpus, an adapter that is proved by
+    replay is compared on the documents that prove it. `b` is the reference for the KL divergence.
+    The result's `by_document` is a table of each document's losses.
     """
     models, given = (a, b), [corpus, a, b, unseen.trained_on]
     inputs = Inputs(corpus, reading, unseen, execution.device, limits.unlimited)
     with outputs_of("compare", out, tables, execution, given) as outputs:
-        draws = contest.Draws(question, any(map(is_model_file, models)))
-        found = contest.compare(inputs.openers(models, engine), outputs.work, draws)
+        openers, draws = inputs.entered(models, engine, question)
+        found = contest.compare(openers, outputs.work, draws)
         scores, losses = found.scores, needed(found.scores.rival_losses)
         capped = losses.clip(0, found.claim.difference.cap)
         figures = {
@@ -79,9 +80,10 @@ def rank(
         raise InputError(f"A ranking takes a list of 2 to {MOST_MODELS} models: repeat --model.")
     inputs = Inputs(corpus, reading, unseen, execution.device, limits.unlimited)
     copies = [copy_name(index) for index, model in enumerate(models) if is_model_file(model)]
-    given, draws = [corpus, models, unseen.trained_on], contest.Draws(question, bool(copies))
+    given = [corpus, models, unseen.trained_on]
     with outputs_of("rank", out, tables, execution, given, copies) as outputs:
-        found = contest.rank(inputs.openers(models, engine), outputs.work, draws)
+        openers, draws = inputs.entered(models, engine, question)
+        found = contest.rank(openers, outputs.work, draws)
         scores, names = found.scores, found.claim.names
         figures = dict(zip(names, needed(scores.rival_losses).T, strict=True))
         return outputs.publish(found.claim, found.entrants[0].corpus, scores, figures, inputs.files)

@@ -25,7 +25,8 @@ def _subject(
 ) -> EngineSubject:
     if is_model_file(model):
         raise InputError(
-            f"{model} is a boundlm model. Use `boundlm certify`, which charges its bits."
+            f"{model} is a boundlm model. Use `boundlm certify`, which charges its bits, or "
+            "evaluate what `boundlm export` writes."
         )
     named = [x for x in (model, base) if isinstance(x, str | Path)]
     if base is not None and (is_model_file(base) or not all(map(is_checkpoint, named))):

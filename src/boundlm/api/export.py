@@ -16,8 +16,8 @@ from boundlm.legacy.model_files import read_model, read_rungs
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.cache.section import CodedMemory
 from boundlm.predictors.network.model import Network
-from boundlm.predictors.network.section import CodedNetwork
 from boundlm.predictors.pretrained.saved import ADAPTER_CONFIG, read_json
+from boundlm.predictors.replay.file import ReplayFile
 from boundlm.report.figures import wrapped
 from boundlm.support.errors import InputError
 from boundlm.support.keywords import public
@@ -50,7 +50,9 @@ class Exported(Record):
         return "\n\n".join([*map(wrapped, [f"{wrote}.", *self.notes]), after])
 
 
-def _read(model: Path) -> tuple[ModelFile | None, Certificate | None, dict[str, bytes]]:
+def _read(
+    model: Path,
+) -> tuple[ModelFile | ReplayFile | None, Certificate | None, dict[str, bytes]]:
     """Also the files that `verify` needs, if the model has a certificate."""
     path, stated = ModelFile.locate(model), model / CERTIFICATE
     if not stated.exists():
@@ -65,7 +67,13 @@ def _read(model: Path) -> tuple[ModelFile | None, Certificate | None, dict[str, 
     return file, certificate, {**evidence, MODEL: file.to_bytes()}
 
 
-def _notes(file: ModelFile, rung: Network, builder: Builder) -> list[str]:
+def _notes(file: ModelFile | ReplayFile, rung: Network | None, builder: Builder) -> list[str]:
+    if isinstance(file, ReplayFile) or rung is None:
+        opening = [builder.tokenizer.token_names()[each] for each in builder.tokenizer.opening]
+        return [
+            "These are the very weights that are certified, as peft runs them in float32.",
+            f"Plain text was opened with {' '.join(opening)}, and chats as the template has it.",
+        ]
     has_memory = isinstance(read_rungs(file).rungs[-1], CodedMemory)
     opening = builder.tokenizer.token_names().get(rung.opening_token, "")
     notes = [
@@ -118,10 +126,10 @@ def export(model: str | Path, out: str | Path, *, copies: Copies, force: bool = 
         raise InputError(f"{out} has {' and '.join(CARDS)} of your own. Move one of them.")
     if certificate is not None and certificate.format < FORMAT:
         remark("An older release wrote this run's own files, which may hold paths and cells.")
-    names = _replaced(out, cards, evidence, isinstance(top, CodedNetwork))
+    names = _replaced(out, cards, evidence, not isinstance(top, str | None))
     result = Exported(path=str(out), format="card", base=None, notes=(note,))
     with output_folder(out, names, force=force, inputs=[path]) as folder, folder.draft() as draft:
-        if file is not None and isinstance(top, CodedNetwork):
+        if file is not None and not isinstance(top, str | None):
             builder = Builder(file.given, "cpu", **dict(copies))
             own_base = file.given.base and builder.base.folder / "config.json"
             folder.check([own_base, copies.tokenizer and Path(copies.tokenizer, "tokenizer.json")])

@@ -1,16 +1,25 @@
 """`load` and `inspect`: a model file for its user."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from pydantic import Field
 
 from boundlm.api.options import Copies, Device
+from boundlm.api.verifying.model_file import open_subject
+from boundlm.bounds.checks import Floats
 from boundlm.codec.container import ModelFile
+from boundlm.core.claims.charges import Charges
+from boundlm.corpus.batches import Ints
 from boundlm.legacy.model_files import decode_model, read_model, read_rungs
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.classifier.model import Classifier, SignedWords
 from boundlm.predictors.classifier.section import CodedWords
 from boundlm.predictors.language_model import LanguageModel
+from boundlm.predictors.mixture import Mixture
+from boundlm.predictors.predictor import Predictor, Text
 from boundlm.support.errors import InputError
 from boundlm.support.keywords import public
 from boundlm.support.progress import remark
@@ -34,7 +43,7 @@ class Contents(Record):
     """The whole message, all of which is charged."""
     header_bits: int
     preamble_bytes: int
-    """Not charged: what is taken as given, and the checksum."""
+    """Not charged: what is taken as given, the checksum, and weights that `verify` rebuilds."""
     tokenizer: str
     vocabulary: int
     base: str | None
@@ -45,6 +54,24 @@ class Contents(Record):
     """For a classifier that is spelled in words: each label's words, with their sizes."""
     experts: RungContents | None = None
     """They lie above the rungs whose `bits` are fewer, and take over those rungs' weight."""
+
+
+class _Adapter(Predictor):
+    """A replayed adapter as its engine runs it. It is not certified through this."""
+
+    def __init__(self, subject: Any) -> None:
+        self._subject = subject
+
+    def score(self, text: Text, ranked: bool) -> tuple[Floats, Ints]:
+        return self._subject.token_log2_probs(text.batch) * np.log(2), 0 * text.batch.tokens
+
+    def logits(self, text: Text, places: Ints) -> np.ndarray:
+        batch = replace(text.batch, scored=np.isin(np.arange(len(text.batch.tokens)), places))
+        blocks = self._subject.engine.distributions(self._subject.passages(batch))
+        return np.concatenate([*blocks])[:, : self._subject.tokenizer.size]
+
+    def nominal_seconds(self, ranked: bool) -> float:
+        return self._subject.engine.seconds_per_token
 
 
 @public
@@ -62,13 +89,18 @@ def load(
     `unlimited` decodes it however much time and memory it asks for.
     """
     file = read_model(ModelFile.locate(model))
-    decoded = decode_model(file, Builder(file.given, execution.device, **dict(copies)))
-    if decoded.classifier is not None:
+    builder = Builder(file.given, execution.device, **dict(copies))
+    if not isinstance(file, ModelFile):
+        alone = Charges(file.given.vocabulary, (0.0, 1.0), (0,))
+        mixture = Mixture(alone, [_Adapter(open_subject(file, builder))])
+    elif (decoded := decode_model(file, builder)).classifier is not None:
         return Classifier(decoded.classifier, file.given.labels, decoded.tokenizer)
+    else:
+        mixture = decoded.mixture
     if rung is None and tier is None:
-        return LanguageModel(decoded.mixture, decoded.tokenizer)
-    rung = file.charges.trunk_rungs if rung is None else rung
-    return LanguageModel.of_ranking(decoded.mixture, decoded.tokenizer, rung, tier)
+        return LanguageModel(mixture, builder.tokenizer)
+    rung = mixture.charges.trunk_rungs if rung is None else rung
+    return LanguageModel.of_ranking(mixture, builder.tokenizer, rung, tier)
 
 
 def _part(name: str, text: str, weight: float, bits: int, own_bits: int) -> RungContents:
@@ -91,7 +123,15 @@ def inspect(model: str | Path) -> Contents:
     The tokenizer serves only to show a classifier's words, which are ids without it.
     """
     file = read_model(ModelFile.locate(model))
-    given, read = file.given, read_rungs(file)
+    given = file.given
+    common = given.model_dump(include={"tokenizer", "vocabulary", "base", "labels"})
+    if not isinstance(file, ModelFile):
+        bits, recipe = file.recipe.size_bits, file.recipe
+        text = f"{recipe.steps:,} steps, rank {recipe.rank}, {recipe.certifying:,} documents apart"
+        sizes = {"bits": bits, "header_bits": 0, "preamble_bytes": len(file.content)}
+        part = _part("replay", text, 1.0, bits, bits)
+        return Contents(sha256=file.sha256, alpha=None, rungs=(part,), **sizes, **common)
+    read = read_rungs(file)
     rungs = [] if given.labels else [_part("uniform", "", file.weights[0], 0, 0)]
     weights = (1.0,) if given.labels else file.weights[1:]
     parts = zip(read.rungs, weights, file.rung_bits, file.sections, strict=True)
@@ -108,10 +148,7 @@ def inspect(model: str | Path) -> Contents:
         bits=file.size_bits,
         header_bits=8 * len(file.header),
         preamble_bytes=len(file.to_bytes()) - file.size_bits // 8,
-        tokenizer=given.tokenizer,
-        vocabulary=given.vocabulary,
-        base=given.base,
-        labels=given.labels,
+        **common,
         alpha=None if given.labels else file.alpha,
         rungs=tuple(rungs),
         spelling=_spelling(read.rungs[0]) if isinstance(read.rungs[0], CodedWords) else {},

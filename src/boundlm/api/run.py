@@ -17,7 +17,8 @@ from boundlm.api import run_folder
 from boundlm.api.certify import certified_files, open_holdout
 from boundlm.api.options import Execution
 from boundlm.api.run_folder import LOG, RUN_FILES, TRAINING, TrainingRecord
-from boundlm.codec.container import MODEL, ModelFile
+from boundlm.api.verifying.model_file import open_subject
+from boundlm.codec.container import MODEL
 from boundlm.core.certificate.issuing import Issued, issue
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import CERTIFICATE, Certificate
@@ -30,7 +31,7 @@ from boundlm.corpus.tokenizer import Tokenizer, load_tokenizer
 from boundlm.ingest.prepare import Source, open_corpus
 from boundlm.ingest.sources import DEMO
 from boundlm.interop.provenance import SeenDocuments, refuse_trained_on
-from boundlm.legacy.model_files import decode_model, subject_of
+from boundlm.legacy.model_files import model_from_bytes
 from boundlm.predictors.processes import join_processes
 from boundlm.predictors.writing import builder_of
 from boundlm.support.errors import BoundlmError, InputError
@@ -49,7 +50,8 @@ Aim = Annotated[Question, Only("unit", "inequality")]
 
 class Training(Record):
     recipe: str | Path | Mapping[str, Any] = "default"
-    """default, transformer, sublora, lora, subspace, original, paper-124m, paper-cpu, or a file."""
+    """default, compressed, transformer, sublora, lora, subspace, original, paper-124m, paper-cpu,
+    or a TOML file."""
     minutes: float | None = Field(default=None, ge=1e-5, le=1e7)
     """The time for the whole run (default: 3, or 9 with --base)."""
     steps: int | None = Field(default=None, ge=0)
@@ -61,7 +63,8 @@ class Training(Record):
     base: str | Path | None = None
     """A pretrained model to tune: a Hugging Face name or a folder."""
     holdout: int | str | Path | None = None
-    """How many documents to hold out (default: 5%, at most 2,000), or a file of other ones."""
+    """How many documents to hold out (default: 5%, at most 2,000; none under replay, whose own
+    figures are held out), or a file of other ones."""
 
 
 def _recipe(training: Training, question: Question, has_labels: bool) -> Recipe:
@@ -106,7 +109,7 @@ class _Job:
         if corpus.info.labels and question.unit == "token":
             raise InputError("A classifier labels whole documents. Leave out --unit token.")
         self.recipe = _recipe(training, question, bool(corpus.info.labels))
-        usual = default_holdout(len(corpus))
+        usual = 0 if self.recipe.replay else default_holdout(len(corpus))
         if draws := math.ceil(self.recipe.draws_per_minute * self.recipe.minutes):
             self.question = question.changed(samples=question.samples or draws)
             usual = min(usual, draws // 8)
@@ -115,7 +118,8 @@ class _Job:
         certified, _ = split_by_content(corpus, self.holdout.documents)
         self.data = TrainingData(corpus, certified, question.unit == "token", training.seed)
         documents = corpus.info.sha256, hashlib.sha256(certified.data).hexdigest()
-        asked = self.builder.given, self.recipe, training.seed, question.unit, question.inequality
+        asked = [self.builder.given, self.recipe, training.seed, question.unit, question.inequality]
+        asked += [reading.duplicates] * bool(self.recipe.replay)
         self.identity = hashlib.sha256(repr((documents, asked)).encode()).hexdigest()
 
     def finished_model(self, folder: Path) -> bytes:
@@ -134,6 +138,7 @@ class _Job:
     def train(self, work: SharedWork, log: Path, certifies: bool) -> tuple[bytes, dict[str, str]]:
         """The model file, and the private files that tell how it came about."""
         from boundlm.training.fitting import Fitting
+        from boundlm.training.replay import fit_replay
 
         for warning in self.corpus.info.warnings:
             remark(f"Warning: {warning}")
@@ -142,7 +147,9 @@ class _Job:
         if "model" not in saved.arrays:
             scored = self._scored_documents() if certifies else 0
             fitting = Fitting(self.data, self.question, self.recipe, self.builder, saved, scored)
-            saved.finish(fitting.model_file().to_bytes())
+            replay = self.recipe.replay
+            file = fit_replay(fitting, replay) if replay else fitting.model_file()
+            saved.finish(work.processes.from_leader(file.to_bytes()))
         model = saved.arrays["model"].tobytes()
         record = TrainingRecord(
             identity=self.identity,
@@ -156,8 +163,9 @@ class _Job:
         entries = "".join(f"{json.dumps(entry)}\n" for entry in saved.notes["log"])
         return model, {LOG: entries, TRAINING: record.model_dump_json(indent=2)}
 
-    def certify(self, file: ModelFile, work: SharedWork) -> Issued:
-        subject, held = subject_of(decode_model(file, self.builder)), (self.holdout, self.held_out)
+    def certify(self, model: bytes, work: SharedWork) -> Issued:
+        subject = open_subject(model_from_bytes(model), self.builder)
+        held = self.holdout, self.held_out
         return issue(subject, work, self.corpus, self.question, *held, minutes=self.recipe.minutes)
 
 
@@ -198,13 +206,13 @@ def _run(
             publish({})
             return home / MODEL
         try:
-            issued = job.certify(file := ModelFile.from_bytes(model), work)
+            issued = job.certify(model, work)
         except BoundlmError as error:
             publish({})
             error.args = (f"{error} The trained model is kept as {home / MODEL}.",)
             raise
         if processes.leads:
-            publish(certified_files(file, issued, "run"))
+            publish(certified_files(model, issued, "run"))
         return issued.certificate
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,6 +31,7 @@ from boundlm.predictors.processes import join_processes
 from boundlm.support import local_copies
 from boundlm.support.errors import InputError, VerificationError
 from boundlm.support.keywords import Only, public
+from boundlm.support.processes import Processes
 from boundlm.support.progress import remark
 
 _FILES_OF_A_RUN = r"certificate\.json|(model|[a-z])\.blm|report\.html|scores\.npz|training\.jsonl?"
@@ -101,6 +103,15 @@ class _Corpora:
         return corpus
 
 
+def _resumable(stated: Any, processes: Processes) -> AbstractContextManager[SharedWork]:
+    models = [stated.model] if isinstance(stated, Certificate) else stated.models
+    if not any(model.replay for model in models):
+        return nullcontext(SharedWork(processes))
+    from boundlm.api.verifying.replayed import saved_work
+
+    return saved_work(stated, processes)
+
+
 def _recheck_of(stated: Any) -> Callable[..., Any]:
     if stated.format < FORMAT:
         from boundlm.legacy.certificates import recheck_of
@@ -136,7 +147,7 @@ def verify(
     if draws.samples == "all" or (draws.samples and not fresh):
         raise InputError("Here --samples is a number of fresh draws, and goes with --fresh.")
     folder, stated = read_claim(run)
-    is_single, work = isinstance(stated, Certificate), SharedWork(join_processes(execution.device))
+    is_single = isinstance(stated, Certificate)
     # Gaffke's bound does not allow for an author who tried several numbers of draws.
     is_tunable = stated.format == FORMAT and stated.subsampled and stated.samples is not None
     if gate.require and is_tunable and not (is_single and stated.model.bits):
@@ -152,21 +163,21 @@ def verify(
 
         return UnchargedModels(stated, copies, models, device, notes).open(index)
 
+    def side(source: Source, index: int) -> Any:
+        subject = opened(index, stated.models[index], f"{chr(ord('a') + index)}.blm")
+        return subject, corpora.certified(source, subject, stated.corpora[index])
+
     check = partial(_recheck_of(stated), stated, fresh=fresh, samples=draws.samples)
-    if is_single:
-        subject = opened(0, stated.model, "model.blm")
-        documents = corpora.certified(corpus, subject, stated.corpus)
-        held_out = corpora.held_out(stated, subject.tokenizer, models.holdout)
-        found = check(subject, work, documents, held_out)
-    else:
-        # An iterator could be read in one model's tokens only.
-        source = list(corpus) if isinstance(corpus, Iterator) else corpus
-
-        def side(index: int) -> Any:
-            subject = opened(index, stated.models[index], f"{chr(ord('a') + index)}.blm")
-            return subject, corpora.certified(source, subject, stated.corpora[index])
-
-        found = check([partial(side, index) for index in range(len(stated.models))], work)
+    with _resumable(stated, join_processes(device)) as work:
+        if is_single:
+            subject = opened(0, stated.model, "model.blm")
+            documents = corpora.certified(corpus, subject, stated.corpus)
+            held_out = corpora.held_out(stated, subject.tokenizer, models.holdout)
+            found = check(subject, work, documents, held_out)
+        else:
+            # An iterator could be read in one model's tokens only.
+            source = list(corpus) if isinstance(corpus, Iterator) else corpus
+            found = check([partial(side, source, x) for x in range(len(stated.models))], work)
     for line in (unchecked := (*(found.unchecked or ()), *dict.fromkeys(notes.unchecked))):
         remark(f"Not checked: {line}")
     found = with_warnings(found, [*corpora.warnings, *notes.warnings])

@@ -34,6 +34,22 @@ def _checksum(body: bytes | memoryview) -> bytes:
     return hashlib.sha256(body).digest()[:_CHECKSUM_BYTES]
 
 
+def sealed(version: int, body: bytes) -> bytes:
+    return MAGIC + bytes([version]) + _checksum(body) + body
+
+
+def unsealed(data: bytes, version: int) -> Cursor:
+    """At the start of the body."""
+    if not data.startswith(MAGIC):
+        raise InputError("it does not start like a boundlm model file")
+    cursor = Cursor(data, len(MAGIC))
+    if (found := cursor.take(1)[0]) != version:
+        raise InputError(f"it has format {found}, which needs another version of boundlm")
+    if cursor.take(_CHECKSUM_BYTES) != _checksum(memoryview(data)[cursor.place :]):
+        raise InputError("its checksum fails, so it has been cut, extended or altered")
+    return cursor
+
+
 def _expert_parts(experts: CodedExperts) -> tuple[bytes, list[list[bytes]]]:
     """The router, and each expert's sections. A header goes with the section after it."""
     ladders = []
@@ -130,8 +146,7 @@ class ModelFile:
 
     def to_bytes(self) -> bytes:
         given = self.given.model_dump_json(exclude_defaults=True).encode()
-        body = b"".join([varint(len(given)), given, *self._message_parts])
-        return MAGIC + bytes([self.version]) + _checksum(body) + body
+        return sealed(self.version, b"".join([varint(len(given)), given, *self._message_parts]))
 
     @cached_property
     def sha256(self) -> str:
@@ -140,13 +155,7 @@ class ModelFile:
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         """Of this format alone. `legacy.model_files` reads them all."""
-        if not data.startswith(MAGIC):
-            raise InputError("it does not start like a boundlm model file")
-        cursor = Cursor(data, len(MAGIC))
-        if (version := cursor.take(1)[0]) != cls.version:
-            raise InputError(f"it has format {version}, which needs another version of boundlm")
-        if cursor.take(_CHECKSUM_BYTES) != _checksum(memoryview(data)[cursor.place :]):
-            raise InputError("its checksum fails, so it has been cut, extended or altered")
+        cursor = unsealed(data, cls.version)
         file = cls.read_message(Given.checked(cursor.take(cursor.varint()), "its preamble"), cursor)
         experts = file.experts.ladders if file.experts else ()
         ladders = [file.halvings, *(expert.halvings for expert in experts)]

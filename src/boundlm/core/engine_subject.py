@@ -156,8 +156,8 @@ class EngineSubject(Subject):
     def findings(
         self, setting: Setting, sample: Sample, lines: Lines, bounds: dict[str, Bound]
     ) -> Findings:
-        losses = zip(("uniform", "model"), rung_losses(sample), strict=True)
-        rungs = [RungSummary(name=name, weight=0.5, bits=0, loss=loss) for name, loss in losses]
+        parts = zip(("uniform", "model"), (0, self.bits), rung_losses(sample), strict=True)
+        rungs = [RungSummary(name=name, weight=0.5, bits=bits, loss=x) for name, bits, x in parts]
         size_bits = -needed(sample.scores.log2_probs)[:, -1].sum()
         bounds = beside_log_losses(setting, sample, size_bits, bounds)
         return Findings(self.identity.changed(rungs=rungs), bounds)

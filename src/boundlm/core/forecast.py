@@ -62,6 +62,7 @@ def documents_needed(result: Mapping[str, Any], wanted: Any) -> int | None:
         return math.ceil(count * ((mean - wanted.figure(result)) / room) ** 2)
     delta = shares.get(line) or max(shares.values())  # The headline's.
     bits = sum(sorted(model["bits"] for model in result.get("models", ()))[-2:])
+    bits += result.get("model", result).get("bits") or 0
     least *= 1 if cap else sign
     found = draws_needed(sign * mean, abs(deviation), least, sign * wanted.limit, delta, bits)
     return found and max(found, count + 1)

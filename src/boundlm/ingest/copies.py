@@ -74,6 +74,11 @@ def settled(corpus: Corpus, intake: Intake) -> Corpus:
     return replace(rest, info=rest.info.changed(copies_left_out=copies))
 
 
+def are_originals(corpus: Corpus, tokenizer: Tokenizer) -> np.ndarray:
+    """True for one document of each set of copies. A replay's split depends on it."""
+    return originals(sketches.of_tokens(corpus, tokenizer)) == np.arange(len(corpus))
+
+
 def seen_in(corpus: Corpus, training: Corpus, tokenizer: Tokenizer) -> Ints:
     """The documents of `corpus` that have a copy in `training`. Both are in the same tokens."""
     roots = originals(

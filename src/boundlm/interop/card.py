@@ -70,6 +70,8 @@ def model_card(
     }
     fields = [f"{key}: {json.dumps(value)}" for key, value in front_matter.items() if value]
     claim, *findings = _of_the_top_rung(certificate) if library else [told.claim, *told.findings]
+    if certificate.model.replay:  # The claims are about these very weights.
+        claim, *findings = *told.findings, told.claim
     model_hash = f"The model's SHA-256 is {certificate.model.sha256}."
     corpus_hash = f"The corpus's, over its tokens, is {certificate.corpus.sha256}."
     parts = [

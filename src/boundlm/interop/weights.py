@@ -20,6 +20,7 @@ from boundlm.predictors.network.section import CodedNetwork
 from boundlm.predictors.pretrained.adapter import read_tensors
 from boundlm.predictors.pretrained.library import guarded
 from boundlm.predictors.pretrained.saved import ADAPTER_CONFIG, read_json
+from boundlm.predictors.replay.file import ReplayFile
 from boundlm.support.errors import InputError, VerificationError
 from boundlm.support.local_copies import is_local
 
@@ -30,8 +31,10 @@ def has_weights(folder: Path) -> bool:
     return any(any(folder.glob(pattern)) for pattern in WEIGHTS)
 
 
-def top_network(file: ModelFile) -> CodedNetwork | str:
+def top_network(file: ModelFile | ReplayFile) -> CodedNetwork | ReplayFile | str:
     """The highest rung but for its memory, or why transformers cannot run that."""
+    if isinstance(file, ReplayFile):
+        return file
     rungs = [x for x in read_rungs(file).rungs if not isinstance(x, CodedMemory) or x.zipf]
     if file.given.labels:
         return "is a classifier, which only boundlm.load(...).predict runs"
@@ -44,7 +47,11 @@ def top_network(file: ModelFile) -> CodedNetwork | str:
     return top
 
 
-def write_weights(top: CodedNetwork, builder: Builder, folder: Path) -> Network:
+def write_weights(top: CodedNetwork | ReplayFile, builder: Builder, folder: Path) -> Network | None:
+    if isinstance(top, ReplayFile):
+        top.write_adapter(folder)
+        save_tokenizer(builder.tokenizer, folder)
+        return None
     rung, given = top.build(builder, ()), builder.given
     assert isinstance(rung, Network)
     if rung.spec.start != "base" or not low_rank_layers(rung):
@@ -73,7 +80,7 @@ def _settings(folder: Path) -> dict[str, Any]:
     return values | dict.fromkeys(ignored) | {"tokenizer": encoding}
 
 
-def _are_alike(folder: Path, rebuilt: Path) -> bool:
+def _are_alike(folder: Path, rebuilt: Path, tolerance: float) -> bool:
     names = [
         sorted(path.name for x in WEIGHTS for path in each.glob(x)) for each in (folder, rebuilt)
     ]
@@ -85,16 +92,16 @@ def _are_alike(folder: Path, rebuilt: Path) -> bool:
                 return False
             continue
         found, right = read_tensors(folder / name), read_tensors(rebuilt / name)
-        # Another processor rounds a product differently.
         if found.keys() != right.keys() or not all(
-            found[key].shape == x.shape and (found[key] - x).abs().max() <= 1e-5 * x.abs().max()
+            found[key].shape == x.shape
+            and (found[key] - x).abs().max() <= tolerance * x.abs().max()
             for key, x in right.items()
         ):
             return False
     return True
 
 
-def check_weights(folder: Path, file: ModelFile, builder: Builder) -> list[str]:
+def check_weights(folder: Path, file: ModelFile | ReplayFile, builder: Builder) -> list[str]:
     """For `verify`: weights beside a card must be the model file's. Returns what is unchecked."""
     if not has_weights(folder):
         return []
@@ -102,7 +109,8 @@ def check_weights(folder: Path, file: ModelFile, builder: Builder) -> list[str]:
         with tempfile.TemporaryDirectory() as rebuilt, torch.no_grad():
             write_weights(top, builder, Path(rebuilt))
             with suppress(InputError), guarded("Junk"):
-                if _are_alike(folder, Path(rebuilt)):
+                # Another processor rounds a compressed network's products differently.
+                if _are_alike(folder, Path(rebuilt), 1e-5 * isinstance(top, CodedNetwork)):
                     return []
     if any((folder / x).is_file() and TAG.encode() in (folder / x).read_bytes() for x in CARDS):
         raise VerificationError(

@@ -1,6 +1,7 @@
 """Model files of any released format. An older format's code is loaded only for such a file."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from boundlm.codec.container import MAGIC, ModelFile
 from boundlm.core.certificate.record import FORMAT
@@ -10,10 +11,17 @@ from boundlm.predictors.loading import CodedModel, Decoded, decode, read_section
 from boundlm.predictors.subject import TextSubject
 from boundlm.support.errors import InputError
 
+if TYPE_CHECKING:
+    from boundlm.predictors.replay.file import ReplayFile
+
 MAX_FILE_BYTES = 1 << 32
 
 
-def model_from_bytes(data: bytes) -> ModelFile:
+def model_from_bytes(data: bytes) -> "ModelFile | ReplayFile":
+    if data.startswith(MAGIC + b"\3"):
+        from boundlm.predictors.replay.file import ReplayFile
+
+        return ReplayFile.from_bytes(data)
     if data.startswith(MAGIC + b"\1"):
         from boundlm.legacy.format1.model_file import Format1File
 
@@ -21,7 +29,7 @@ def model_from_bytes(data: bytes) -> ModelFile:
     return ModelFile.from_bytes(data)
 
 
-def read_model(path: Path) -> ModelFile:
+def read_model(path: Path) -> "ModelFile | ReplayFile":
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"it is larger than the limit of {MAX_FILE_BYTES:,} bytes")

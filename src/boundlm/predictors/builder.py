@@ -36,12 +36,12 @@ class Builder:
     ) -> None:
         if base is not None and given.base is None:
             raise InputError("This model file has no base. Leave out --base.")
-        self.given, self._device, self._unlimited = given, device, unlimited
+        self.given, self._device, self.unlimited = given, device, unlimited
         tokenizer = tokenizer or (base if given.tokenizer == given.base else None)
         self._copies = {"base": base, "tokenizer": tokenizer}
 
     def allow(self, demand: Demand, amount: int, size_bytes: int) -> None:
-        if not self._unlimited:
+        if not self.unlimited:
             demand.check(amount, size_bytes)
 
     @property

@@ -17,7 +17,7 @@ _NO_LEAD = 0.01
 def _subject(certificate: Certificate) -> str:
     """Whose loss is bounded."""
     model, is_classifier = certificate.model, "error" in certificate.bounds
-    if model.name is not None:
+    if model.name is not None or model.replay:
         return f"{wording.name_of(model)}, mixed half and half with random guessing,"
     kind = "smoothed " * (certificate.inequality == "hoeffding") + "model"
     kind = "classifier" if is_classifier else kind
@@ -46,7 +46,11 @@ class Explanation:
         self.assumptions = [x for x in certificate.assumptions if x not in self.warnings]
         self._unit = "error" if self.name == "error" else wording.loss_unit(model)
         self._sure = f"With {confidence(certificate.delta)} confidence,"
-        own = model.rungs[-1].loss if model.name and model.rungs else self.line.empirical
+        own = (
+            model.rungs[-1].loss
+            if (model.name or model.replay) and model.rungs
+            else self.line.empirical
+        )
         self._own_loss = None if measured(own) == measured(self.line.empirical) else own
 
     @property
@@ -103,6 +107,8 @@ class Explanation:
                 return "Use it in place of its base, on such documents."
             wanted = Requirement.parse("improvement>=0")
             if needed := documents_needed(certificate.model_dump(), wanted):
+                if model.replay:
+                    return f"A proof would need about {needed:,} documents. Add some, or --minutes."
                 return f"About {needed:,} documents would prove a gain. {TRY_AGAIN}"
             return "Keep the base: even as measured, this is no better."
         missed = {label: x for label, x in self.baselines.items() if line.bound >= x}

@@ -6,7 +6,7 @@ from boundlm.report.figures import aligned, at_least, at_most, least_share, wrap
 from boundlm.report.lines import line_title, part_of, shown_lines
 from boundlm.report.summary import Topic
 from boundlm.report.terminal import laid_out, paragraphs, summary_of, written
-from boundlm.report.wording import Result
+from boundlm.report.wording import Result, subjects_of
 
 
 def _claims(claim: Result) -> dict[str, tuple[float, str]]:
@@ -49,10 +49,11 @@ def verdict(stated: Result, found: Result) -> str:
     new = f"the stated result. This one is new, on {found.scored:,} fresh draws."
     doubt = "An author who tried often could have had lucky draws: `--fresh` makes its own."
     advice = [doubt] * (found.subsampled and not found.fresh)
+    said = f"Verified: the model and the corpus give {new if found.fresh else 'this result.'}"
+    if [x.bits for x in subjects_of(found)[0]] != [x.bits for x in subjects_of(stated)[0]]:
+        said = "Verified, but with looser bounds than the author states. Go by these."
     return paragraphs(
-        wrapped(
-            f"Verified: the model and the corpus give {new if found.fresh else 'this result.'}"
-        ),
+        wrapped(said),
         laid_out(summary_of(found)._replace(advice=advice)),
         _fresh_bounds(stated, found) if found.fresh else "",
         written(Topic("Not checked", found.unchecked or ())),

@@ -24,7 +24,7 @@ def listed(items: Iterable[str], word: str = "and") -> str:
 def name_of(model: ModelSummary) -> str:
     """Two copies of one model may differ only in how they are run."""
     if model.name is None:
-        return f"the model file {model.sha256[:8]}"
+        return f"the {'adapter' if model.replay else 'model file'} {model.sha256[:8]}"
     name, how = called(model.name), model.quantisation or model.dtype or "float32"
     if model.subfolder:
         name += f" (subfolder {quoted(model.subfolder)})"

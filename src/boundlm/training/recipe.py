@@ -71,8 +71,17 @@ class SmallTune(Record):
     growth: float = Field(default=1.0, ge=1, le=16)
 
 
+class ReplaySettings(Record):
+    rank: int = Field(default=8, ge=1, le=256)
+    learning_rate: float | None = Field(default=None, gt=0)
+    batch_tokens: int = Field(default=512, ge=1, le=1 << 20)
+    epochs: float = Field(default=3.0, gt=0)
+
+
 class Recipe(Record):
     minutes: float = Field(default=3.0, ge=1e-5, le=1e7)
+    replay: ReplaySettings | Literal[False] = False
+    """If set, the keys below are not used, but for the steps."""
     draws_per_minute: int = Field(default=0, ge=0)
     memory: bool = False
     experts: bool = False
@@ -136,14 +145,24 @@ def _settings(
         raise InputError(f"A recipe's [when.NAME] must name one of {', '.join(CONDITIONS)}.")
     if depth > _LONGEST_CHAIN:
         raise InputError("The recipes extend one another in a circle.")
-    settings = merged(_settings(parent, conditions, folder, depth + 1) if parent else {}, own)
     for name in CONDITIONS:
         if name in conditions:
-            settings = merged(settings, cases.get(name, {}))
-    return settings
+            own = merged(own, cases.get(name, {}))
+    under = _settings(parent, conditions, folder, depth + 1) if parent else {}
+    if keys := sorted(own.keys() - {"minutes", "replay"}):
+        under.pop("replay", None)  # Whoever sets the compressed way's keys means that way.
+        if own.get("replay", False) is not False and str(recipe).lower() != "default":
+            raise InputError(
+                f"A recipe with [replay] cannot also set {keys[0]}, which replay lacks."
+            )
+    return merged(under, own)
 
 
 def load_recipe(recipe: str | Path | Mapping[str, Any], conditions: Iterable[str] = ()) -> Recipe:
     """A name, a TOML file or its content. With `extends = "NAME"` it starts from another."""
     source = "The recipe" if isinstance(recipe, Mapping) else f"The recipe {recipe}"
-    return Recipe.checked(_settings(recipe, set(conditions), Path(), 0), source)
+    settings = _settings(recipe, conditions := set(conditions), Path(), 0)
+    # Replay proves a language model's gain over its base, on documents.
+    if conditions.intersection(CONDITIONS) != {"base"}:
+        settings.pop("replay", None)
+    return Recipe.checked(settings, source)

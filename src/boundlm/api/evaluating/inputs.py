@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from boundlm.api.evaluating.options import EngineOptions
 from boundlm.api.options import Unseen
+from boundlm.api.run_folder import training_record
+from boundlm.api.verifying.model_file import open_subject
+from boundlm.codec.container import ModelFile
 from boundlm.core.certificate.assumptions import named_like_training
+from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.subject import Subject
-from boundlm.core.comparing.contest import Opener
+from boundlm.core.comparing.contest import Draws, Opener
 from boundlm.core.engine_subject import EngineSubject
 from boundlm.corpus.reading import Reading, Source
 from boundlm.corpus.store import Corpus, Ints
@@ -20,6 +24,8 @@ from boundlm.engines.loading import open_engine
 from boundlm.ingest.copies import seen_in
 from boundlm.ingest.prepare import open_corpus
 from boundlm.interop.provenance import refuse_trained_on
+from boundlm.legacy.model_files import read_model
+from boundlm.predictors.builder import Builder
 from boundlm.support.errors import InputError
 from boundlm.support.progress import remark
 
@@ -75,22 +81,35 @@ class Inputs:
             corpus = replace(corpus, info=corpus.info.warned(*warning))
         return corpus
 
-    def openers(self, models: Sequence[Any], options: EngineOptions) -> list[Opener]:
-        each = enumerate(zip(models, options.for_each(models), strict=True))
-        return [partial(self._side, index, *given) for index, given in each]
+    def entered(
+        self, models: Sequence[Any], options: EngineOptions, question: Question
+    ) -> tuple[list[Opener], Draws]:
+        openers, replayed = list[Opener](), list[Opener]()
+        for index, (model, own) in enumerate(zip(models, options.for_each(models), strict=True)):
+            if not is_model_file(model):
+                openers.append(partial(self._engine_side, model, own))
+                continue
+            file = read_model(path := ModelFile.locate(Path(model).expanduser()))
+            if file.given.labels:
+                raise InputError(f"{model} is a classifier. Compare its hits with certify_scores.")
+            self.files[copy_name(index)] = file.to_bytes()
+            openers.append(partial(self._file_side, file, path.parent))
+            if not isinstance(file, ModelFile):  # It decides which documents are scored.
+                openers[-1] = cache(openers[-1])
+                replayed.append(openers[-1])
+        return openers, Draws(question, bool(self.files)).beside(side() for side in replayed)
 
-    def _side(self, index: int, model: Any, options: dict[str, Any]) -> tuple[Subject, Corpus]:
-        if not is_model_file(model):
-            engine = open_engine(model, device=self.device, **options)
-            return EngineSubject(engine), self.documents(engine.tokenizer, model)
-        from boundlm.legacy.model_files import decode_model, read_model, subject_of
-        from boundlm.predictors.builder import Builder
+    def _engine_side(self, model: Any, options: dict[str, Any]) -> tuple[Subject, Corpus]:
+        engine = open_engine(model, device=self.device, **options)
+        return EngineSubject(engine), self.documents(engine.tokenizer, model)
 
-        path = Path(model).expanduser()
-        file = read_model(path / "model.blm" if path.is_dir() else path)
-        if file.given.labels:
-            raise InputError(f"{model} is a classifier. Compare its hits with certify_scores.")
-        self.files[copy_name(index)] = file.to_bytes()
-        builder = Builder(file.given, self.device, unlimited=self.unlimited)
-        subject = subject_of(decode_model(file, builder))
-        return subject, self.documents(subject.tokenizer)
+    def _file_side(self, file: Any, home: Path) -> tuple[Subject, Corpus]:
+        subject = open_subject(file, Builder(file.given, self.device, unlimited=self.unlimited))
+        corpus, record = self.documents(subject.tokenizer), training_record(home, file.sha256)
+        is_on_trust = "replay" in subject.pins and subject.certifying(corpus) is None
+        if is_on_trust and record and record.seen and record.seen.are_in(corpus):
+            raise InputError(
+                f"{home} was trained on many of these documents. Give its own corpus, read as it "
+                "was then, or documents that it never saw."
+            )
+        return subject, corpus

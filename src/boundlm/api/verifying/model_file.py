@@ -5,13 +5,22 @@ from typing import Any
 
 from boundlm.api.options import Copies
 from boundlm.api.verifying.notes import Notes
-from boundlm.core.certificate.record import Certificate, Claim, ModelSummary
+from boundlm.codec.container import ModelFile
+from boundlm.core.certificate.record import FORMAT, Certificate, Claim, ModelSummary
 from boundlm.core.certificate.subject import Subject
 from boundlm.legacy.model_files import decode_model, read_model, subject_of
 from boundlm.predictors.builder import Builder
 from boundlm.support.errors import InputError, UnsoundModelError, VerificationError
 from boundlm.support.files import file_sha256
 from boundlm.support.local_copies import is_local
+
+
+def open_subject(file: Any, builder: Builder, format: int = FORMAT) -> Subject:
+    if isinstance(file, ModelFile):
+        return subject_of(decode_model(file, builder), format)
+    from boundlm.api.verifying.replayed import ReplayedSubject
+
+    return ReplayedSubject(file, builder)
 
 
 def open_file(
@@ -22,11 +31,13 @@ def open_file(
     if file_sha256(path) != stated.sha256:
         raise VerificationError(f"{path} is not the file that was certified.")
     file, is_alone = read_model(path), isinstance(claim, Certificate)
+    if file.version > max(claim.format, 2) or (file.version == 3) != bool(stated.replay):
+        raise VerificationError(f"{path} is not the kind of model that the certificate says.")
     base = copies.base if is_alone or file.given.base else None
     tokenizer = copies.tokenizer if is_alone or file.given.tokenizer_sha256 else None
     builder = Builder(file.given, device, base, tokenizer, unlimited=copies.unlimited)
     try:
-        subject = subject_of(decode_model(file, builder), claim.format)
+        subject = open_subject(file, builder, claim.format)
     except UnsoundModelError as error:
         raise VerificationError(str(error)) from None
     if is_alone and any(path.parent.glob("*config.json")):  # An export.

@@ -113,6 +113,13 @@ def issue(
     asked = Asked(unit, question.inequality, question.delta, has_marks, has_bytes)
     subject.check_fit(corpus, asked)
     certified, set_aside = rules.split(corpus, holdout.documents)
+    if (part := subject.certifying(corpus)) is not None:
+        certified, plan, is_distinct = np.sort(part), Plan(None), True
+    elif "replay" in subject.pins:
+        raise InputError(
+            "The adapter was trained on another corpus, and replay proves it on that one alone. "
+            "For documents that it never saw, `export` it and `evaluate` that."
+        )
     setting = Setting(corpus, certified, asked)
     lengths, tokens = corpus.scored_lengths[certified], int(lengths_of(corpus, certified).sum())
     cost, leading = subject.costs(setting, tokens / len(certified))

@@ -77,6 +77,8 @@ class ModelSummary(Part):
     label_bits: Proved[int | None] = None
     """What the labels' names are charged, beside `bits`."""
     words: Hashed[dict[str, tuple[tuple[str, float], ...]] | None] = None
+    replay: Hashed[dict[str, int] | None] = None
+    """The recipe, where that is the message and `verify` trains the adapter again."""
 
 
 class CorpusSummary(Part):

@@ -32,7 +32,7 @@ def unpack(content: bytes) -> Arrays:
     return dict(np.load(io.BytesIO(content), allow_pickle=False))
 
 
-def _saved(path: Path) -> bytes:
+def saved_chunk(path: Path) -> bytes:
     """A finished chunk, or nothing if it is missing or damaged."""
     try:
         unpack(content := path.read_bytes())
@@ -70,7 +70,7 @@ class SharedWork:
         paths = [task.on(documents[part].tolist()).saved_in for part in parts]
         results = {}
         for index, path in enumerate(paths):
-            saved = path and processes.from_leader(_saved(path) if processes.leads else b"")
+            saved = path and processes.from_leader(saved_chunk(path) if processes.leads else b"")
             if saved:
                 results[index] = unpack(saved)
         waiting = [index for index in range(len(parts)) if index not in results]

@@ -84,6 +84,14 @@ class Subject(ABC):
         """What stands for it in a comparison: one for each token, and 0 where none is scored."""
         raise InputError("A comparison is of language models, not of classifiers.")
 
+    def certifying(self, corpus: Corpus) -> Ints | None:
+        """If its weights came uncharged from this corpus: the only documents that can prove it."""
+        return None
+
+    def rebuild(self, corpus: Corpus, work: SharedWork) -> int:
+        """Make such weights again, or raise. Returns the further bits that this took."""
+        return 0
+
     def census(self, setting: Setting, work: SharedWork, parts_in_full: int) -> Census:
         return Census()
 

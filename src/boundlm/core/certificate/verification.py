@@ -45,6 +45,12 @@ def check_same(stated: Claim, found: Claim, room: Callable[[str], float]) -> lis
     ]
 
 
+def charge(subject: Subject, more_bits: int) -> str:
+    subject.bits += more_bits
+    said = "The author's bounds. To get the same weights here, some close roundings had to go the"
+    return f"{said} author's way. That costs {more_bits:,} bits, so these bounds are looser."
+
+
 def _warnings(stated: CorpusSummary, corpus: Corpus, rules: Rules) -> Iterator[Warned]:
     """Those of either copy. One in another format may not show how its documents were cut."""
     info, codes = corpus.info, stated.warning_codes or tuple(map(warning_code, stated.warnings))
@@ -170,9 +176,13 @@ def recheck(
         without = {name: line.changed(held_out=None) for name, line in stated.bounds.items()}
         stated = stated.changed(bounds=without, holdout=stated.holdout.changed(also_in_corpus=None))
     again = partial(issue, subject, work, corpus, question, stated.holdout, held_out, rules=rules)
+    more_bits = subject.rebuild(corpus, work)
     issued = again(plan=(plan := rules.plan_of(stated, subject)))
     written = rules.as_written(stated, _with_stated_best(stated, issued))
     unchecked += check_same(stated, written, partial(_room, issued))
+    if more_bits:
+        unchecked.append(charge(subject, more_bits))
+        issued = again(plan=plan)
     if fresh and stated.subsampled:
         from boundlm.core.certificate.refuting import fresh_draws, refute, stated_lines
 

@@ -11,17 +11,17 @@ from boundlm.core.claims.errors import error_lines
 from boundlm.core.claims.loss import BoundedLoss
 from boundlm.core.claims.scores import BYTE_VOCABULARY, Scores, needed
 
-# In hundredths of delta: alone, and with a base. A share whose line is absent goes unused.
+# In hundredths of delta: alone, with a base, and replayed. A share with no line goes unused.
 _HUNDREDTHS = {
-    "improvement": (0, 52),
-    "typical": (0, 20),
-    "typical_left_out": (0, 2),
-    "bits_per_token": (60, 12),
-    "bits_per_byte": (16, 4),
-    "top1_error": (8, 3),
-    "top10_error": (4, 2),
-    "top100_error": (4, 2),
-    "exact_match_error": (8, 3),
+    "improvement": (0, 52, 74),
+    "typical": (0, 20, 0),
+    "typical_left_out": (0, 2, 0),
+    "bits_per_token": (60, 12, 12),
+    "bits_per_byte": (16, 4, 4),
+    "top1_error": (8, 3, 3),
+    "top10_error": (4, 2, 2),
+    "top100_error": (4, 2, 2),
+    "exact_match_error": (8, 3, 3),
 }
 
 
@@ -50,11 +50,13 @@ class MixtureLoss(BoundedLoss):
         return mixture_losses(log2_probs, lengths, self.vocabulary).clip(0, self.most)
 
 
-def engine_lines(asked: Asked, vocabulary: int, has_ranks: bool, has_base: bool = False) -> Lines:
-    hundredths = {name: pair[has_base] for name, pair in _HUNDREDTHS.items()}
+def engine_lines(
+    asked: Asked, vocabulary: int, has_ranks: bool, has_base: bool = False, bits: int = 0
+) -> Lines:
+    hundredths = {name: row[2 if bits else has_base] for name, row in _HUNDREDTHS.items()}
     shares = {name: asked.delta * count / 100 for name, count in hundredths.items() if count}
-    plain = {"bits_per_token": MixtureLoss(shares["bits_per_token"], 0, vocabulary)}
+    plain = {"bits_per_token": MixtureLoss(shares["bits_per_token"], bits, vocabulary)}
     if asked.has_byte_lengths:
-        plain["bits_per_byte"] = MixtureLoss(shares["bits_per_byte"], 0, BYTE_VOCABULARY, True)
-    ranked = error_lines(asked, shares, vocabulary, bits=[0], slots=1) if has_ranks else {}
-    return Lines(shares, plain, ranked, rankings=[(1, None, 0)])
+        plain["bits_per_byte"] = MixtureLoss(shares["bits_per_byte"], bits, BYTE_VOCABULARY, True)
+    ranked = error_lines(asked, shares, vocabulary, [bits], slots=1) if has_ranks else {}
+    return Lines(shares, plain, ranked, rankings=[(1, None, bits)])

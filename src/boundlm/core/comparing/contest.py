@@ -1,10 +1,11 @@
 """Draw, score and bound several models: the path that `compare`, `rank` and `verify` all take."""
 
 import gc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from boundlm.core.engine_subject import EngineSubject
 from boundlm.corpus.batches import Ints
 from boundlm.corpus.splits import first_documents
 from boundlm.corpus.store import Corpus
+from boundlm.support.errors import InputError
 from boundlm.support.progress import remark
 
 _Claim = TypeVar("_Claim", Comparison, Ranking)
@@ -41,8 +43,20 @@ class Draws:
     """Whether a model file takes part. Its bits are spread over the documents that are scored."""
     fresh: tuple[int, bytes] | None = None
     """A verifier's own number of documents, and entropy."""
+    parts: Sequence[Ints] = ()
+    """Of each adapter that was trained on this corpus, the documents that can prove it."""
+
+    def beside(self, replayed: Iterable[tuple[Subject, Corpus]]) -> Self:
+        found = [(subject.certifying(corpus), corpus.info.sha256) for subject, corpus in replayed]
+        own = [(part, sha256) for part, sha256 in found if part is not None]
+        parts = [part for part, _ in own]
+        if parts and (len({x for _, x in own}) > 1 or not len(reduce(np.intersect1d, parts))):
+            raise InputError("The adapters were proved on different documents. Give new ones.")
+        return replace(self, parts=parts)
 
     def of(self, corpus: Corpus) -> Ints:
+        if self.parts:
+            return np.sort(reduce(np.intersect1d, self.parts))
         count, entropy = self.fresh or (self.question.distinct_draws(len(corpus)), None)
         if count is None or (self.is_charged and self.question.samples is None):
             return np.arange(len(corpus))
@@ -63,6 +77,8 @@ def common_fields(
 ) -> dict[str, Any]:
     """The fields that a comparison and a ranking have in common."""
     corpora = [CorpusSummary.of(each.corpus.info) for each in entrants]
+    if draws.parts:
+        corpora = [each.changed(documents=len(losses)) for each in corpora]
     is_drawn, is_fresh = is_drawn or len(losses) < corpora[0].documents, draws.fresh is not None
     return {
         "format": FORMAT,
@@ -153,7 +169,8 @@ def rank(openers: Sequence[Opener], work: SharedWork, draws: Draws) -> Contest[R
     each_end = draws.question.delta / len(names) / (len(names) - 1)
     pairs = []
     for a, b in combinations(range(len(names)), 2):
-        bits = entrants[a].bits + entrants[b].bits
+        # Every replayed adapter's recipe had a say in which documents are scored.
+        bits = sum(x.bits for index, x in enumerate(entrants) if index in (a, b) or x.model.replay)
         lead = lead_of(pair_of(losses[:, [a, b]]), cap, each_end, bits)
         pairs.append(Pair(a=names[a], b=names[b], difference=lead, verdict=lead.verdict))
     ranking = Ranking(

@@ -79,6 +79,7 @@ class Entrant:
     @classmethod
     def of(cls, subject: Subject, corpus: Corpus) -> Self:
         subject.check_fit(corpus, Asked())
+        subject.certifying(corpus)  # Its conditions depend on that.
         model, own = subject.identity, subject.tokenizer
         special = {token["id"] for token in own.special_tokens.values()}
         names = {id: name for id, name in own.token_names().items() if id not in special}

@@ -21,10 +21,10 @@ from boundlm.corpus.batches import Batch
 from boundlm.corpus.store import Corpus
 
 
-def lines_with_base(asked: Asked, vocabulary: int, has_ranks: bool) -> Lines:
-    lines = engine_lines(asked, vocabulary, has_ranks, has_base=True)
+def lines_with_base(asked: Asked, vocabulary: int, has_ranks: bool, bits: int = 0) -> Lines:
+    lines = engine_lines(asked, vocabulary, has_ranks, has_base=True, bits=bits)
     cap = lines.plain["bits_per_token"].guess
-    return replace(lines, over_base=Shortfall(lines.shares["improvement"], 0, 0, cap))
+    return replace(lines, over_base=Shortfall(lines.shares["improvement"], bits, 0, cap))
 
 
 def improvement_of(lines: Lines, sample: Sample) -> Improvement:
@@ -73,7 +73,8 @@ class TunedSubject(EngineSubject):
         return -summed(read, pair) / np.maximum(read.scored_lengths, 1)[:, None]
 
     def lines(self, setting: Setting, sample: Sample) -> Lines:
-        return lines_with_base(setting.asked, self.tokenizer.size, self.engine.has_distributions)
+        has_ranks = self.engine.has_distributions
+        return lines_with_base(setting.asked, self.tokenizer.size, has_ranks, self.bits)
 
     def findings(
         self, setting: Setting, sample: Sample, lines: Lines, bounds: dict[str, Bound]

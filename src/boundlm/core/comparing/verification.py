@@ -4,16 +4,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
+from boundlm.core.certificate.assumptions import Warned, with_warnings
 from boundlm.core.certificate.comparison import Comparison, Ranking
 from boundlm.core.certificate.precision import TOLERANCE, loss_room_bits, rate_room
 from boundlm.core.certificate.refuting import Stated, fresh_draws, refute
 from boundlm.core.certificate.rules import TODAY, Rules
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.certificate.subject import Subject
-from boundlm.core.certificate.verification import as_certified, check_same, question_of, wrong
+from boundlm.core.certificate.verification import (
+    as_certified,
+    charge,
+    check_same,
+    question_of,
+    wrong,
+)
 from boundlm.core.claims.paired import Disagreement, NoWin, Shortfall
 from boundlm.core.claims.scores import needed
 from boundlm.core.comparing.contest import Contest, Draws, Opener, compare, rank
@@ -72,14 +80,23 @@ def recheck_models(
         unchecked.extend(lines)
         return subject, corpus
 
-    sides = [partial(checked, index) for index in range(len(openers))]
+    sides: list[Any] = [partial(checked, index) for index in range(len(openers))]
+    replayed = {index: sides[index]() for index, x in enumerate(stated.models) if x.replay}
+    sides = [partial(replayed.get, i) if i in replayed else x for i, x in enumerate(sides)]
     again = partial(rank if isinstance(stated, Ranking) else compare, sides, work)
     draws = Draws(question_of(stated), any(model.name is None for model in stated.models))
-    found = again(draws)
+    owed = {subject: subject.rebuild(corpus, work) for subject, corpus in replayed.values()}
+    found = again(draws := draws.beside(replayed.values()))
     written = rules.as_written(stated, found.claim)
     unchecked += check_same(stated, written, partial(_room, found))
+    if any(owed.values()):
+        unchecked += [charge(subject, bits) for subject, bits in owed.items() if bits]
+        found = again(draws)
     if fresh and stated.subsampled:
         old = _stated_lines(found.claim)
         found = again(replace(draws, fresh=fresh_draws(stated, work, samples)))
         refute(old, found.scores)
-    return found.claim.changed(unchecked=tuple(dict.fromkeys(unchecked)) or None)
+    said = "An adapter was not trained again, since it names another corpus. It may have seen this"
+    warnings = [Warned("not-replayed", said)] * (len(draws.parts) < len(replayed))
+    claim = with_warnings(found.claim, warnings)
+    return claim.changed(unchecked=tuple(dict.fromkeys(unchecked)) or None)
