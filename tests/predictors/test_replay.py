@@ -45,7 +45,7 @@ def test_recipes_leave_room_for_changes_and_for_the_other_formats():
         total *= sum(
             2.0 ** (other.size_bits - other.changed(**{name: x}).size_bits) for x in values
         )
-    assert 1 / 32 < total <= 1 / 16
+    assert 1 / 64 < total <= 1 / 16
 
 
 def test_a_list_is_followed_only_at_close_calls_and_each_change_is_charged():

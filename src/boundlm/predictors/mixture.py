@@ -94,7 +94,8 @@ class Mixture:
         """For `flat_log2_probs`. Any experts stand in for the whole trunk, and take its weight."""
         weights, trunk = list(self.charges.weights), self.charges.trunk_rungs + 1
         if self.experts is None:
-            return np.log2(weights)
+            with np.errstate(divide="ignore"):  # A rung that is loaded alone has all the weight.
+                return np.log2(weights)
         return np.append([-np.inf] * trunk, np.log2([sum(weights[:trunk]), *weights[trunk:]]))
 
     def nominal_seconds(self, ranked: bool) -> float:

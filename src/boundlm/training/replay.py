@@ -18,7 +18,7 @@ from boundlm.predictors.replay.file import ReplayFile, ReplayRecipe
 from boundlm.predictors.replay.gradients import WideModel
 from boundlm.predictors.replay.optimiser import Rounder
 from boundlm.predictors.replay.trainer import Replay, usual_rate
-from boundlm.support.progress import remark
+from boundlm.support.progress import duration, remark
 from boundlm.training.job import TrainingJob
 from boundlm.training.recipe import ReplaySettings
 
@@ -76,7 +76,7 @@ def _planned(
 
     recipes = (start.changed(certifying=n, steps=steps_for(n)) for n in sizes)
     best = max(recipes, key=lambda recipe: _forecast(recipe, documents, corpus))
-    minutes = f", in about {(best.steps * step + best.certifying * scoring) / 60:.1f} min"
+    minutes = f", in about {duration(best.steps * step + best.certifying * scoring)}"
     remark(
         f"Plan: train an adapter for {best.steps:,} steps on {documents - best.certifying:,} "
         f"documents, and prove it on {best.certifying:,} others{minutes * job.is_timed}."

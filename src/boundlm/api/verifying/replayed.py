@@ -31,7 +31,7 @@ from boundlm.predictors.replay.optimiser import Rounder
 from boundlm.predictors.replay.trainer import Replay
 from boundlm.support.errors import BoundlmError, InputError, VerificationError
 from boundlm.support.processes import Processes
-from boundlm.support.progress import remark
+from boundlm.support.progress import duration, remark
 
 _FREE_TOKENS, _MOST_EPOCHS, _LEAST_STEP_TOKENS = 1 << 23, 32, 512
 
@@ -125,7 +125,7 @@ class ReplayedSubject(TunedSubject):
         model = WideModel(open_base(self._builder).model, file.recipe.rank)
         replay = Replay(model, corpus, training, file.recipe, *reading, work)
         remark(
-            f"Training the adapter again will take about {replay.seconds_left() / 60:.1f} min, and "
+            f"Training the adapter again will take about {duration(replay.seconds_left())}, and "
             f"then {lengths_of(corpus, certifying).sum():,} tokens are scored. If it is stopped, "
             "the same command goes on from there."
         )

@@ -129,7 +129,7 @@ def compare(openers: Sequence[Opener], work: SharedWork, draws: Draws) -> Contes
     # So that exchanging the models changes no draw.
     documents = draws.of(min((corpus for _, corpus in sides), key=lambda x: x.info.sha256))
     scores, near_ties = Scores(sides[1][1].scored_lengths[documents], documents), 0.0
-    engines = [(x, corpus) for x, corpus in sides if isinstance(x, EngineSubject)]
+    engines = [(x, corpus) for x, corpus in sides if isinstance(x, EngineSubject) and not x.bits]
     have_logits = sum(subject.engine.has_distributions for subject, _ in engines) == 2
     if have_logits and entrants[1].shares_ids(entrants[0]):
         found, fidelity = scored_together(engines, documents, work, counts_end(entrants))

@@ -16,7 +16,7 @@ from boundlm.predictors.replay.file import ReplayRecipe
 LONGEST_PASSAGE = 1024
 START, ORDER, STEP = (purpose << 32 for purpose in range(3, 6))
 """Added to an index to name a stream."""
-_SORTED_BATCHES, _COUNTED_TOKENS, _SAMPLED_IDS = 16, 1 << 20, 2048
+_SORTED_BATCHES, _COUNTED_TOKENS = 16, 1 << 20
 
 
 class Example(NamedTuple):
@@ -51,14 +51,12 @@ def batches(
             yield from (runs[index] for index in stream.permutation(len(runs)))
 
 
-def sampling_chances(corpus: Corpus, documents: Ints, vocabulary: int) -> Floats:
-    """How often each id is in a step's softmax. The whole head would take most of the time."""
-    batch = Batch.read(
-        corpus, documents[next(chunks(lengths_of(corpus, documents), _COUNTED_TOKENS))]
-    )
+def sampling_chances(corpus: Corpus, documents: Ints, vocabulary: int, likeliest: int) -> Floats:
+    """How often each id is in a step's softmax: about the `likeliest`, and as many of the rest."""
+    counted = documents[next(chunks(lengths_of(corpus, documents), _COUNTED_TOKENS))]
+    batch = Batch.read(corpus, counted)
     counts = np.bincount(batch.tokens[batch.is_scored], minlength=vocabulary)
     # A base also expects ids that the corpus lacks, and mostly low ones.
     scores = counts + (1 << 17) // (256 + np.arange(vocabulary)) + 1
-    least_sure = np.sort(scores)[::-1][: _SAMPLED_IDS // 2]
-    rest = int(scores.sum() - least_sure.sum())
-    return np.minimum(1, scores * (_SAMPLED_IDS // 2) / max(rest, 1))
+    rest = int(np.sort(scores)[:-likeliest].sum())
+    return np.minimum(1, scores * likeliest / max(rest, 1))

@@ -1,6 +1,7 @@
 """A LoRA's gradient in float64, through the base's own code in transformers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -30,19 +31,26 @@ class _Widened(TorchFunctionMode):
         return function(*map(wide, args), **{k: wide(x) for k, x in (kwargs or {}).items()})
 
 
+@contextmanager
+def _in_float64() -> Iterator[None]:
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with _Widened():
+            yield
+    finally:
+        torch.set_default_dtype(default)
+
+
 def _widen(model: Any) -> None:
     if model.device.type == "mps":  # Apple's GPUs have no float64.
         model.cpu()
     model.double().requires_grad_(False).eval()
-    default = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:  # Rotary frequencies were computed in float32, whose powers differ by processor.
-        for name, layer in list(model.named_modules()):
-            if hasattr(layer, "rope_type"):
-                with _Widened():
-                    model.set_submodule(name, type(layer)(layer.config).to(model.device))
-    finally:
-        torch.set_default_dtype(default)
+    # Rotary frequencies were computed in float32, whose powers differ by processor.
+    for name, layer in list(model.named_modules()):
+        if hasattr(layer, "rope_type"):
+            with _in_float64():
+                model.set_submodule(name, type(layer)(layer.config).to(model.device))
 
 
 class WideModel:
@@ -56,12 +64,13 @@ class WideModel:
         self._factors: dict[str, Tensor] = {}
         self.shapes: dict[str, tuple[int, int]] = {}
         self.vocabulary, self.width = self._head.weight.shape
-        layers = model.named_modules()
+        self.body_weights, layers = 0, model.named_modules()
         for name, layer in sorted(x for x in layers if isinstance(x[1], nn.Linear | Conv1D)):
             if layer is not self._head:
                 matrix = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
                 down, up = (f"{PREFIX}{name}.lora_{part}.weight" for part in "AB")
                 self.shapes |= {down: (rank, matrix.shape[1]), up: (matrix.shape[0], rank)}
+                self.body_weights += matrix.numel()
                 layer.forward = partial(self._adapted, matrix, layer.bias, down, up)
         self.sizes = np.array([rows * columns for rows, columns in self.shapes.values()])
 
@@ -94,12 +103,10 @@ class WideModel:
         factors = self.named(on_device(weights))
         self._factors = {name: factor.requires_grad_() for name, factor in factors.items()}
         with within_memory(), torch.enable_grad():
-            with _Widened():
-                logits = self._model(
-                    input_ids=ids[:, :-1], use_cache=False, return_dict=True
-                ).logits
+            with _in_float64():
+                outputs = self._model(input_ids=ids[:, :-1], use_cache=False, return_dict=True)
             targets = torch.searchsorted(kept, ids[:, 1:][is_scored])
-            logits = logits[0] - on_device(np.log(chances))
+            logits = outputs.logits[0] - on_device(np.log(chances))
             loss = functional.cross_entropy(logits, targets, reduction="none") @ shares[is_scored]
             found = torch.autograd.grad(loss, list(self._factors.values()))
         return torch.cat([part.flatten() for part in (*found, loss.detach())]).cpu().numpy()

@@ -25,7 +25,8 @@ _PASS_TOKENS, _TIMED_SECONDS, _SAVE_EVERY_SECONDS = 1024, 1.5, 20
 
 
 def usual_rate(width: int) -> float:
-    return 0.5 / width
+    """About a thousandth, but more for a very narrow base and less for a wide one."""
+    return min(max(128 / width, 1), 2048 / width) / 1024
 
 
 class Replay:
@@ -43,7 +44,9 @@ class Replay:
     ) -> None:
         self._model, self._recipe, self._work = model, recipe, work
         self._batches = partial(batches.batches, corpus, documents, recipe, opening, context)
-        self._chances = batches.sampling_chances(corpus, documents, model.vocabulary)
+        # So the head costs under half of what the body does. Whole, it can cost five times more.
+        likeliest = min(max(model.body_weights // model.width // 4, 1024), 8192)
+        self._chances = batches.sampling_chances(corpus, documents, model.vocabulary, likeliest)
 
     def _start(self) -> Floats:
         """As in peft: one factor uniform within 1 / the root of its inputs, the other zero."""
