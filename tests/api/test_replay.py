@@ -98,7 +98,8 @@ def test_a_gain_is_proved_on_documents_apart_and_verifies(tuned, llama, capsys):
 
 def test_the_export_is_the_certified_adapter_and_its_recheck_reads_it(tuned, llama, tmp_path):
     run, certificate = tuned
-    assert boundlm.export(run, out := tmp_path / "adapter").format == "peft"
+    out = tmp_path / "adapter"
+    assert boundlm.export(run, out).format == "peft"
     scored = [DOCUMENTS[index] for index in np.load(run / "scores.npz")["documents"]]
     own, under = losses_in_peft(out, llama, scored)
     gain = (under.clip(max=6) - own.clip(max=6)).mean()

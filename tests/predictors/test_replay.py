@@ -1,4 +1,4 @@
-"""Replay's parts: the code for its message, the rounding, and gradients that any machine repeats."""
+"""Replay's parts: the code for its message, the rounding, and gradients that repeat anywhere."""
 
 import itertools
 import math
