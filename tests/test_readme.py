@@ -19,7 +19,7 @@ READINGS = {
     "README.md": 6,
     "docs/fine-tuning.md docs/evaluating.md": 10,
     "docs/scores.md": 4,
-    "docs/paper.md": 5,
+    "docs/paper.md docs/sublora.md": 6,
 }
 """Pages that share a folder, with the number of commands and examples that they run."""
 BASE = "EleutherAI/pythia-14m"
