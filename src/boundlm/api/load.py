@@ -9,10 +9,9 @@ from pydantic import Field
 
 from boundlm.api.options import Copies, Device
 from boundlm.api.verifying.model_file import open_subject
-from boundlm.bounds.checks import Floats
 from boundlm.codec.container import ModelFile
 from boundlm.core.claims.charges import Charges
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.legacy.model_files import decode_model, read_model, read_rungs
 from boundlm.predictors.builder import Builder
 from boundlm.predictors.classifier.model import Classifier, SignedWords

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from boundlm.bounds.checks import Floats
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.corpus.passages import Passage
 from boundlm.corpus.tokenizer import Tokenizer
 

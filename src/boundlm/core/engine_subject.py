@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from boundlm.bounds.checks import Floats
 from boundlm.core.certificate.assumptions import Assumed
 from boundlm.core.certificate.figures import beside_log_losses, rung_losses
 from boundlm.core.certificate.precision import token_ties
@@ -17,7 +16,7 @@ from boundlm.core.claims.gaffke_sample import GaffkeSample
 from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import TOP_K, Scores, needed
 from boundlm.core.engine import Engine, Predictions
-from boundlm.corpus.batches import Batch
+from boundlm.corpus.batches import Batch, Floats
 from boundlm.corpus.passages import Passage, passages_of
 from boundlm.corpus.store import Corpus
 from boundlm.support.errors import InputError

@@ -9,9 +9,8 @@ from pathlib import PureWindowsPath
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.core.engine import Engine, Predictions
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.corpus.passages import Passage
 from boundlm.corpus.tokenizer import ByteTokenizer, Tokenizer
 from boundlm.corpus.tokenizer_base import END_NAME

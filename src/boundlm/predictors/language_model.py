@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from boundlm.bounds.betting import Floats
 from boundlm.core.claims.charges import Charges
-from boundlm.corpus.batches import Batch, Ints
+from boundlm.corpus.batches import Batch, Floats, Ints
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.predictors.mixture import Mixture
 from boundlm.predictors.predictor import Predictor, Text

@@ -9,7 +9,6 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from boundlm.bounds.checks import Floats
 from boundlm.bounds.gaffke import gaffke_upper_bound
 from boundlm.bounds.rounding import round_down, round_up
 from boundlm.core.certificate import assumptions
@@ -25,7 +24,7 @@ from boundlm.core.claims.scores import Scores
 from boundlm.core.comparing.entrants import Entrant, counts_end, in_one_unit, scored_alone
 from boundlm.core.comparing.fidelity import scored_together
 from boundlm.core.engine_subject import EngineSubject
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.corpus.splits import first_documents
 from boundlm.corpus.store import Corpus
 from boundlm.support.errors import InputError

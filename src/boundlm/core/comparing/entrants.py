@@ -9,14 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from boundlm.bounds.checks import Floats
 from boundlm.core.certificate.record import ModelSummary
 from boundlm.core.certificate.sharing import Arrays, SharedWork
 from boundlm.core.certificate.subject import Setting, Subject
 from boundlm.core.claims.asked import Asked
 from boundlm.core.claims.scores import BYTE_VOCABULARY, needed
 from boundlm.core.engine_subject import EngineSubject
-from boundlm.corpus.batches import Batch, Ints
+from boundlm.corpus.batches import Batch, Floats, Ints
 from boundlm.corpus.store import Corpus
 from boundlm.support.errors import InputError
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from boundlm.bounds.checks import Floats
 from boundlm.bounds.rounding import round_down
 from boundlm.core.certificate.assumptions import Assumed, Warned
 from boundlm.core.certificate.outcome import typical_of
@@ -17,7 +16,7 @@ from boundlm.core.claims.sample import Sample
 from boundlm.core.claims.scores import needed
 from boundlm.core.engine import Engine, Predictions
 from boundlm.core.engine_subject import EngineSubject, summed
-from boundlm.corpus.batches import Batch
+from boundlm.corpus.batches import Batch, Floats
 from boundlm.corpus.store import Corpus
 
 

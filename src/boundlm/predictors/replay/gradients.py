@@ -12,8 +12,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from torch.overrides import TorchFunctionMode
 
-from boundlm.bounds.checks import Floats
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.predictors.devices import within_memory
 from boundlm.predictors.pretrained.adapter import PREFIX
 from boundlm.predictors.replay.batches import Example

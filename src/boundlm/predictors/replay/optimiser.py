@@ -8,8 +8,7 @@ import math
 
 import numpy as np
 
-from boundlm.bounds.checks import Floats
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.predictors.replay.file import CHANGES_BITS, gamma_bits
 from boundlm.support.errors import InputError
 

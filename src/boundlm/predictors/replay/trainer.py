@@ -9,9 +9,8 @@ from itertools import islice
 
 import numpy as np
 
-from boundlm.bounds.checks import Floats
 from boundlm.core.certificate.sharing import Arrays, SharedWork, pack, saved_chunk, unpack
-from boundlm.corpus.batches import Ints
+from boundlm.corpus.batches import Floats, Ints
 from boundlm.corpus.seeded import Stream
 from boundlm.corpus.store import Corpus
 from boundlm.predictors.replay import batches
