@@ -44,8 +44,10 @@ def test_tuning_certifies_an_improvement(moved):
     assert any("never saw these documents" in line for line in certificate.assumptions)
 
 
-def test_a_short_default_run_on_few_documents_still_proves_its_gain(base, tmp_path):
-    path = boundlm.train(word_documents(1500), tmp_path, base=base(), steps=120)
+def test_a_short_compressed_run_on_few_documents_still_proves_its_gain(base, tmp_path):
+    path = boundlm.train(
+        word_documents(1500), tmp_path, base=base(), recipe="compressed", steps=120
+    )
     file = read_model(path)
     assert mixture_weights(file.halvings)[1] >= 1 / 16 and file.size_bits < 1000
     improvement = boundlm.certify(tmp_path, word_documents(1500)).improvement
@@ -112,11 +114,12 @@ def test_an_altered_base_is_refused(alter, moved, tmp_path):
         boundlm.verify(run, DOCUMENTS, base=copy)
 
 
-@pytest.mark.parametrize("unit", ["document", "token"])
-def test_zero_steps_certify_no_improvement(unit, base, tmp_path):
-    certificate = boundlm.run(DOCUMENTS, tmp_path, base=base("llama"), steps=0, unit=unit)
+@pytest.mark.parametrize("options", [{}, {"recipe": "compressed"}, {"unit": "token"}])
+def test_zero_steps_certify_no_improvement(options, base, tmp_path):
+    certificate = boundlm.run(DOCUMENTS, tmp_path, base=base("llama"), steps=0, **options)
+    *_, under, top = certificate.model.rungs
     assert certificate.improvement.bound <= 0
-    assert certificate.model.rungs[-1].loss == pytest.approx(certificate.model.rungs[-2].loss)
+    assert top.loss == pytest.approx(under.loss if options else certificate.improvement.base_loss)
 
 
 def test_a_recipe_can_put_memory_on_a_fine_tune(base, tmp_path):

@@ -89,6 +89,9 @@ def test_a_gain_is_proved_on_documents_apart_and_verifies(tuned, llama, capsys):
     assert certificate.scored == certificate.corpus.documents == recipe.certifying < 400
     assert certificate.model.bits == boundlm.inspect(run).bits == recipe.size_bits < 16
     assert {line.bits for line in certificate.bounds.values()} == {recipe.size_bits}
+    own, under = np.load(run / "scores.npz")["rival_losses"].clip(max=6).T
+    proved = gaffke_lower_bound(under - own, -6, 0.74 * 0.05, recipe.size_bits)
+    assert gain.bound == pytest.approx(proved, abs=1e-5)
     assert sum(certificate.shares.values()) == pytest.approx(0.05)
     assert {"replayed", "one-split", "base-unseen"} <= {*certificate.assumption_codes}
     assert boundlm.verify(run, DOCUMENTS, base=llama, require="improvement>=0.1") == certificate
@@ -316,6 +319,13 @@ def test_prompts_options_and_held_out_documents_replay(base, tmp_path):
     assert asked.items() <= found.model.replay.items() and found.model.bits > 30
     assert found.bounds["bits_per_token"].held_out and "exact_match_error" in found.bounds
     assert boundlm.verify(tmp_path, rows, base=base("gpt2")) == found
+
+
+def test_epochs_limit_the_steps_where_time_does_not(llama, tmp_path):
+    for epochs, steps in (4, 16), (12, 48):
+        recipe = {"replay": {"epochs": epochs}, "minutes": 1e4}
+        found = boundlm.run(DOCUMENTS, tmp_path, base=llama, recipe=recipe, samples=290, force=True)
+        assert found.model.replay["steps"] == steps
 
 
 @pytest.mark.parametrize(

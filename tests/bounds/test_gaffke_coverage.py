@@ -121,4 +121,5 @@ def test_every_table_of_shares_sums_to_delta():
     asked = Asked("document", "ladder", 0.05)
     tables = [paired_shares(kind, 0.05) for kind in ("models", "scores", "charged")]
     tables += [engine_lines(asked, 500, True, has_base).shares for has_base in (False, True)]
-    assert [sum(table.values()) for table in tables] == pytest.approx([0.05] * 5)
+    tables += [engine_lines(asked, 500, True, True, bits=11).shares]
+    assert [sum(table.values()) for table in tables] == pytest.approx([0.05] * 6)

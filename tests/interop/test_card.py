@@ -26,7 +26,7 @@ GPT2 = {"style": "gpt2", "layers": 1, "width": 16, "heads": 2}
 def runs(base, tmp_path_factory):
     """A fine-tune, a network from scratch and a classifier."""
     folder = tmp_path_factory.mktemp("runs")
-    boundlm.run(DOCUMENTS, folder / "tuned", base=base(), steps=2)
+    boundlm.run(DOCUMENTS, folder / "tuned", base=base(), recipe="compressed", steps=2)
     small = {"extends": "sublora", "network": {"architecture": GPT2}}
     boundlm.run(DOCUMENTS, folder / "scratch", recipe=small, steps=2)
     rows = [(text, "ab"[index % 2]) for index, text in enumerate(DOCUMENTS)]

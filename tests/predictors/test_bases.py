@@ -60,7 +60,9 @@ def test_a_base_that_is_too_large_is_refused_before_its_weights_are_fetched(tmp_
 
 def test_a_fine_tune_opens_documents_as_the_tokenizer_does(tmp_path):
     folder = tiny_base(tmp_path / "stale", bos_token_id=5)
-    file = read_model(boundlm.train(WORDS, tmp_path / "run", base=folder, steps=1))
+    file = read_model(
+        boundlm.train(WORDS, tmp_path / "run", base=folder, recipe="compressed", steps=1)
+    )
     model = decode_model(file, Builder(file.given))
     assert [x.opening_token for x in model.rungs] == [END_OF_TEXT] * 2
     assert not subject_of(model).handicaps

@@ -45,8 +45,8 @@ CHANGES = {
     "training.price": (50, {}),
     "training.first_step": (0.1, {}),
 }
-# In test_planner.py and test_transformer_recipe.py.
-TESTED_APART = {"minutes", "experts", "draws_per_minute", "small_tune.surcharges"}
+# In test_planner.py, test_transformer_recipe.py and api/test_replay.py.
+TESTED_APART = {"replay", "minutes", "experts", "draws_per_minute", "small_tune.surcharges"}
 SMALL_TUNE = {"dimension": 16, "share": 0.25, "price": 0.3, "first_step": 1.5, "growth": 2}
 
 
