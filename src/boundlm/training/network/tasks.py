@@ -38,6 +38,8 @@ _HIGH_FIRST_PRICE = 12.0
 """For a network that learns everything itself, or has more numbers than the corpus has units. At a
 low price, early steps fill its message with noise that a short run never clears. On a table a low
 start did better."""
+_COPYING_STEPS = {"tokens": 4, "head": 4, "readout": 2, "copier": 1.5}
+"""A row of one token gets little noise, so it can take coarser steps than a layer's matrices."""
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -112,6 +114,7 @@ class Task(ABC):
             weight = self.backbone.parameter(site)
             typical = float(weight.square().mean().sqrt()) or site.shape[-1] ** -0.5
             typical /= 4 if site.roles == ("vector",) else 1
+            typical *= _COPYING_STEPS.get(site.name.split(".")[0], 1) if self.backbone.stacks else 1
             moves[site] = float(dense(change).square().sum()) / (nudge * typical) ** 2
         moves[None] = sum(moves.values())  # The subspace moves them all.
         numbers = Counter[Site | None]()
