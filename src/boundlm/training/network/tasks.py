@@ -52,8 +52,6 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 class Task(ABC):
-    first_price = 0.0
-
     def __init__(self, below: Objective, spec: NetworkSpec) -> None:
         """`below` is the model that the network tops, on the sample that probes score."""
         self.below, self.spec, self.data, self.sample = below, spec, below.data, below.text.batch
@@ -66,6 +64,9 @@ class Task(ABC):
         self.opening_token = opening_of(spec, self.backbone, info.vocabulary, info.end_of_text)
         self.shortlist: Shortlist | None = None
         self.fast_bfloat16 = has_fast_bfloat16(self.device)
+        is_bare = spec.start != "base" and bool(self.sizes) and not spec.parameterisation.dimension
+        is_crowded = self.table is None and (is_bare or sum(self.sizes) > self.data.units)
+        self.first_price = _HIGH_FIRST_PRICE * is_crowded
 
     @abstractmethod
     def _loss(self, adapted: Adapted, extras: Sequence[Tensor], pieces: Pieces) -> Tensor:
@@ -183,12 +184,6 @@ class Task(ABC):
 
 
 class TextTask(Task):
-    def __init__(self, below: Objective, spec: NetworkSpec) -> None:
-        super().__init__(below, spec)
-        is_bare = spec.start != "base" and not spec.parameterisation.dimension
-        if self.table is None and (is_bare or sum(self.sizes) > self.data.units):
-            self.first_price = _HIGH_FIRST_PRICE
-
     def objective(self, tensors: list[Quantised]) -> Objective:
         section = encode_network(self.spec, tensors)
         # The sample outlives every probe, and must not hold on to each one's features.
