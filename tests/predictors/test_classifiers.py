@@ -2,6 +2,7 @@
 
 import csv
 import random
+import string
 
 import numpy as np
 import pytest
@@ -65,6 +66,22 @@ def test_a_classifier_learns_and_predicts_as_certified(columns, settings, base, 
     wrong = sum(label != row["topic"] for label, row in zip(predicted, table, strict=True))
     assert wrong / len(table) == pytest.approx(error.empirical)
     assert boundlm.verify(run, corpus).bounds["error"].bound == pytest.approx(error.bound)
+
+
+def test_a_classifier_that_tunes_a_bare_network_keeps_noise_out_of_its_message(tmp_path):
+    """Once the loss is near zero, Adam's memory of early gradients mutes the price of a bit."""
+    draw, letters = random.Random(0), {"text": "etaoin shrdlu", "noise": string.printable[:94]}
+    labels = draw.choices(list(letters), k=4000)
+    source = [("".join(draw.choices(letters[label], k=16)), label) for label in labels]
+    recipe = {
+        "extends": "default",
+        "network": {"architecture": {"layers": 1, "width": 16, "heads": 1}},
+        "parameterisation": {"roles": ["embedding"]},
+        "training": {"steps": 100, "batch_tokens": 512, "price": 1},
+    }
+    found = boundlm.run(source, tmp_path, recipe=recipe, holdout=0, seed=2)
+    assert found.model.bits < 500
+    assert found.bounds["error"].bound < 0.18
 
 
 @pytest.mark.parametrize(("family", "is_warned"), [("gpt2", False), ("openai-gpt", True)])
