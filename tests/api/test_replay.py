@@ -119,6 +119,31 @@ def test_the_export_is_the_certified_adapter_and_its_recheck_reads_it(tuned, lla
         boundlm.verify(out, DOCUMENTS, base=llama)
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("config.json", '{"model_type": "llama", "transformers_weights": "extra.safetensors"}'),
+        ("chat_template.jinja", "w9 w9 {{ messages[0].content }}"),
+        ("tokenizer_config.json", '{"eos_token": "<|endoftext|>", "add_bos_token": true}'),
+        ("adapter_model.safetensors", None),
+    ],
+)
+def test_nothing_else_that_would_be_loaded_may_lie_in_an_export(
+    tuned, llama, tmp_path, name, content
+):
+    boundlm.export(tuned[0], tmp_path)
+    (tmp_path / name).write_text(content) if content else (tmp_path / name).unlink()
+    with pytest.raises(VerificationError, match="not those of its"):
+        boundlm.verify(tmp_path, DOCUMENTS, base=llama)
+
+
+def test_a_tokenizer_that_is_not_the_bases_needs_the_verifiers_word(llama, tmp_path):
+    other = shutil.copytree(llama, tmp_path / "other")
+    boundlm.run(DOCUMENTS[:30], run := tmp_path / "run", base=llama, tokenizer=other, steps=1)
+    assert "other-tokenizer" in boundlm.verify(run, DOCUMENTS[:30], base=llama).warning_codes
+    assert not boundlm.verify(run, DOCUMENTS[:30], base=llama, tokenizer=other).warning_codes
+
+
 def test_using_it_needs_no_training(tuned, llama, monkeypatch):
     monkeypatch.delattr(WideModel, "gradient")
     words = boundlm.load(tuned[0]).generate("w1 w2", tokens=12, temperature=0).split()
@@ -300,9 +325,10 @@ def test_on_another_corpus_nothing_is_replayed_and_no_gate_passes(tuned, llama, 
 
 def test_a_few_copies_are_in_neither_part_unless_they_are_kept_with_a_warning(llama, tmp_path):
     documents = DOCUMENTS[:190] + DOCUMENTS[:8]
-    found = boundlm.run(documents, tmp_path, base=llama, steps=1, samples=189)
-    assert len({documents[i] for i in np.load(tmp_path / "scores.npz")["documents"]}) == 189
-    assert not found.warning_codes and any("from 1 documents" in x for x in found.assumptions)
+    found = boundlm.run(documents, tmp_path, base=llama, steps=1, samples=142)
+    assert len({documents[i] for i in np.load(tmp_path / "scores.npz")["documents"]}) == 142
+    assert not found.warning_codes and any("from 48 documents" in x for x in found.assumptions)
+    assert found.corpus.copies_left_out == 8 and "duplicates" not in found.assumption_codes
     kept = boundlm.run(documents, tmp_path, base=llama, steps=1, duplicates="keep", force=True)
     assert kept.warning_codes == ("copies-kept",)
 

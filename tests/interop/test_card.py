@@ -95,7 +95,7 @@ def test_the_recheck_reads_the_weights_beside_the_card(run, runs, tmp_path):
         with pytest.raises(boundlm.VerificationError, match="not those of its model"):
             boundlm.verify(folder, DOCUMENTS)
     (folder / "README.md").unlink()
-    assert "weights in this folder" in boundlm.verify(folder, DOCUMENTS).unchecked[-1]
+    assert "other-weights" in boundlm.verify(folder, DOCUMENTS).warning_codes
 
 
 def test_an_export_is_no_unseen_base_for_its_own_documents(runs, tmp_path):

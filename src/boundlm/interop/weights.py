@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from boundlm.codec.container import ModelFile
+from boundlm.core.certificate.assumptions import Warned
 from boundlm.interop.adapter_writing import low_rank_layers, write_adapter
 from boundlm.interop.card import CARDS, TAG
 from boundlm.interop.folder_writing import write_folder
@@ -25,6 +26,12 @@ from boundlm.support.errors import InputError, VerificationError
 from boundlm.support.local_copies import is_local
 
 WEIGHTS = ("adapter_model*", "model*.safetensors*", "pytorch_model*")
+_LOADED = (
+    *WEIGHTS,
+    *("config.json", ADAPTER_CONFIG, "generation_config.json", "*chat_template*"),
+    *("tokenizer*", "*tokens*.json", "vocab.*", "merges.txt", "*.model"),
+)
+"""The names that those libraries look for. Only a configuration could name other files."""
 
 
 def has_weights(folder: Path) -> bool:
@@ -65,30 +72,31 @@ def write_weights(top: CodedNetwork | ReplayFile, builder: Builder, folder: Path
     return rung
 
 
-def _settings(folder: Path) -> dict[str, Any]:
+def _loaded_files(folder: Path) -> list[str]:
+    return sorted({path.name for pattern in _LOADED for path in folder.glob(pattern)})
+
+
+def _settings(folder: Path, name: str, is_released: bool) -> Any:
+    """What counts in a JSON file. Releases 1 and 2 wrote a tokenizer's conventions otherwise."""
     from transformers import AutoConfig
 
-    if (folder / ADAPTER_CONFIG).exists():
-        values = read_json(folder / ADAPTER_CONFIG)
-        is_public = not is_local(str(values.get("base_model_name_or_path")))
-        ignored = [] if is_public else ["base_model_name_or_path", "revision"]
-    else:
+    values = read_json(folder / name)
+    if name == "config.json":
         values = AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
-        ignored = ["_name_or_path", "transformers_version"]
-    tokenizer = read_json(folder / "tokenizer.json")
-    encoding = [tokenizer.get(key) for key in ("model", "normalizer", "pre_tokenizer")]
-    return values | dict.fromkeys(ignored) | {"tokenizer": encoding}
+        return values | dict.fromkeys(["_name_or_path", "transformers_version"])
+    if name == ADAPTER_CONFIG and is_local(str(values.get("base_model_name_or_path"))):
+        return values | dict.fromkeys(["base_model_name_or_path", "revision"])
+    if name.startswith("tokenizer") and is_released:
+        return [values.get(key) for key in ("model", "normalizer", "pre_tokenizer")]
+    return {k: x for k, x in values.items() if k not in ("metadata", "transformers_version")}
 
 
-def _are_alike(folder: Path, rebuilt: Path, tolerance: float) -> bool:
-    names = [
-        sorted(path.name for x in WEIGHTS for path in each.glob(x)) for each in (folder, rebuilt)
-    ]
-    if names[0] != names[1] or _settings(folder) != _settings(rebuilt):
+def _are_alike(folder: Path, rebuilt: Path, tolerance: float, is_released: bool) -> bool:
+    if _loaded_files(folder) != (names := _loaded_files(rebuilt)):
         return False
-    for name in names[1]:
-        if name.endswith(".json"):  # The index of shards says which files are loaded.
-            if read_json(folder / name)["weight_map"] != read_json(rebuilt / name)["weight_map"]:
+    for name in names:
+        if name.endswith(".json"):
+            if _settings(folder, name, is_released) != _settings(rebuilt, name, is_released):
                 return False
             continue
         found, right = read_tensors(folder / name), read_tensors(rebuilt / name)
@@ -101,20 +109,21 @@ def _are_alike(folder: Path, rebuilt: Path, tolerance: float) -> bool:
     return True
 
 
-def check_weights(folder: Path, file: ModelFile | ReplayFile, builder: Builder) -> list[str]:
-    """For `verify`: weights beside a card must be the model file's. Returns what is unchecked."""
-    if not has_weights(folder):
-        return []
+def check_weights(
+    folder: Path, file: ModelFile | ReplayFile, builder: Builder, is_released: bool
+) -> list[Warned]:
+    """For `verify`: whatever transformers or peft would load beside a card is the model file's."""
     if not isinstance(top := top_network(file), str):
         with tempfile.TemporaryDirectory() as rebuilt, torch.no_grad():
             write_weights(top, builder, Path(rebuilt))
+            # Another processor rounds a compressed network's products differently.
+            tolerance = 1e-5 * isinstance(top, CodedNetwork)
             with suppress(InputError), guarded("Junk"):
-                # Another processor rounds a compressed network's products differently.
-                if _are_alike(folder, Path(rebuilt), 1e-5 * isinstance(top, CodedNetwork)):
+                if _are_alike(folder, Path(rebuilt), tolerance, is_released):
                     return []
     if any((folder / x).is_file() and TAG.encode() in (folder / x).read_bytes() for x in CARDS):
         raise VerificationError(
             f"The weights in {folder}, their settings or their tokenizer are not those of its "
             "model.blm, so the card's claim is not about them."
         )
-    return ["The weights in this folder: the claim is about model.blm, which gives others."]
+    return [Warned("other-weights", "The weights in this folder are not those of its model.blm")]

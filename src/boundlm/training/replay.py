@@ -63,7 +63,7 @@ def _planned(
     sizes = [n for n in _ROUND_NUMBERS if n < documents]
     if asked is None:
         sizes = [n for n in sizes if n <= max(_MOST_SCORING * left / scoring, _FEWEST_SCORED)]
-    elif asked != "all" and asked < documents:
+    elif asked != "all" and asked <= 0.75 * documents:  # More would leave little to train on.
         sizes = [asked]
 
     def steps_for(certifying: int) -> int:

@@ -40,10 +40,12 @@ def open_file(
         subject = open_subject(file, builder, claim.format)
     except UnsoundModelError as error:
         raise VerificationError(str(error)) from None
-    if is_alone and any(path.parent.glob("*config.json")):  # An export.
+    if is_alone and any((path.parent / f"{x}config.json").exists() for x in ("", "adapter_")):
         from boundlm.interop.weights import check_weights
 
-        notes.unchecked += check_weights(path.parent, file, builder)
+        notes.warnings += check_weights(path.parent, file, builder, claim.format < FORMAT)
+    if stated.replay and file.given.tokenizer != file.given.base and tokenizer is None:
+        notes.chosen_tokenizer(file.given.tokenizer)  # Its chat template is an unpaid prompt.
     for kind in ("base", "tokenizer"):
         name, revision = getattr(file.given, kind), getattr(file.given, f"{kind}_revision")
         if name and is_local(name):

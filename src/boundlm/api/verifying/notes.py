@@ -16,6 +16,10 @@ class Notes:
         self.unchecked: list[str] = []
         self.warnings: list[Warned] = []
 
+    def chosen_tokenizer(self, name: str) -> None:
+        said = f"The author chose the tokenizer {called(name)}. To vouch for it, give it"
+        self.warnings.append(Warned("other-tokenizer", f"{said} with --tokenizer"))
+
     def opened(self, kind: str, name: str, revision: str | None, is_given: bool) -> None:
         if is_given and not is_local(name):
             self.unchecked.append(

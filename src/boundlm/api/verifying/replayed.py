@@ -11,7 +11,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from boundlm.core.certificate.assumptions import Assumed, Warned
-from boundlm.core.certificate.record import Claim, ModelSummary
+from boundlm.core.certificate.record import Claim, CorpusSummary, ModelSummary
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.claims.asked import Asked
 from boundlm.core.comparing.improvement import TunedSubject
@@ -34,6 +34,10 @@ from boundlm.support.processes import Processes
 from boundlm.support.progress import duration, remark
 
 _FREE_TOKENS, _MOST_EPOCHS, _LEAST_STEP_TOKENS = 1 << 23, 32, 512
+_NOT_REPLAYED = (
+    "The adapter's weights are not those that its recipe gives on the training documents, so "
+    "nothing shows that it never saw the others."
+)
 
 
 @contextmanager
@@ -67,6 +71,7 @@ class ReplayedSubject(TunedSubject):
         self.pins |= {"name": None, "sha256": file.sha256, "replay": file.recipe.model_dump()}
         self._parts: tuple[Ints, Ints] | None = None
         self._corpus: Corpus | None = None
+        self._copies = 0
 
     @property
     def identity(self) -> ModelSummary:
@@ -82,8 +87,9 @@ class ReplayedSubject(TunedSubject):
             ):
                 raise InputError("The chat template writes tokens that the base's tokenizer lacks.")
             if content_sha256(corpus) == self._file.documents_sha256:
-                self._is_original = are_originals(corpus, self.tokenizer)
-                self._parts = self._file.recipe.split(corpus, self._is_original)
+                is_original = are_originals(corpus, self.tokenizer)
+                self._parts = self._file.recipe.split(corpus, is_original)
+                self._copies = int(np.count_nonzero(~is_original))
         return self._parts and self._parts[1]
 
     def conditions(self, model: ModelSummary) -> Assumed:
@@ -103,11 +109,18 @@ class ReplayedSubject(TunedSubject):
             "its hash deal a lucky split, unless delta was divided among the tries."
         )
         yield "one-split", said
-        copies = f"{np.count_nonzero(~self._is_original):,} documents are copies of others, and are"
-        if not self._is_original.all() and self._corpus.info.reading.duplicates == "keep":
-            yield Warned("copies-kept", f"{copies} kept, so the adapter may know scored ones")
-        elif not self._is_original.all():
-            yield None, f"{copies} in neither part. The claim is about distinct documents."
+        if self._copies and self._corpus.info.reading.duplicates == "keep":
+            said = f"{self._copies:,} documents are copies of others, and are kept, so the adapter"
+            yield Warned("copies-kept", f"{said} may have been trained on some that are scored")
+        elif self._copies:
+            said = "Assumes that no document repeats by chance, since copies are in neither part."
+            yield "distinct-documents", f"{said} If some do, --duplicates keep is right."
+
+    def covered(self, corpus: CorpusSummary) -> CorpusSummary:
+        if not self._copies or corpus.reading.duplicates == "keep":
+            return corpus
+        count = (corpus.copies_left_out or 0) + self._copies
+        return corpus.changed(duplicates=0, copies_left_out=count)
 
     def rebuild(self, corpus: Corpus, work: SharedWork) -> int:
         if self.certifying(corpus) is None or self._parts is None:
@@ -123,6 +136,8 @@ class ReplayedSubject(TunedSubject):
         reading = self.tokenizer.opening, self.base.context
         work = work.on((self.key, reading, corpus.info.sha256, training.tolist()))
         model = WideModel(open_base(self._builder).model, file.recipe.rank)
+        if model.shapes != {name: x.shape for name, x in file.weights.items()}:
+            raise VerificationError(_NOT_REPLAYED)
         replay = Replay(model, corpus, training, file.recipe, *reading, work)
         remark(
             f"Training the adapter again will take about {duration(replay.seconds_left())}, and "
@@ -130,13 +145,10 @@ class ReplayedSubject(TunedSubject):
             "the same command goes on from there."
         )
         weights = replay.run("Training again", rounder := Rounder(file.close_calls))
-        is_same = weights.keys() == file.weights.keys() and all(
+        is_same = all(
             np.array_equal(x.view(np.uint32), file.weights[name].view(np.uint32))
             for name, x in weights.items()
         )
         if not work.processes.agree(is_same):
-            raise VerificationError(
-                "The adapter's weights are not those that its recipe gives on the training "
-                "documents, so nothing shows that it never saw the others."
-            )
+            raise VerificationError(_NOT_REPLAYED)
         return int(work.processes.from_leader(b"%d" % rounder.charged_bits))

@@ -95,8 +95,7 @@ class UnchargedModels:
         if name == "bytes" or (is_own and not is_served):
             return copy if name != "bytes" and self._is_alone else None
         if copy is None and not is_served:
-            said = f"The author chose the tokenizer {called(name)}. To vouch for it, give it"
-            self._notes.warnings.append(Warned("other-tokenizer", f"{said} with --tokenizer"))
+            self._notes.chosen_tokenizer(name)
         pin = name, str(stated.tokenizer_sha256), stated.tokenizer_revision
         place, revision = self._place("tokenizer", *pin, copy)
         return load_tokenizer(place, revision) if isinstance(place, str) else place

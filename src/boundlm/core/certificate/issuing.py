@@ -118,7 +118,8 @@ def issue(
     elif "replay" in subject.pins:
         raise InputError(
             "The adapter was trained on another corpus, and replay proves it on that one alone. "
-            "For documents that it never saw, `export` it and `evaluate` that."
+            "For new documents, `export` it and `evaluate` that. What --recipe compressed trains "
+            "can be certified on any."
         )
     setting = Setting(corpus, certified, asked)
     lengths, tokens = corpus.scored_lengths[certified], int(lengths_of(corpus, certified).sum())
@@ -165,6 +166,9 @@ def issue(
         )
         held_out = rules.sample(subject)(apart, Census(), unit, len(unseen))
 
+    if part is not None and held_out is None and holdout.file is None:
+        held_out = sample  # Training saw none of these either.
+
     lines = rules.lines(subject, setting, sample)
     bounds, rankings = _bounds(asked.inequality, lines, sample, held_out)
     found = subject.findings(setting, sample, lines, bounds)
@@ -178,7 +182,7 @@ def issue(
         parts_in_full=plan.parts_in_full if is_drawn else None,
         shares=dict(lines.shares),
         model=found.model,
-        corpus=CorpusSummary.of(info, **counts),
+        corpus=subject.covered(CorpusSummary.of(info, **counts)),
         holdout=holdout,
         bounds=found.bounds,
         improvement=found.improvement,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boundlm.core.certificate.assumptions import Assumed, about_the_model
-from boundlm.core.certificate.record import Bound, Improvement, ModelSummary
+from boundlm.core.certificate.record import Bound, CorpusSummary, Improvement, ModelSummary
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.claims.asked import Asked, Lines
 from boundlm.core.claims.sample import Sample
@@ -87,6 +87,10 @@ class Subject(ABC):
     def certifying(self, corpus: Corpus) -> Ints | None:
         """If its weights came uncharged from this corpus: the only documents that can prove it."""
         return None
+
+    def covered(self, corpus: CorpusSummary) -> CorpusSummary:
+        """With any copies counted that it leaves out itself."""
+        return corpus
 
     def rebuild(self, corpus: Corpus, work: SharedWork) -> int:
         """Make such weights again, or raise. Returns the further bits that this took."""

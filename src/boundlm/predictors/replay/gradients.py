@@ -44,7 +44,8 @@ def _in_float64() -> Iterator[None]:
 def _widen(model: Any) -> None:
     if model.device.type == "mps":  # Apple's GPUs have no float64.
         model.cpu()
-    model.double().requires_grad_(False).eval()
+    with within_memory():
+        model.double().requires_grad_(False).eval()
     # Rotary frequencies were computed in float32, whose powers differ by processor.
     for name, layer in list(model.named_modules()):
         if hasattr(layer, "rope_type"):
