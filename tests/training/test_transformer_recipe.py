@@ -79,7 +79,7 @@ def test_the_recipe_trains_rungs_at_falling_prices_and_verifies(tmp_path, monkey
     prices, run, texts = [], Trainer.run, echoes(2000)
     monkeypatch.setattr(Trainer, "run", lambda *x: prices.append(x[0].settings.price) or run(*x))
     found = boundlm.run(texts, tmp_path, recipe=TINY)
-    assert prices == [8.75, 3.75, 1.25] and len(found.model.rungs) > 2
+    assert prices == [9, 4.5, 1.5] and len(found.model.rungs) > 2
     assert {rung.name for rung in found.model.rungs} == {"uniform", "network"}
     # No model that cannot copy gets under 21 letters of 14 in 24 bytes.
     assert boundlm.verify(tmp_path, texts).bounds["bits_per_token"].empirical < 3.3

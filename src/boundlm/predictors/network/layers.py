@@ -83,9 +83,8 @@ class Copier(nn.Module):
             layer(x).unflatten(-1, (len(COPIER_START), -1)).float()
             for layer in (self.query, self.key, self.controls)
         )
-        *matches, sink, recency, salience, gain, gate = controls.clamp(max=_LARGEST_CONTROL).split(
-            1, -1
-        )
+        controls = controls.clamp(max=_LARGEST_CONTROL)
+        *matches, sink, recency, salience, gain, gate = controls.split(1, -1)
         signs = codes.sign()[..., : sum(self.parts)].split(self.parts, -1)
         lately = torch.cat([earlier(y, back, block) for back, y in enumerate(signs)], -1)
         parts = zip(lately[:, :, None].split(self.parts, -1), matches, strict=True)
@@ -94,9 +93,8 @@ class Copier(nn.Module):
         # The window's first place has no value, so a head that finds no match can rest there.
         places, slope = places[:, None, None].expand_as(sink).float(), recency.exp()
         rest, is_first = sink + matches[0].exp() + slope * places, (places == 0).float()
-        query = torch.cat(
-            [*sought, query / key.shape[-1] ** 0.5, rest, slope, torch.ones_like(sink)], -1
-        )
+        learned, ones = query / key.shape[-1] ** 0.5, torch.ones_like(sink)
+        query = torch.cat([*sought, learned, rest, slope, ones], -1)
         key = torch.cat([before, key, is_first, places, salience], -1)
         value = codes[:, :, None] * (gain.exp() * (1 - is_first))
         return (_attend(query, key, value, block, 1.0) * gate.exp()).sum(2)

@@ -45,9 +45,8 @@ def code_spec(coder: Coder, spec: NetworkSpec | None) -> NetworkSpec:
     start = top.choice("start", _STARTS, 2)
     if start == "scratch":
         shape = _FieldCoder(coder, top.values.get("architecture"))
-        lead = _FieldCoder(
-            coder, _COPYING if shape.values.get("style") == "copying" else shape.values
-        )
+        copies = shape.values.get("style") == "copying"
+        lead = _FieldCoder(coder, _COPYING if copies else shape.values)
         lead.choice("style", _STYLES, 1)
         lead.size("layers")
         if lead.values == _COPYING:

@@ -40,13 +40,10 @@ def _clip(numbers: RateAware, most: float) -> None:
 
     One odd batch would otherwise move all its integers off zero, and then zero is no longer cheap.
     """
-    if (state := numbers.optimiser.state.get(numbers.latent)) and numbers.latent.grad is not None:
-        squares = state["exp_avg_sq"] / (
-            1 - numbers.optimiser.defaults["betas"][1] ** state["step"]
-        )
-        for now, usual in zip(
-            *(x.split(numbers.sizes) for x in (numbers.latent.grad, squares)), strict=True
-        ):
+    optimiser, gradient = numbers.optimiser, numbers.latent.grad
+    if (state := optimiser.state.get(numbers.latent)) and gradient is not None:
+        squares = state["exp_avg_sq"] / (1 - optimiser.defaults["betas"][1] ** state["step"])
+        for now, usual in zip(*(x.split(numbers.sizes) for x in (gradient, squares)), strict=True):
             now.mul_((most * ((usual.mean() + 1e-10) / now.square().mean()).sqrt()).clamp(max=1))
 
 

@@ -38,6 +38,7 @@ _HIGH_FIRST_PRICE = 12.0
 """For a network that learns everything itself, or has more numbers than the corpus has units. At a
 low price, early steps fill its message with noise that a short run never clears. On a table a low
 start did better."""
+_COPYING_FIRST_PRICE = 5.0
 _COPYING_STEPS = {"tokens": 4, "head": 4, "readout": 2, "copier": 1.5}
 """A row of one token gets little noise, so it can take coarser steps than a layer's matrices."""
 
@@ -66,7 +67,8 @@ class Task(ABC):
         self.fast_bfloat16 = has_fast_bfloat16(self.device)
         is_bare = spec.start != "base" and bool(self.sizes) and not spec.parameterisation.dimension
         is_crowded = self.table is None and (is_bare or sum(self.sizes) > self.data.units)
-        self.first_price = _HIGH_FIRST_PRICE * is_crowded
+        high = _COPYING_FIRST_PRICE if self.backbone.stacks else _HIGH_FIRST_PRICE
+        self.first_price = high * is_crowded
 
     @abstractmethod
     def _loss(self, adapted: Adapted, extras: Sequence[Tensor], pieces: Pieces) -> Tensor:
@@ -192,7 +194,9 @@ class TextTask(Task):
 
     def probe(self, tensors: list[Quantised]) -> tuple[float, float]:
         objective = self.objective(tensors)
-        return objective.bound, objective.price()
+        # A rung that goes on from another gains little at first, and would fill up with cheap bits.
+        least = math.log(2) / self.data.units * self.backbone.stacks
+        return objective.bound, max(objective.price(), least)
 
     def _score(self, network: Network, batch: Batch) -> object:
         return network.score(Text(batch), ranked=True)
