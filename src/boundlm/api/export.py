@@ -69,10 +69,10 @@ def _read(
 
 def _notes(file: ModelFile | ReplayFile, rung: Network | None, builder: Builder) -> list[str]:
     if isinstance(file, ReplayFile) or rung is None:
-        opening = [builder.tokenizer.token_names()[each] for each in builder.tokenizer.opening]
+        opens = [builder.tokenizer.token_names()[each] for each in builder.tokenizer.opening]
         return [
             "These are the very weights that are certified, as peft runs them in float32.",
-            f"Plain text was opened with {' '.join(opening)}, and chats as the template has it.",
+            f"Plain text was opened with {' '.join(opens)}, and chats as the template has it.",
         ]
     has_memory = isinstance(read_rungs(file).rungs[-1], CodedMemory)
     opening = builder.tokenizer.token_names().get(rung.opening_token, "")
@@ -112,7 +112,7 @@ def export(model: str | Path, out: str | Path, *, copies: Copies, force: bool = 
     `base` and `tokenizer` point to local copies of those that the file pins.
     """
     file, certificate, evidence = _read(Path(model))
-    top, path, out = file and top_network(file), ModelFile.locate(model), Path(out)
+    top, path, out = top_network(file) if file else None, ModelFile.locate(model), Path(out)
     note = "The claim is about the model as it is, and boundlm exports no weights for it."
     if isinstance(top, str):
         note = f"This model {top}. The claim is about {MODEL}, which boundlm.load opens."

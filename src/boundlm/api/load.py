@@ -127,9 +127,9 @@ def inspect(model: str | Path) -> Contents:
     if not isinstance(file, ModelFile):
         bits, recipe = file.recipe.size_bits, file.recipe
         text = f"{recipe.steps:,} steps, rank {recipe.rank}, {recipe.certifying:,} documents apart"
-        sizes = {"bits": bits, "header_bits": 0, "preamble_bytes": len(file.content)}
+        common |= {"bits": bits, "header_bits": 0, "preamble_bytes": len(file.content)}
         part = _part("replay", text, 1.0, bits, bits)
-        return Contents(sha256=file.sha256, alpha=None, rungs=(part,), **sizes, **common)
+        return Contents(sha256=file.sha256, alpha=None, rungs=(part,), **common)
     read = read_rungs(file)
     rungs = [] if given.labels else [_part("uniform", "", file.weights[0], 0, 0)]
     weights = (1.0,) if given.labels else file.weights[1:]
