@@ -112,7 +112,7 @@ def _contents(contents: Any) -> str:
     return paragraphs(
         f"The model takes {contents.bits:,} bits ({size(contents.bits)}), all charged; "
         f"{contents.header_bits:,} of them are its header.\n"
-        f"Another {contents.preamble_bytes:,} bytes name what is taken as given, and are free.",
+        f"Another {contents.preamble_bytes:,} bytes are free: they hold what is given or rebuilt.",
         "\n".join([heading, *described]),
         _spelled(contents.spelling),
         _lines([*facts, *_labels(contents.labels), f"SHA-256: {contents.sha256}"]),

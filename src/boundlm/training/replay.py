@@ -8,12 +8,13 @@ import numpy as np
 
 from boundlm.core.engine import Engine
 from boundlm.core.engine_subject import EngineSubject
-from boundlm.corpus.batches import Batch
+from boundlm.corpus.batches import Batch, chunks
 from boundlm.corpus.splits import content_sha256, shuffled
 from boundlm.corpus.store import Corpus
 from boundlm.engines.transformers.base import open_base
 from boundlm.ingest.copies import are_originals
 from boundlm.predictors.devices import cores
+from boundlm.predictors.replay.batches import LONGEST_PASSAGE
 from boundlm.predictors.replay.file import ReplayFile, ReplayRecipe
 from boundlm.predictors.replay.gradients import WideModel
 from boundlm.predictors.replay.optimiser import Rounder
@@ -35,16 +36,25 @@ def _scoring_seconds(base: Engine, corpus: Corpus, threads: int) -> float:
     """For one token under the base, timed on about a second's worth."""
     tokens = max(1024 * threads, min(1 / base.seconds_per_token, corpus.info.tokens / 8))
     some = shuffled(corpus)[: math.ceil(tokens * len(corpus) / corpus.info.tokens)]
-    batch, began = Batch.read(corpus, some), time.monotonic()
-    base.predict(EngineSubject(base).passages(batch), ranked=True)
-    return (time.monotonic() - began) / len(batch.tokens)
+    batch = Batch.read(corpus, some)
+    passages = EngineSubject(base).passages(batch)
+    sizes, began = np.array([len(passage.ids) for passage in passages]), time.monotonic()
+    timed = next(chunks(sizes, int(tokens)))  # One document may be a book.
+    base.predict(passages[timed], ranked=True)
+    return (time.monotonic() - began) * sizes.sum() / sizes[timed].sum() / len(batch.tokens)
+
+
+def _epoch_steps(recipe: ReplayRecipe, documents: int, corpus: Corpus) -> float:
+    """A step reads at least one passage."""
+    length = corpus.info.tokens / len(corpus)
+    return documents * length / max(recipe.batch_tokens, min(length, LONGEST_PASSAGE))
 
 
 def _forecast(recipe: ReplayRecipe, documents: int, corpus: Corpus) -> float:
     """More training raises the gain, and more certifying documents prove more of it."""
-    text = (documents - recipe.certifying) * corpus.info.tokens / len(corpus)
-    epochs = max(recipe.steps, 1) * recipe.batch_tokens / text
-    learned = text * (epochs if epochs < 1 else 1 + math.log(epochs))
+    once = _epoch_steps(recipe, documents - recipe.certifying, corpus)
+    epochs = max(recipe.steps, 1) / once
+    learned = once * (epochs if epochs < 1 else 1 + math.log(epochs))
     share = (math.log(2) * recipe.size_bits + 3.3) / recipe.certifying
     unproved = (math.log2(corpus.info.vocabulary) + 1) * -math.expm1(-share) + math.sqrt(share) / 2
     return _GAIN_PER_E_FOLD * math.log(learned) - unproved
@@ -69,9 +79,9 @@ def _planned(
     def steps_for(certifying: int) -> int:
         if job.recipe.training.steps is not None:
             return job.recipe.training.steps
-        text = (documents - certifying) * corpus.info.tokens / len(corpus)
+        useful = epochs * _epoch_steps(start, documents - certifying, corpus)
         affordable = max(left - certifying * scoring, (1 - _MOST_SCORING) * left) / step
-        most = max(min(epochs * text / start.batch_tokens, affordable), _FEWEST_STEPS)
+        most = max(min(useful, affordable), _FEWEST_STEPS)
         return max(steps for steps in _ROUND_NUMBERS if steps <= most)
 
     recipes = (start.changed(certifying=n, steps=steps_for(n)) for n in sizes)
