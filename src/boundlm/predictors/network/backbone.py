@@ -26,7 +26,7 @@ class Site:
     """(outputs, inputs) for a linear layer, (entries, width) for an embedding, or (size,)."""
     transposed: bool = False
     """Whether the model stores it as (inputs, outputs)."""
-    corner: tuple[int, int] | None = None
+    corner: tuple[int, ...] | None = None
     """If given, a change is only to so many first rows and columns."""
 
     @property

@@ -30,6 +30,7 @@ _ROLES: dict[str, Role] = {
 _COMMON = 4096
 """A copying network learns embeddings for so many first ids. Few later ones would repay theirs."""
 _ZIPF_OFFSET = 16
+_SILENT = ("tokens", "attended", "contract", "copier.query", "controls")
 
 
 class _Layers(nn.Module):
@@ -146,9 +147,9 @@ class CopyingTransformer(Transformer):
         model.copier.controls.bias.copy_(torch.tensor(COPIER_START).flatten())
         # The readout's other rows stay random: with the head's zeros too, neither could move.
         model.readout.weight[: 1 + alphabet.shapes] = model.readout.bias[:] = 0
-        writers = [x for layer in model.blocks for x in (layer.attended, layer.contract)]
-        for silent in (*writers, model.tokens, model.copier.query, model.copier.controls):
-            silent.weight.zero_()
+        for site in self.sites:
+            if site.name.removesuffix(".weight").endswith(_SILENT):
+                self.parameter(site).zero_()
         self.register_buffer("embeddings", model.head.weight.data)
 
     def forward(self, ids: Tensor, block: Block | None = None) -> Tensor:
