@@ -27,30 +27,19 @@ if TYPE_CHECKING:
     from boundlm.core.certificate.record import Certificate
     from boundlm.studies.running import study
 
-_HOMES = {
-    "Certificate": "core.certificate.record",
-    "Comparison": "core.certificate.comparison",
-    "Ranking": "core.certificate.comparison",
-    "certify": "api.certify",
-    "certify_scores": "api.certify_scores",
-    "compare": "api.compare",
-    "evaluate": "api.evaluate",
-    "compress": "api.compress",
-    "decode": "api.sublora.message",
-    "encode": "api.sublora.message",
-    "demo": "api.run",
-    "export": "api.export",
-    "inspect": "api.load",
-    "load": "api.load",
-    "prepare": "api.prepare",
-    "rank": "api.compare",
-    "run": "api.run",
-    "scores": "api.scores",
-    "study": "studies.running",
-    "sublora": "api.sublora.wrapper",
-    "train": "api.run",
-    "verify": "api.verify",
+_NAMES = {
+    "api.compare": ("compare", "rank"),
+    "api.load": ("inspect", "load"),
+    "api.run": ("demo", "run", "train"),
+    "api.sublora.message": ("decode", "encode"),
+    "api.sublora.wrapper": ("sublora",),
+    "core.certificate.comparison": ("Comparison", "Ranking"),
+    "core.certificate.record": ("Certificate",),
+    "studies.running": ("study",),
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
+_HOMES |= {x: f"api.{x}" for x in ("certify", "certify_scores", "compress", "evaluate", "export")}
+_HOMES |= {x: f"api.{x}" for x in ("prepare", "scores", "verify")}
 __all__ = ["BoundlmError", "InputError", "VerificationError", *_HOMES]
 
 

@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from boundlm.api.options import Copies, Device, ModelCopies, Unseen
 from boundlm.api.verifying.notes import Notes
-from boundlm.core.certificate.assumptions import Warned, named_like_training, with_warnings
+from boundlm.core.certificate.assumptions import named_like_training, with_warnings
 from boundlm.core.certificate.question import Question
 from boundlm.core.certificate.record import (
     CERTIFICATE,
@@ -28,10 +28,8 @@ from boundlm.corpus.reading import Source
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.tokenizer import Tokenizer
 from boundlm.predictors.processes import join_processes
-from boundlm.support import local_copies
 from boundlm.support.errors import InputError, VerificationError
 from boundlm.support.keywords import Only, public
-from boundlm.support.processes import Processes
 from boundlm.support.progress import remark
 
 _FILES_OF_A_RUN = r"certificate\.json|(model|[a-z])\.blm|report\.html|scores\.npz|training\.jsonl?"
@@ -59,10 +57,10 @@ def read_claim(run: str | Path) -> tuple[Path, Any]:
 class _Corpora:
     """Reads the verifier's files as a certificate says, and checks what it left out as seen."""
 
-    def __init__(self, format: int, unseen: Unseen) -> None:
+    def __init__(self, format: int, unseen: Unseen, notes: Notes) -> None:
         self._format, self._trained_on = format, list(map(Path, unseen.trained_on))
         self._seen: set[int] | None = None
-        self.warnings: list[Warned] = []
+        self.warnings = notes.warnings
 
     def read(self, source: Source, tokenizer: Tokenizer, stated: CorpusSummary) -> Corpus:
         if (corpus := open_prepared(source, tokenizer, stated.reading)) is not None:
@@ -87,29 +85,6 @@ class _Corpora:
             training = self.read(self._trained_on, tokenizer, whole)
             self._seen = set(seen_in(corpus, training, tokenizer))
         return check_left_out(corpus, stated.seen or (), self._seen or set(), self.warnings)
-
-    def held_out(self, stated: Certificate, tokenizer: Tokenizer, given: Any) -> Corpus | None:
-        path = given or local_copies.found(stated.holdout.sha256 or "")
-        if stated.holdout.file is None or path is None:
-            return None
-        try:
-            corpus = self.read(Path(path), tokenizer, stated.corpus)
-            if corpus.info.sha256 != stated.holdout.sha256:
-                raise InputError(f"--holdout {given} is not the file that was held out.")
-        except InputError:
-            if given is not None:
-                raise
-            return None  # The file that this machine knew by that hash has changed.
-        return corpus
-
-
-def _resumable(stated: Any, processes: Processes) -> AbstractContextManager[SharedWork]:
-    models = [stated.model] if isinstance(stated, Certificate) else stated.models
-    if not any(model.replay for model in models):
-        return nullcontext(SharedWork(processes))
-    from boundlm.api.verifying.replayed import saved_work
-
-    return saved_work(stated, processes)
 
 
 def _recheck_of(stated: Any) -> Callable[..., Any]:
@@ -147,12 +122,12 @@ def verify(
     if draws.samples == "all" or (draws.samples and not fresh):
         raise InputError("Here --samples is a number of fresh draws, and goes with --fresh.")
     folder, stated = read_claim(run)
-    is_single = isinstance(stated, Certificate)
+    is_single, device = isinstance(stated, Certificate), execution.device
     # Gaffke's bound does not allow for an author who tried several numbers of draws.
     is_tunable = stated.format == FORMAT and stated.subsampled and stated.samples is not None
     if gate.require and is_tunable and not (is_single and stated.model.bits):
         fresh = True
-    notes, corpora, device = Notes(), _Corpora(stated.format, unseen), execution.device
+    corpora = _Corpora(stated.format, unseen, notes := Notes())
 
     def opened(index: int, model: ModelSummary, file_name: str) -> Subject:
         if model.name is None:
@@ -168,11 +143,20 @@ def verify(
         return subject, corpora.certified(source, subject, stated.corpora[index])
 
     check = partial(_recheck_of(stated), stated, fresh=fresh, samples=draws.samples)
-    with _resumable(stated, join_processes(device)) as work:
+    working: Any = nullcontext(SharedWork(processes := join_processes(device)))
+    if any(model.replay for model in ([stated.model] if is_single else stated.models)):
+        from boundlm.api.verifying.replayed import saved_work
+
+        working = saved_work(stated, processes)
+    with working as work:
         if is_single:
             subject = opened(0, stated.model, "model.blm")
-            documents = corpora.certified(corpus, subject, stated.corpus)
-            held_out = corpora.held_out(stated, subject.tokenizer, models.holdout)
+            documents, held_out = corpora.certified(corpus, subject, stated.corpus), None
+            if stated.holdout.file is not None:
+                from boundlm.api.verifying.left_out import open_held_out
+
+                read = partial(corpora.read, tokenizer=subject.tokenizer, stated=stated.corpus)
+                held_out = open_held_out(stated.holdout, models.holdout, read)
             found = check(subject, work, documents, held_out)
         else:
             # An iterator could be read in one model's tokens only.
@@ -180,5 +164,4 @@ def verify(
             found = check([partial(side, source, x) for x in range(len(stated.models))], work)
     for line in (unchecked := (*(found.unchecked or ()), *dict.fromkeys(notes.unchecked))):
         remark(f"Not checked: {line}")
-    found = with_warnings(found, [*corpora.warnings, *notes.warnings])
-    return found.changed(unchecked=unchecked or None)
+    return with_warnings(found, notes.warnings).changed(unchecked=unchecked or None)

@@ -66,10 +66,7 @@ class EngineSubject(Subject):
     def check_fit(self, corpus: Corpus, asked: Asked) -> None:
         super().check_fit(corpus, asked)
         if (asked.unit, asked.inequality) != ("document", "ladder"):
-            raise InputError(
-                "This model is certified only on documents, and by the ladder. For other claims "
-                "about a fine-tune, train it with --recipe compressed."
-            )
+            raise InputError("For token units or Hoeffding's bound, tune by --recipe compressed.")
 
     def costs(self, setting: Setting, mean_length: float) -> tuple[Cost, list[Cost]]:
         return Cost(self.engine.seconds_per_token), []

@@ -18,10 +18,6 @@ def encodable(text: str, encoding: str) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def duration(seconds: float) -> str:
-    return f"{seconds / 60:,.0f} min" if seconds >= 100 else f"{max(seconds, 1):.0f} s"
-
-
 def is_first_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 

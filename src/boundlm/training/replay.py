@@ -18,8 +18,8 @@ from boundlm.predictors.replay.batches import LONGEST_PASSAGE
 from boundlm.predictors.replay.file import ReplayFile, ReplayRecipe
 from boundlm.predictors.replay.gradients import WideModel
 from boundlm.predictors.replay.optimiser import Rounder
-from boundlm.predictors.replay.trainer import Replay, usual_rate
-from boundlm.support.progress import duration, remark
+from boundlm.predictors.replay.trainer import Replay, duration, usual_rate
+from boundlm.support.progress import remark
 from boundlm.training.job import TrainingJob
 from boundlm.training.recipe import ReplaySettings
 

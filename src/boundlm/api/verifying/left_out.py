@@ -1,9 +1,15 @@
-"""Check the documents that an author left out as seen in training."""
+"""The documents that an author left out: as seen in training, or in a held-out file."""
+
+from collections.abc import Callable
+from pathlib import Path
 
 from boundlm.core.certificate.assumptions import Warned
+from boundlm.core.certificate.record import Holdout
 from boundlm.core.certificate.verification import wrong
 from boundlm.corpus.store import Corpus
 from boundlm.corpus.subsets import without
+from boundlm.support import local_copies
+from boundlm.support.errors import InputError
 
 
 def check_left_out(
@@ -20,3 +26,18 @@ def check_left_out(
     if min(left_out) < 0 or max(*left_out, len(left_out)) >= len(corpus):
         raise wrong("it leaves out documents that this corpus lacks")
     return without(corpus, left_out)
+
+
+def open_held_out(
+    stated: Holdout, given: str | Path | None, read: Callable[[Path], Corpus]
+) -> Corpus | None:
+    if (path := given or local_copies.found(stated.sha256 or "")) is None:
+        return None
+    try:
+        if (corpus := read(Path(path))).info.sha256 != stated.sha256:
+            raise InputError(f"--holdout {given} is not the file that was held out.")
+    except InputError:
+        if given is not None:
+            raise
+        return None  # The file that this machine knew by that hash has changed.
+    return corpus

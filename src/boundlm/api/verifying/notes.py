@@ -13,8 +13,7 @@ class Notes:
     """`unchecked` is what could not be confirmed, and `warnings` what is in doubt."""
 
     def __init__(self) -> None:
-        self.unchecked: list[str] = []
-        self.warnings: list[Warned] = []
+        self.unchecked, self.warnings = list[str](), list[Warned]()
 
     def chosen_tokenizer(self, name: str) -> None:
         said = f"The author chose the tokenizer {called(name)}. To vouch for it, give it"

@@ -14,8 +14,9 @@ from boundlm.core.certificate.assumptions import Assumed, Warned
 from boundlm.core.certificate.record import Claim, CorpusSummary, ModelSummary
 from boundlm.core.certificate.sharing import SharedWork
 from boundlm.core.claims.asked import Asked
+from boundlm.core.claims.scores import Scores
 from boundlm.core.comparing.improvement import TunedSubject
-from boundlm.corpus.batches import Ints, lengths_of
+from boundlm.corpus.batches import Batch, Ints, lengths_of
 from boundlm.corpus.splits import content_sha256
 from boundlm.corpus.store import Corpus
 from boundlm.engines.transformers.base import open_base
@@ -28,10 +29,10 @@ from boundlm.predictors.pretrained.saved import SavedModel
 from boundlm.predictors.replay.file import ReplayFile
 from boundlm.predictors.replay.gradients import WideModel
 from boundlm.predictors.replay.optimiser import Rounder
-from boundlm.predictors.replay.trainer import Replay
+from boundlm.predictors.replay.trainer import Replay, duration
 from boundlm.support.errors import BoundlmError, InputError, VerificationError
 from boundlm.support.processes import Processes
-from boundlm.support.progress import duration, remark
+from boundlm.support.progress import remark
 
 _FREE_TOKENS, _MOST_EPOCHS, _LEAST_STEP_TOKENS = 1 << 23, 32, 512
 _NOT_REPLAYED = (
@@ -91,6 +92,16 @@ class ReplayedSubject(TunedSubject):
                 self._parts = self._file.recipe.split(corpus, is_original)
                 self._copies = int(np.count_nonzero(~is_original))
         return self._parts and self._parts[1]
+
+    def score(self, batch: Batch, corpus: Corpus, asked: Asked) -> Scores:
+        """A certificate of its own is only ever on the corpus that can rebuild it."""
+        if self._parts is None:
+            raise InputError(
+                "The adapter was trained on another corpus, and replay proves it on that one "
+                "alone. For new documents, `export` it and `evaluate` that. What --recipe "
+                "compressed trains can be certified on any."
+            )
+        return super().score(batch, corpus, asked)
 
     def conditions(self, model: ModelSummary) -> Assumed:
         yield from super().conditions(model)

@@ -115,12 +115,6 @@ def issue(
     certified, set_aside = rules.split(corpus, holdout.documents)
     if (part := subject.certifying(corpus)) is not None:
         certified, plan, is_distinct = np.sort(part), Plan(None), True
-    elif "replay" in subject.pins:
-        raise InputError(
-            "The adapter was trained on another corpus, and replay proves it on that one alone. "
-            "For new documents, `export` it and `evaluate` that. What --recipe compressed trains "
-            "can be certified on any."
-        )
     setting = Setting(corpus, certified, asked)
     lengths, tokens = corpus.scored_lengths[certified], int(lengths_of(corpus, certified).sum())
     cost, leading = subject.costs(setting, tokens / len(certified))
@@ -158,6 +152,8 @@ def issue(
         holdout, source, unseen = rules.held_out(holdout, setting, set_aside, held_out_corpus)
     else:
         holdout = holdout.changed(also_in_corpus=None)
+        if part is not None and holdout.file is None:
+            held_out = sample  # Training saw none of these either.
     if len(unseen):
         if asked.has_byte_lengths and source.byte_lengths is None:
             raise InputError("The held-out documents must be raw text, as the corpus is.")
@@ -165,9 +161,6 @@ def issue(
             "Scoring held-out", subject, work, Setting(source, unseen, asked), seconds
         )
         held_out = rules.sample(subject)(apart, Census(), unit, len(unseen))
-
-    if part is not None and held_out is None and holdout.file is None:
-        held_out = sample  # Training saw none of these either.
 
     lines = rules.lines(subject, setting, sample)
     bounds, rankings = _bounds(asked.inequality, lines, sample, held_out)

@@ -89,8 +89,7 @@ class Subject(ABC):
         return None
 
     def covered(self, corpus: CorpusSummary) -> CorpusSummary:
-        """With any copies counted that it leaves out itself."""
-        return corpus
+        return corpus  # A replay adds the copies that it leaves out itself.
 
     def rebuild(self, corpus: Corpus, work: SharedWork) -> int:
         """Make such weights again, or raise. Returns the further bits that this took."""

@@ -47,8 +47,7 @@ def check_same(stated: Claim, found: Claim, room: Callable[[str], float]) -> lis
 
 def charge(subject: Subject, more_bits: int) -> str:
     subject.bits += more_bits
-    said = "The author's bounds. To get the same weights here, some close roundings had to go the"
-    return f"{said} author's way. That costs {more_bits:,} bits, so these bounds are looser."
+    return f"The author's bounds. Following their close roundings cost {more_bits:,} bits here."
 
 
 def _warnings(stated: CorpusSummary, corpus: Corpus, rules: Rules) -> Iterator[Warned]:

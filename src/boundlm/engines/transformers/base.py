@@ -13,6 +13,7 @@ _LONGEST_OPENING = 2
 def open_base(builder: Builder, is_templated: bool = False) -> TransformersEngine:
     """A gain over it is claimed, so it must be read as it was trained to be."""
     files, tokenizer = builder.base, builder.tokenizer
+    files.check_causal()
     families.check_settings(settings := files.settings)
     if families.family_of(settings) not in families.ENFORCED:
         raise families.cannot_tune(files.name)

@@ -23,6 +23,10 @@ from boundlm.support.progress import progress_bar
 _PASS_TOKENS, _TIMED_SECONDS, _SAVE_EVERY_SECONDS = 1024, 1.5, 20
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds / 60:,.0f} min" if seconds >= 100 else f"{max(seconds, 1):.0f} s"
+
+
 def usual_rate(width: int) -> float:
     """About a thousandth, but more for a very narrow base and less for a wide one."""
     return min(max(128 / width, 1), 2048 / width) / 1024
