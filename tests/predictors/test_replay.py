@@ -19,16 +19,16 @@ from boundlm.predictors.replay.optimiser import CLOSE, Rounder
 NONE = np.arange(0)
 
 
-@pytest.mark.parametrize("usual", [5, 10, 11])
+@pytest.mark.parametrize("usual", [5, 8, 10, 11])
 def test_the_code_for_round_numbers_obeys_kraft(usual):
     assert 0.8 < sum(2.0 ** -round_bits(n, usual) for n in range(1 << 15)) <= 1
 
 
 def test_recipes_leave_room_for_changes_and_for_the_other_formats():
     """Formats 1 and 2 have three quarters of all messages, and changes a quarter of the rest."""
-    sizes = {"steps": 512, "certifying": 1024}
+    sizes = {"steps": 256, "certifying": 1024}
     usual = ReplayRecipe(**sizes)
-    free = usual.size_bits - round_bits(512, 10) - round_bits(1024, 11)
+    free = usual.size_bits - round_bits(256, 8) - round_bits(1024, 10)
     assert (usual.size_bits, free) == (11, 3)
     ranges = {
         "rank": range(1, 257),

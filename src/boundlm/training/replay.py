@@ -102,7 +102,7 @@ def fit_replay(job: TrainingJob, settings: ReplaySettings) -> ReplayFile:
     scoring = _scoring_seconds(base, corpus, cores(builder.device)) if is_timed else 0
     scoring = (scoring / checkpoint.processes.count or base.seconds_per_token) * _SCORING_PASSES
     model = WideModel(base.model, settings.rank)
-    usual, is_original = usual_rate(model.width), are_originals(corpus, builder.tokenizer)
+    usual, is_original = usual_rate(model), are_originals(corpus, builder.tokenizer)
     start = {"rate": round(2 * math.log2((settings.learning_rate or usual) / usual))}
     start |= {"rank": settings.rank, "batch_tokens": settings.batch_tokens, "seed": job.data.seed}
     start |= {"held_out": len(corpus) - len(job.data.documents), "certifying": 1, "steps": 1 << 20}

@@ -50,7 +50,7 @@ class ReplayRecipe(Record):
     seed: _Count = 0
     rank: int = Field(default=8, ge=1, le=256)
     rate: int = Field(default=0, ge=-40, le=40)
-    """The learning rate is the usual one for the base's width, times the root of 2 to this."""
+    """The learning rate is the usual one for the base, times the root of 2 to this."""
     batch_tokens: int = Field(default=512, ge=1, le=1 << 20)
 
     def split(self, corpus: Corpus, is_original: np.ndarray) -> tuple[Ints, Ints]:
@@ -66,7 +66,7 @@ class ReplayRecipe(Record):
 
     @property
     def size_bits(self) -> int:
-        bits = _VERSION_BITS + round_bits(self.steps, 10) + round_bits(self.certifying, 11)
+        bits = _VERSION_BITS + round_bits(self.steps, 8) + round_bits(self.certifying, 10)
         if self == ReplayRecipe(steps=self.steps, certifying=self.certifying):
             return bits + 1
         bits += 2 + round_bits(self.rank, 5) + round_bits(self.batch_tokens, 11)

@@ -64,14 +64,16 @@ class WideModel:
         self._factors: dict[str, Tensor] = {}
         self.shapes: dict[str, tuple[int, int]] = {}
         self.vocabulary, self.width = self._head.weight.shape
-        self.body_weights, layers = 0, model.named_modules()
+        self.body_weights, medians, layers = 0, [], model.named_modules()
         for name, layer in sorted(x for x in layers if isinstance(x[1], nn.Linear | Conv1D)):
             if layer is not self._head:
                 matrix = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
                 down, up = (f"{PREFIX}{name}.lora_{part}.weight" for part in "AB")
                 self.shapes |= {down: (rank, matrix.shape[1]), up: (matrix.shape[0], rank)}
                 self.body_weights += matrix.numel()
+                medians.append(matrix[:64].abs().median().item())
                 layer.forward = partial(self._adapted, matrix, layer.bias, down, up)
+        self.median_weight = sorted(medians)[len(medians) // 2]  # No sum, so it is exact.
         self.sizes = np.array([rows * columns for rows, columns in self.shapes.values()])
 
     def _adapted(self, matrix: Tensor, bias: Any, down: str, up: str, inputs: Tensor) -> Tensor:

@@ -27,9 +27,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:,.0f} min" if seconds >= 100 else f"{max(seconds, 1):.0f} s"
 
 
-def usual_rate(width: int) -> float:
-    """About a thousandth, but more for a very narrow base and less for a wide one."""
-    return min(max(128 / width, 1), 2048 / width) / 1024
+def usual_rate(model: WideModel) -> float:
+    """About a sixteenth of a weight, whose size differs tenfold between bases. Less if wide."""
+    _, exponent = math.frexp(max(model.median_weight, 2**-8) * math.sqrt(2))
+    return math.ldexp(min(2048 / model.width, 1), exponent - 5)
 
 
 class Replay:
@@ -61,7 +62,7 @@ class Replay:
     def _rate(self, step: int) -> float:
         """It rises over a twentieth of the steps, and then falls to zero."""
         steps, (octaves, half) = self._recipe.steps, divmod(self._recipe.rate, 2)
-        peak = math.ldexp(usual_rate(self._model.width), octaves) * math.sqrt(1 + half)
+        peak = math.ldexp(usual_rate(self._model), octaves) * math.sqrt(1 + half)
         return peak * min(20 * (step + 1) / steps, (steps - step) / steps * 20 / 19, 1)
 
     def _steps(self, state: Floats, rounder: Rounder, first: int = 0) -> Iterator[float]:
