@@ -76,7 +76,7 @@ def _loaded_files(folder: Path) -> list[str]:
     return sorted({path.name for pattern in _LOADED for path in folder.glob(pattern)})
 
 
-def _settings(folder: Path, name: str, is_released: bool) -> Any:
+def _settings(folder: Path, name: str, is_legacy: bool) -> Any:
     """What counts in a JSON file. Releases 1 and 2 wrote a tokenizer's conventions otherwise."""
     from transformers import AutoConfig
 
@@ -86,17 +86,17 @@ def _settings(folder: Path, name: str, is_released: bool) -> Any:
         return values | dict.fromkeys(["_name_or_path", "transformers_version"])
     if name == ADAPTER_CONFIG and is_local(str(values.get("base_model_name_or_path"))):
         return values | dict.fromkeys(["base_model_name_or_path", "revision"])
-    if name.startswith("tokenizer") and is_released:
+    if name.startswith("tokenizer") and is_legacy:
         return [values.get(key) for key in ("model", "normalizer", "pre_tokenizer")]
     return {k: x for k, x in values.items() if k not in ("metadata", "transformers_version")}
 
 
-def _are_alike(folder: Path, rebuilt: Path, tolerance: float, is_released: bool) -> bool:
+def _are_alike(folder: Path, rebuilt: Path, tolerance: float, is_legacy: bool) -> bool:
     if _loaded_files(folder) != (names := _loaded_files(rebuilt)):
         return False
     for name in names:
         if name.endswith(".json"):
-            if _settings(folder, name, is_released) != _settings(rebuilt, name, is_released):
+            if _settings(folder, name, is_legacy) != _settings(rebuilt, name, is_legacy):
                 return False
             continue
         found, right = read_tensors(folder / name), read_tensors(rebuilt / name)
@@ -110,7 +110,7 @@ def _are_alike(folder: Path, rebuilt: Path, tolerance: float, is_released: bool)
 
 
 def check_weights(
-    folder: Path, file: ModelFile | ReplayFile, builder: Builder, is_released: bool
+    folder: Path, file: ModelFile | ReplayFile, builder: Builder, is_legacy: bool
 ) -> list[Warned]:
     """For `verify`: whatever transformers or peft would load beside a card is the model file's."""
     if not isinstance(top := top_network(file), str):
@@ -119,7 +119,7 @@ def check_weights(
             # Another processor rounds a compressed network's products differently.
             tolerance = 1e-5 * isinstance(top, CodedNetwork)
             with suppress(InputError), guarded("Junk"):
-                if _are_alike(folder, Path(rebuilt), tolerance, is_released):
+                if _are_alike(folder, Path(rebuilt), tolerance, is_legacy):
                     return []
     if any((folder / x).is_file() and TAG.encode() in (folder / x).read_bytes() for x in CARDS):
         raise VerificationError(
