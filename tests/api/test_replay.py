@@ -333,6 +333,18 @@ def test_a_few_copies_are_in_neither_part_unless_they_are_kept_with_a_warning(ll
     assert kept.warning_codes == ("copies-kept",)
 
 
+def test_copies_can_be_kept_from_a_prepared_corpus_that_still_has_them(llama, tmp_path):
+    documents, store = DOCUMENTS[:190] + DOCUMENTS[:8], tmp_path / "store"
+    boundlm.prepare(documents, store, tokenizer=llama)
+    found = boundlm.run(store, tmp_path / "run", base=llama, steps=1, duplicates="keep")
+    assert found.warning_codes == ("copies-kept",) and not found.corpus.copies_left_out
+    for corpus in (store, documents):
+        assert (
+            boundlm.verify(tmp_path / "run", corpus, base=llama).warning_codes
+            == found.warning_codes
+        )
+
+
 def test_prompts_options_and_held_out_documents_replay(base, tmp_path):
     rows = [{"q": q, "a": a} for q, a in zip(word_documents(90, 2, WORDS), DOCUMENTS, strict=False)]
     recipe = {

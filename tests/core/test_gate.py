@@ -192,6 +192,13 @@ def test_no_edit_of_a_name_leads_verify_to_a_folder(base, tmp_path, monkeypatch,
         boundlm.verify(run, texts, model=[base()] * ("subfolder" in fields))
 
 
+def test_any_subfolder_that_can_be_evaluated_can_be_verified(base, tmp_path):
+    model, texts = tmp_path / "model", word_documents(3)
+    shutil.copytree(base(), model / "step 10/lr=0.1")
+    found = boundlm.evaluate(model, texts, tmp_path / "run", subfolder="step 10/lr=0.1")
+    assert boundlm.verify(tmp_path / "run", texts, model=model).model == found.model
+
+
 def test_a_copy_does_not_let_the_author_rename_the_tokenizer(base, tmp_path):
     other, texts = tiny_base(tmp_path / "other", seed=1), word_documents(3)
     boundlm.evaluate(other, texts, tmp_path / "run", base=base())

@@ -43,9 +43,9 @@ def open_prepared(
             check_content(corpus, tokenizer if rehash else None, is_thorough=rehash)
     except VerificationError as error:
         raise (VerificationError if rehash else InputError)(f"{error} Prepare it again.") from None
-    used, unset = dict(info.reading), dict(Reading())
     if reading.duplicates == "keep" and not info.copies_left_out:
-        used["duplicates"] = "keep"
+        info = info.changed(reading=info.reading.changed(duplicates="keep"))
+    used, unset = dict(info.reading), dict(Reading())
     others = [option for option, value in reading if value not in (unset[option], used[option])]
     if others and not rehash:
         raise InputError(

@@ -16,6 +16,7 @@ from boundlm.support.files import write_atomically
 
 _PREFIX = "local:"
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
+SUBFOLDER = re.compile(r"(\w[\w.@+= -]*(/|\Z))*")
 
 
 def is_local(name: str) -> bool:

@@ -1,6 +1,5 @@
 """Open a model that is certified as it is, with its base and tokenizer."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from boundlm.core.engine_subject import EngineSubject
 from boundlm.corpus.tokenizer import load_tokenizer
 from boundlm.engines.loading import open_engine
 from boundlm.support.errors import VerificationError
-from boundlm.support.local_copies import is_local, locate
+from boundlm.support.local_copies import SUBFOLDER, is_local, locate
 
 _Place = tuple[Any, str | None]
 """What to open, and its revision."""
@@ -103,7 +102,7 @@ class UnchargedModels:
     def _engine(
         self, stated: ModelSummary, model: _Place, base: _Place | None, server: str | None
     ) -> Subject:
-        if not re.fullmatch(r"(\w[\w.-]*(/\w[\w.-]*)*/?)?", stated.subfolder or "", re.ASCII):
+        if not SUBFOLDER.fullmatch(stated.subfolder or ""):
             raise wrong("a subfolder lies outside its model")
         # With no name for a base, an adapter must not open the one that it names itself.
         under, pinned = base or ("", None)

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from boundlm.support.errors import InputError
+from boundlm.support.local_copies import SUBFOLDER
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
@@ -49,7 +50,7 @@ class SavedModel:
     def __init__(
         self, name: str, revision: str | None = None, subfolder: str | None = None
     ) -> None:
-        if not re.fullmatch(r"(\w[\w.@+= -]*(/|$))*", subfolder or ""):
+        if not SUBFOLDER.fullmatch(subfolder or ""):
             raise InputError(f"--subfolder must name a folder inside {name}.")
         if Path(name).expanduser().is_file():
             raise InputError(f"{name} is a file. Give the folder that holds the model.")
