@@ -45,6 +45,7 @@ def test_the_sentence_says_what_was_left_out(certificate, comparison):
     corpus = {"copies_left_out": 1200, "seen": (3, 5)}
     for make in (certificate, comparison):
         assert "1,200 copies and 2 given as seen" in first_sentence(make(corpus=corpus))
+        assert "1 copy)" in first_sentence(make(corpus={"copies_left_out": 1}))
 
 
 def test_it_says_which_copy_of_a_model_ran_and_what_did_not_count(certificate, comparison):

@@ -44,7 +44,8 @@ def loss_unit(model: ModelSummary) -> str:
 def fresh_documents(corpus: CorpusSummary) -> str:
     """Which documents a claim is about, and which of their tokens."""
     said = f"fresh documents like those in {repr(corpus.name) if corpus.name else 'the corpus'}"
-    counts = {"copies": corpus.copies_left_out, "given as seen in training": len(corpus.seen or ())}
+    copies = "copy" if corpus.copies_left_out == 1 else "copies"
+    counts = {copies: corpus.copies_left_out, "given as seen in training": len(corpus.seen or ())}
     if gone := [f"{count:,} {kind}" for kind, count in counts.items() if count]:
         said += f" (leaving out {listed(gone)})"
     if corpus.scored_tokens in (None, corpus.tokens):

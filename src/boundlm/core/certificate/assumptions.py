@@ -79,7 +79,7 @@ def about_the_corpus(
         if count:
             yield None, f"Left out, and not covered by the claim: {count:,} {kind}."
     if count := corpus.copies_left_out:
-        said = f"Assumes that the {count:,} copies that were left out do not repeat by chance."
+        said = f"Assumes that the copies that were left out ({count:,}) do not repeat by chance."
         yield None, f"{said} The claim is about distinct documents."
     if corpus.bad_rows:  # A chat template can refuse a row, and so choose the documents.
         yield Warned("bad-rows", f"Left out, and not covered: {corpus.bad_rows:,} malformed rows")
