@@ -22,7 +22,7 @@ CERTIFIED = {
     "replayed-chats": ("chats.jsonl", ON_PLAIN),
     "replayed-exported": ("logs.jsonl", ON_PLAIN),
     "compressed": ("logs.jsonl", ON_PLAIN),
-    "transformer": ("logs.jsonl", {}),
+    "transformer": ("logs.jsonl", {"tokenizer": MODELS / "plain"}),
     "default": ("logs.jsonl", {}),
     "classifier": ("cargo.csv", ON_PLAIN),
     "adapter": ("chats.jsonl", {"model": MODELS / "adapter", "base": MODELS / "plain"}),
